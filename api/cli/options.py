@@ -1,0 +1,56 @@
+"""Command-line options, made from the settings that a step declares."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic.fields import FieldInfo
+
+from firstsight.pipelines.settings import Settings, format_duration
+
+_METAVARS = {int: "N", float: "NUMBER", timedelta: "DURATION", tuple: "A,B"}
+
+
+def with_options(settings: type[Settings]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command an option for each field. Those that the user set arrive as its ``**options``."""
+    own = [name for name in settings.model_fields if name not in Settings.model_fields]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def call(**values: Any) -> None:
+            command(**{k: v for k, v in values.items() if v is not None or k not in settings.model_fields})
+
+        declared = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        added = [_option(name, settings.model_fields[name]) for name in [*own, *Settings.model_fields]]
+        call.__signature__ = inspect.Signature(declared + added)  # type: ignore[attr-defined]
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in declared + added}
+        return call
+
+    return decorate
+
+
+def _option(name: str, field: FieldInfo) -> inspect.Parameter:
+    """Values stay text here: the settings parse and check them, as they do for Python callers."""
+    flag, default = "--" + name.replace("_", "-"), field.default
+    if field.annotation is bool:
+        flags = f"{flag}/--no-{flag[2:]}" if default else flag
+        annotation: Any = Annotated[
+            bool | None, typer.Option(flags, help=field.description, show_default=False)
+        ]
+    else:
+        shown = format_duration(default) if isinstance(default, timedelta) else default
+        text = field.description if default in (None, ()) else f"{field.description} Default: {shown}."
+        option = typer.Option(flag, help=text, metavar=_metavar(field.annotation), show_default=False)
+        annotation = Annotated[str | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _metavar(annotation: Any) -> str:
+    if get_origin(annotation) is Literal:
+        return "|".join(map(str, get_args(annotation)))
+    if known := _METAVARS.get(get_origin(annotation) or annotation):
+        return known
+    return _metavar(get_args(annotation)[0]) if get_args(annotation) else "TEXT"

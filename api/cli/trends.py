@@ -1,0 +1,55 @@
+"""`firstsight trends`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from firstsight import trends
+from firstsight.cli.options import with_options
+from firstsight.pipelines.trends.ingest_settings import IngestSettings
+from firstsight.pipelines.trends.settings import BacktestSettings, FitSettings, ScanSettings
+
+app = typer.Typer(no_args_is_help=True)
+
+Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders, globs or URLs.")]
+Counts = Annotated[str, typer.Argument(metavar="COUNTS", help="A store from `trends ingest`.")]
+Onsets = Annotated[str | None, typer.Option(metavar="FILE", help="A table of topic, onset: past trends.")]
+Store = Annotated[str, typer.Option(metavar="STORE", help="The Zarr store to write.")]
+Folder = Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")]
+
+
+def register(root: typer.Typer, summary: str) -> None:
+    root.add_typer(app, name="trends", help=summary)
+
+
+@app.command(epilog="Example: firstsight trends ingest dumps/ --out counts.zarr")
+@with_options(IngestSettings)
+def ingest(sources: Sources, out: Store, **options: Any) -> None:
+    """Count posts, or read count tables, into a store."""
+    trends.ingest(sources, out, **options)
+
+
+@app.command(epilog="Example: firstsight trends fit counts.zarr --onsets onsets.csv --out model.zarr")
+@with_options(FitSettings)
+def fit(counts: Counts, out: Store, onsets: Onsets = None, **options: Any) -> None:
+    """Learn what the run-up to a trend looks like."""
+    trends.fit(counts, onsets, out, **options)
+
+
+@app.command(epilog="Example: firstsight trends scan counts.zarr --model model.zarr --out scores.zarr")
+@with_options(ScanSettings)
+def scan(
+    counts: Counts,
+    model: Annotated[str, typer.Option(metavar="STORE", help="A store from `trends fit`.")],
+    out: Store,
+    **options: Any,
+) -> None:
+    """Score every topic at every time, and raise alerts."""
+    trends.scan(counts, model, out, **options)
+
+
+@app.command(epilog="Example: firstsight trends backtest counts.zarr --onsets onsets.csv --out backtest/")
+@with_options(BacktestSettings)
+def backtest(counts: Counts, out: Folder, onsets: Onsets = None, **options: Any) -> None:
+    """Judge forecasts on held-out data, beside the paper's method and simple rules."""
+    print(trends.backtest_table(trends.backtest(counts, onsets, out, **options)))

@@ -1,0 +1,1 @@
+"""Flag and name images of classes never trained on."""

@@ -1,0 +1,1 @@
+"""numba kernels over plain arrays. Each runs on one thread and releases the GIL."""

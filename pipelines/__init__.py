@@ -1,0 +1,1 @@
+"""The steps of each job: datasets in, datasets out, on Dask."""

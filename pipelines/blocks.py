@@ -1,0 +1,93 @@
+"""Turning a plan into a dataset: written to a store block by block, or left lazy."""
+
+import logging
+import uuid
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from firstsight.pipelines.cluster import as_node, check_visible, run_tasks
+from firstsight.storage.drafts import BlockWriter
+from firstsight.storage.inputs import open_store
+from firstsight.storage.locations import PathLike
+from firstsight.storage.outputs import Output, open_output
+from firstsight.storage.plans import Block, Plan
+from firstsight.storage.schemas import Kind
+
+log = logging.getLogger(__name__)
+
+_ALL_FILL = Block("", dict, ())
+
+
+def write(output: Output, plan: Plan, description: str) -> xr.Dataset:
+    """Compute the blocks whose fingerprint differs from the store's, publish it, and open it."""
+    draft = output.begin(plan)
+    if draft.stale:
+        check_visible(output.lease.file, output.store)
+        writer = BlockWriter(draft.store, plan)
+        blocks = {key: plan.blocks.get(key, _ALL_FILL) for key in draft.stale}
+        tasks = [
+            (writer, (key, draft.stale[key], block.compute, *block.args)) for key, block in blocks.items()
+        ]
+        for _ in run_tasks(tasks, description):
+            pass
+    output.commit(draft)
+    if plan.blocked:
+        log.info("%s: computed %s of %s blocks", output.store, len(draft.stale), len(plan.blocks))
+    return open_store(output.store)
+
+
+def deliver(plan: Plan, out: PathLike | None, overwrite: bool, description: str) -> xr.Dataset:
+    """The plan's dataset: written to `out`, or as Dask arrays if there is no `out`."""
+    if out is None:
+        return _lazy(plan)
+    with open_output(out, plan.kind, overwrite) as output:
+        return write(output, plan, description)
+
+
+def deliver_whole(
+    build: Callable[[], xr.Dataset],
+    kind: Kind,
+    settings: Mapping[str, Any],
+    inputs: str,
+    out: PathLike | None,
+    overwrite: bool,
+) -> xr.Dataset:
+    """A small dataset, such as a model, in memory. It is built only if `out` lacks it for these inputs."""
+    if out is None:
+        return build().assign_attrs(settings=dict(settings))
+    with open_output(out, kind, overwrite) as output:
+        output.check_settings(settings)
+        if output.record("inputs") == inputs.encode():
+            log.info("%s is up to date", output.store)
+        else:
+            write(output, Plan(kind, settings, build(), records={"inputs": inputs.encode()}), "Writing")
+        return open_store(output.store, lazy=False).load()
+
+
+def _lazy(plan: Plan) -> xr.Dataset:
+    import dask.array as da
+    from dask.highlevelgraph import HighLevelGraph
+
+    nodes: dict[str, Any] = {key: as_node((block.compute, block.args)) for key, block in plan.blocks.items()}
+    arrays = {}
+    for name in plan.blocked:
+        dims, fill = plan.kind.variables[name].dims, plan.fill(name)
+        chunks = da.core.normalize_chunks(plan.chunks(name), plan.shape(name))
+        label = f"{name}-{uuid.uuid4().hex}"
+        layer: dict[Any, Any] = {}
+        for index in np.ndindex(*map(len, chunks)):
+            node = nodes.get(".".join(str(index[dims.index(dim)]) for dim in plan.grid.chunks))
+            shape = [sizes[at] for sizes, at in zip(chunks, index, strict=True)]
+            layer[label, *index] = (partial(_pick, name, shape, fill), None if node is None else node.key)
+        graph = HighLevelGraph.from_collections(label, layer, list(nodes.values()))
+        arrays[name] = da.Array(graph, label, chunks, meta=np.empty((0,) * len(dims), fill.dtype))
+    return plan.frame.assign(plan.kind.dataset(arrays).variables).assign_attrs(settings=dict(plan.settings))
+
+
+def _pick(name: str, shape: list[int], fill: NDArray[Any], values: Mapping[str, Any] | None) -> NDArray[Any]:
+    return np.asarray(values[name], fill.dtype) if values and name in values else np.full(shape, fill)

@@ -1,0 +1,1 @@
+"""Flag and name images of unseen classes: ingest, fit, predict, evaluate."""

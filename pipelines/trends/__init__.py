@@ -1,0 +1,1 @@
+"""Forecast trends: ingest, fit, scan."""

@@ -1,0 +1,1 @@
+"""Readers, dataset schemas and safe publishing, on any fsspec URL."""

@@ -1,0 +1,95 @@
+"""What a step means to write: a small frame, and large variables in blocks."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import DTypeLike, NDArray
+
+from firstsight.storage.schemas import Kind
+
+Region = Mapping[str, slice]
+
+ROWS = "rows"
+"""Under this name a block may return a DataFrame beside its arrays, for `Plan.groups`."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Dimensions cut into blocks of one shape. A block's key is its indices, as in ``3.17``."""
+
+    sizes: Mapping[str, int]
+    chunks: Mapping[str, int]
+
+    def keys(self, **within: slice) -> Iterator[str]:
+        """The blocks that touch a region; all of them if none is given."""
+        spans = []
+        for dim, chunk in self.chunks.items():
+            start, stop, _ = within.get(dim, slice(None)).indices(self.sizes[dim])
+            spans.append(range(start // chunk, -(-stop // chunk)) if start < stop else range(0))
+        return (".".join(map(str, index)) for index in itertools.product(*spans))
+
+    def region(self, key: str) -> dict[str, slice]:
+        return {
+            dim: slice(index * chunk, min((index + 1) * chunk, self.sizes[dim]))
+            for (dim, chunk), index in zip(self.chunks.items(), map(int, key.split(".")), strict=True)
+        }
+
+
+@dataclass(frozen=True)
+class Block:
+    """``compute(*args)`` returns the block's part of each variable, by name; one left out is all fill.
+
+    `inputs` is a fingerprint that must change whenever those values would, the plan's settings apart.
+    """
+
+    inputs: str
+    compute: Callable[..., Mapping[str, Any]]
+    args: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A dataset that is yet to be computed.
+
+    Attributes:
+        settings: JSON values. A store with other settings is replaced only on request.
+        frame: The coordinates, small variables and attributes, from `Kind.dataset`.
+        grid: The blocks. Its sizes also give the dimensions that have no coordinate in the frame.
+        blocked: The type of each variable that blocks fill in. A block is one chunk of each.
+        blocks: By key. A block that is left out is all fill, and costs nothing.
+        groups: Makes sub-groups from the rows that all the blocks returned.
+        records: Files to keep with the store for the next run; see `Output.record`.
+    """
+
+    kind: Kind
+    settings: Mapping[str, Any]
+    frame: xr.Dataset
+    grid: Grid = field(default_factory=lambda: Grid({}, {}))
+    blocked: Mapping[str, DTypeLike] = field(default_factory=dict)
+    blocks: Mapping[str, Block] = field(default_factory=dict)
+    groups: Callable[[pd.DataFrame], Mapping[str, xr.Dataset]] | None = None
+    records: Mapping[str, bytes] = field(default_factory=dict)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {str(dim): size for dim, size in self.frame.sizes.items()} | dict(self.grid.sizes)
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        dtype = np.dtype(self.blocked[name])
+        return np.dtypes.StringDType() if dtype.kind in "OU" else dtype
+
+    def fill(self, name: str) -> NDArray[Any]:
+        fill = self.kind.variables[name].fill
+        return np.array(fill or "" if self.dtype(name).kind == "T" else fill, self.dtype(name))
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self.sizes[dim] for dim in self.kind.variables[name].dims)
+
+    def chunks(self, name: str) -> tuple[int, ...]:
+        dims = self.kind.variables[name].dims
+        return tuple(self.grid.chunks.get(dim, max(self.sizes[dim], 1)) for dim in dims)

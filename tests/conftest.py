@@ -1,0 +1,135 @@
+"""Real parts for the tests, all on loopback with telemetry off."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+_PREFECT_HOME = tempfile.TemporaryDirectory(prefix="firstsight-prefect-")
+for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_"))]:
+    del os.environ[name]
+os.environ.update(
+    PREFECT_HOME=_PREFECT_HOME.name,
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    NUMBA_BOUNDSCHECK="1",
+)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=HealthCheck,
+)
+settings.load_profile("seeded")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+_S3_PORT = free_port()
+os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{_S3_PORT}"
+
+
+@contextmanager
+def serve(command, port=None):
+    """Run a server in a folder of its own, and wait until it listens on `port`."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, cwd=folder, **quiet) as server:
+        try:
+            for _ in range(1800 if port else 0):
+                assert server.poll() is None, f"{command} stopped"
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.1)
+            yield
+        finally:
+            server.kill()
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data, which is not part of the project."""
+    folder = Path(os.environ.get("FIRSTSIGHT_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the real data is absent: set FIRSTSIGHT_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with serve([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(_S3_PORT)], _S3_PORT):
+        yield
+
+
+@pytest.fixture
+def bucket(s3_server):
+    """The URL of an empty S3 bucket."""
+    import s3fs
+
+    name = uuid.uuid4().hex
+    s3fs.S3FileSystem().mkdir(name)
+    return f"s3://{name}"
+
+
+@pytest.fixture(scope="session")
+def scheduler():
+    """The address of a Dask cluster with two worker processes."""
+    from distributed import Client
+
+    port = free_port()
+    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = [*dask, "worker", address, *loopback, "--nthreads", "1", "--no-nanny"]
+    with serve([*dask, "scheduler", *loopback, "--port", str(port)], port), serve(worker), serve(worker):
+        with Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address
+
+
+@pytest.fixture(scope="session")
+def prefect_server():
+    """A Prefect server that flows in this process, and in those that it starts, report to."""
+    import firstsight.flows  # noqa: F401  (turns telemetry off)
+
+    port = free_port()
+    command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
+    with serve([*command, "--no-ui", "--no-services"], port):
+        from prefect.settings import PREFECT_API_URL, temporary_settings
+
+        url = f"http://127.0.0.1:{port}/api"
+        with pytest.MonkeyPatch.context() as patch, temporary_settings({PREFECT_API_URL: url}):
+            patch.setenv("PREFECT_API_URL", url)
+            yield url
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `firstsight ARGS` in this process; gives its exit code, stdout and stderr."""
+    from firstsight.cli import main
+
+    def run(*args):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(arg) for arg in args])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=out, err=err)
+
+    return run
