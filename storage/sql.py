@@ -1,0 +1,38 @@
+"""DuckDB, set up so that it fetches nothing and holds little, and users' text made safe for it."""
+
+import tempfile
+import uuid
+from pathlib import Path
+
+import duckdb
+
+Database = duckdb.DuckDBPyConnection
+
+_MEGABYTES = 400, 200  # for a connection, and more for each thread; past that, DuckDB spills to disk
+
+
+def connect(threads: int = 1) -> Database:
+    """An empty database in UTC. It reads local files only."""
+    db = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "enable_external_file_cache": False,
+            "threads": threads,
+            "memory_limit": f"{_MEGABYTES[0] + _MEGABYTES[1] * threads}MB",
+            "temp_directory": str(Path(tempfile.gettempdir(), f"firstsight-{uuid.uuid4().hex}")),
+        }
+    )
+    db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return db
+
+
+def identifier(name: str) -> str:
+    """A column's name in SQL."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: object) -> str:
+    """A string in SQL."""
+    return "'" + str(text).replace("'", "''") + "'"

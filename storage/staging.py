@@ -1,0 +1,73 @@
+"""Bringing a file to where DuckDB can read it, and reading it as text."""
+
+import bz2
+import gzip
+import io
+import lzma
+import shutil
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.locations import Location
+
+_OPENERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".zst": lambda path: pa.input_stream(str(path), compression="zstd"),
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+_BUFFER = 1 << 20
+
+
+def stage(file: Location, scratch: Path) -> Path:
+    """The file in `scratch`, under a name that DuckDB cannot take for a pattern or a partition."""
+    suffix = Path(file.name).suffix.lower().replace(".zstd", ".zst").replace(".gzip", ".gz")
+    path = scratch / f"source{suffix if suffix in _OPENERS else ''}"
+    if not file.fs.isfile(file.url):
+        raise InputError(f"{file}: no such file")
+    if file.is_local:
+        path.symlink_to(file.url)
+    else:
+        with file.fs.open(file.url, "rb") as source, path.open("wb") as target:
+            shutil.copyfileobj(source, target, _BUFFER)
+    with path.open("rb") as source:
+        if source.read(4) == b"PAR1":  # as in .parquet.gz, where the suffix names the codec inside
+            return path.rename(scratch / "source")
+    if path.suffix:
+        with open_bytes(file, path) as source:
+            start = source.read(4)
+            if start == b"PAR1" or path.suffix not in (".gz", ".zst"):
+                with (path := scratch / "source").open("wb") as target:
+                    target.write(start)
+                    shutil.copyfileobj(source, target, _BUFFER)
+            # DuckDB notices that a gzip file is cut short, but yields the first rows of such a zstd file.
+            while path.suffix == ".zst" and source.read(_BUFFER):
+                pass
+    return path
+
+
+@contextmanager
+def open_bytes(file: Location, path: Path) -> Iterator[IO[bytes]]:
+    """The unpacked bytes of `file`, which is staged at `path`."""
+    try:
+        with _OPENERS[path.suffix](path) if path.suffix else path.open("rb") as stream:
+            yield stream
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if getattr(error, "errno", None):  # the disk's fault, not the file's
+            raise
+        raise InputError(
+            f"{file} is cut short, damaged or not compressed as its name says ({error}): fetch it again"
+        ) from None
+
+
+@contextmanager
+def open_text(file: Location, path: Path) -> Iterator[IO[str]]:
+    """Bytes that are not UTF-8 arrive as surrogates, so that the line that holds them can be named."""
+    with open_bytes(file, path) as stream:
+        yield io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline="")

@@ -1,0 +1,304 @@
+"""The one way in for tables: CSV, TSV, JSON Lines and Parquet, compressed or not, on any URL.
+
+Cells of delimited text and JSON scalars stay text, so that ``NA``, ``007`` and ``1e5`` survive; an empty
+cell is null. JSON lists are lists of doubles or of text. Parquet keeps its types. Blank rows are left out.
+"""
+
+import csv
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeVar, overload
+
+import duckdb
+import pyarrow as pa
+
+from firstsight.storage.dialects import (
+    MAX_LINE_BYTES,
+    Dialect,
+    Record,
+    delimited_records,
+    json_records,
+    sniff,
+)
+from firstsight.storage.errors import InputError, some
+from firstsight.storage.locations import Location
+from firstsight.storage.sql import Database, connect, identifier, literal
+from firstsight.storage.staging import open_bytes, open_text, stage
+
+__all__ = ["Table", "connect", "find_column", "open_table", "read_table", "scan_table"]
+
+T = TypeVar("T")
+
+_SAMPLE_BYTES = 1 << 20
+_SAMPLE_ROWS = 2048
+_READ_ERRORS = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
+
+
+class UntidyError(InputError):
+    """DuckDB refused a text file, which a tidied copy may cure."""
+
+
+class Table:
+    """An open table. In `db` it is the view ``rows``; each query reads the file again."""
+
+    def __init__(self, file: Location, scratch: Path, db: Database, header: bool) -> None:
+        self.file, self.scratch, self.db, self._header = file, scratch, db, header
+        self._source = self._path = stage(file, scratch)
+        self.dialect: Dialect | None = None
+        self.format = self._recognise()
+        self._tidied = False
+
+    def _recognise(self) -> Literal["parquet", "json lines", "json", "delimited"]:
+        with open_bytes(self.file, self._path) as stream:
+            start = stream.read(_SAMPLE_BYTES)
+        if start.startswith(b"PAR1"):
+            return "parquet"
+        text = start.decode("utf-8-sig", "replace").lstrip()
+        if not text:
+            raise InputError(f"{self.file} is empty: fetch it again, or leave it out")
+        if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise InputError(f"{self.file} is UTF-16 text: save it as UTF-8")
+        if "\0" in text[:1000]:
+            raise InputError(
+                f"{self.file} is not a table: save it as UTF-8 CSV, TSV, JSON Lines or Parquet. "
+                "A compressed file's name must end in .gz, .zst, .bz2 or .xz"
+            )
+        if re.match(r"<(!doctype|html|head|body|\?xml|error|h1)", text, re.IGNORECASE):
+            raise InputError(f"{self.file} is a web page or an error message, not a table: fetch it again")
+        if re.match(r"\[\s*[{\]]|\{\s*\n", text):
+            return "json"
+        if text.startswith("{"):
+            return "json lines"
+        with open_text(self.file, self._path) as lines:
+            self.dialect = sniff([line for _ in range(20) for line in lines.readlines(_SAMPLE_BYTES // 20)])
+        return "delimited"
+
+    @cached_property
+    def objects(self) -> list[dict[str, Any]]:
+        """The first objects of a JSON file; none for other formats."""
+        if not self.format.startswith("json"):
+            return []
+        query = f"FROM read_json_objects({self._json_options()}) LIMIT {_SAMPLE_ROWS}"
+        values = [json.loads(text) for (text,) in self.db.execute(query).fetchall()]
+        return [value for value in values if isinstance(value, dict)]
+
+    def declare(self, types: Mapping[str, str] | None = None) -> None:
+        """Make the view. For JSON, `types` names the keys to read, in place of those of the first objects."""
+        path = literal(self._path)
+        if self.format == "parquet":
+            query = f"FROM read_parquet({path}, hive_partitioning = false)"
+        elif self.dialect:
+            names = _distinct(self.dialect.header if self._header else [""] * len(self.dialect.header))
+            quote = literal('"' if self.dialect.quoted or self._tidied else "")
+            query = f"""
+                FROM read_csv({path}, auto_detect = false, header = false, hive_partitioning = false,
+                    skip = {0 if self._tidied else self.dialect.skip + self._header},
+                    sep = {literal(self.dialect.separator)}, quote = {quote}, escape = {quote},
+                    max_line_size = {MAX_LINE_BYTES // 8},
+                    columns = {_struct(dict.fromkeys(names, "VARCHAR"))})
+                WHERE trim(coalesce({", ".join(map(identifier, names))})) <> ''
+                    OR trim(concat({", ".join(map(identifier, names))})) <> ''"""
+        else:
+            columns = _struct(types or _json_types(self.objects) or {"column0": "VARCHAR"})
+            query = f"FROM read_json({self._json_options()}, records = true, columns = {columns})"
+        self.db.execute(f"CREATE OR REPLACE VIEW rows AS {query}")
+        self.rows = self.db.view("rows")
+        self.types = dict(zip(self.rows.columns, map(str, self.rows.types), strict=True))
+
+    def _json_options(self) -> str:
+        layout = "newline_delimited" if self.format == "json lines" else "auto"
+        return f"{literal(self._path)}, format = '{layout}', hive_partitioning = false"
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.types)
+
+    def batches(self, rows: int = 8192) -> Iterator[pa.RecordBatch]:
+        """The table in pieces, in order."""
+        try:
+            yield from self.rows.to_arrow_reader(rows)
+        except OSError as error:  # how Arrow passes on DuckDB's errors
+            raise self.explain(error) from None
+
+    def sample(self, column: str) -> list[str]:
+        """The first values of a column that are not null, as text."""
+        name = identifier(column)
+        query = f"SELECT trim({name}::VARCHAR) FROM rows WHERE {name} IS NOT NULL LIMIT {_SAMPLE_ROWS}"
+        return [value for (value,) in self.db.execute(query).fetchall()]
+
+    def records(self) -> Iterator[Record]:
+        """A slow walk through a text file. Those records with no fault are the table's rows."""
+        if self.format in ("delimited", "json lines"):
+            with open_text(self.file, self._source) as lines:
+                dialect = self.dialect
+                yield from delimited_records(lines, dialect, self._header) if dialect else json_records(lines)
+
+    def places(self, rows: Iterable[int]) -> Iterator[str]:
+        """Where rows are, as in ``line 41``. They are counted from 0 and must ascend."""
+        lines = enumerate(record.line for record in self.records() if not record.fault)
+        for row in rows:
+            line = next((line for at, line in lines if at == row), None)
+            yield f"line {line}" if line else f"row {row + 1}"
+
+    def place(self, row: int) -> str:
+        """The start of a message about a row, as in ``posts.csv line 41``."""
+        return f"{self.file} {next(self.places([row]))}"
+
+    def tidy(self, set_aside: Callable[[Record], None]) -> None:
+        """Read from a copy with even line ends and quoting, and without the records that have a fault."""
+        self._path, self._tidied = self.scratch / "tidy", True
+        with self._path.open("w", encoding="utf-8", newline="") as copy:
+            separator = self.dialect.separator if self.dialect else ","
+            writer = csv.writer(copy, delimiter=separator, quoting=csv.QUOTE_ALL)
+            for record in self.records():
+                if record.fault:
+                    set_aside(record)
+                elif self.dialect:
+                    writer.writerow(record.cells)
+                else:  # half of a surrogate pair, from text that was cut, is valid to Python alone
+                    text = json.dumps(json.loads(record.text), ensure_ascii=False)
+                    copy.write(text.encode(errors="replace").decode() + "\n")
+
+    def explain(self, error: Exception) -> InputError:
+        """DuckDB's refusal, in the user's terms."""
+        reason = str(error).partition("\n")[0].replace(str(self._path), self.file.name)
+        message = f"{self.file} is damaged or cut short ({reason}): mend it or fetch it again"
+        may_tidy = self.format in ("delimited", "json lines") and not self._tidied
+        return UntidyError(message) if may_tidy else InputError(message)
+
+
+@contextmanager
+def open_table(
+    file: Location, threads: int = 1, header: bool = True, tidy: Callable[[Record], None] | None = None
+) -> Iterator[Table]:
+    """A table of any size. Without a `header`, delimited columns are ``column0``, ``column1`` and so on.
+
+    With `tidy`, a text file is read through `Table.tidy`. Prefer `scan_table`, which does that when needed.
+    """
+    with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch, connect(threads) as db:
+        table = Table(file, Path(scratch), db, header)
+        try:
+            if tidy:
+                table.tidy(tidy)
+            table.declare()
+            yield table
+        except _READ_ERRORS as error:
+            if "No space left" in str(error):
+                raise OSError(str(error)) from None
+            raise table.explain(error) from None
+
+
+def scan_table(
+    file: Location,
+    work: Callable[[Table], T],
+    threads: int = 1,
+    header: bool = True,
+    set_aside: Callable[[Record], None] | None = None,
+) -> T:
+    """`work` on the open table. It starts over, on a tidied copy, if the file proves untidy.
+
+    A record that cannot be read goes to `set_aside`; without that, it is refused with its line.
+    """
+
+    def refuse(record: Record) -> None:
+        raise InputError(f"{file} line {record.line}: {describe(record)}. Mend or delete the line")
+
+    try:
+        with open_table(file, threads, header) as table:
+            return work(table)
+    except UntidyError:
+        with open_table(file, threads, header, set_aside or refuse) as table:
+            return work(table)
+
+
+def read_table(file: Location, header: bool = True) -> pa.Table:
+    """A small table, whole."""
+    return scan_table(file, lambda table: table.rows.to_arrow_table(), header=header)
+
+
+def describe(record: Record) -> str:
+    """What is wrong with a record, for a message."""
+    start = record.text.strip()[:60].encode(errors="replace").decode()
+    return f"{json.dumps(start, ensure_ascii=False)} cannot be read: {record.fault}"
+
+
+@overload
+def find_column(
+    columns: Sequence[str],
+    usual: Sequence[str],
+    file: object,
+    given: str | None = None,
+    option: str | None = None,
+    *,
+    required: Literal[True] = True,
+) -> str: ...
+@overload
+def find_column(
+    columns: Sequence[str],
+    usual: Sequence[str],
+    file: object,
+    given: str | None = None,
+    option: str | None = None,
+    *,
+    required: bool,
+) -> str | None: ...
+def find_column(
+    columns: Sequence[str],
+    usual: Sequence[str],
+    file: object,
+    given: str | None = None,
+    option: str | None = None,
+    *,
+    required: bool = True,
+) -> str | None:
+    """The column that the user named, or else the first of the `usual` names that the table has.
+
+    Case, spaces and punctuation do not matter. `option` is how the user can name another.
+
+    >>> find_column(["Created At", "Text"], ["time", "created_at"], "posts.csv")
+    'Created At'
+    """
+    if given in columns:
+        return given
+    plain = {_plain(column): column for column in reversed(columns)}
+    found = next((plain[key] for key in map(_plain, [given] if given else usual) if key in plain), None)
+    if found is None and (required or given):
+        cure = f"name it with {option}" if option else f'call it "{usual[0]}" in the header'
+        raise InputError(f'{file} has no "{given or usual[0]}" column, only {some(columns, 12)}: {cure}')
+    return found
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _distinct(header: Sequence[str]) -> list[str]:
+    """DuckDB needs names that differ in more than case. A repeated one gets spaces at its end."""
+    names: dict[str, str] = {}
+    for at, cell in enumerate(header):
+        name = cell.encode(errors="replace").decode() or f"column{at}"
+        while name.lower() in names:
+            name += " "
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def _struct(types: Mapping[str, str]) -> str:
+    return "{" + ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in types.items()) + "}"
+
+
+def _json_types(objects: list[dict[str, Any]]) -> dict[str, str]:
+    seen: dict[str, set[str]] = {}
+    for entry in objects:
+        for key, value in entry.items():
+            kinds = seen.setdefault(key, set())
+            if isinstance(value, list):
+                kinds.add("DOUBLE[]" if value and type(value[0]) in (int, float) else "VARCHAR[]")
+            elif value is not None:
+                kinds.add("VARCHAR")
+    return {key: min(kinds, default="VARCHAR") for key, kinds in seen.items() if key}
