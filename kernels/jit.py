@@ -23,7 +23,7 @@ def _sources(file: Path) -> frozenset[str]:
     return frozenset([text]).union(*(_sources(file.with_name(f"{module}.py")) for module in modules))
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls, and cache it on disk.
 
     numba keys its cache on the processor, the function's name and its own file. It would miss an edit
@@ -31,7 +31,12 @@ def kernel(function: Callable[..., Any]) -> Any:
     """
     build = repr((sorted(_sources(Path(inspect.getfile(function)))), WIDTH, config.BOUNDSCHECK))
     function.__qualname__ += "_" + hashlib.sha256(build.encode()).hexdigest()[:12]
-    return njit(cache=True, **_OPTIONS)(function)
+    return njit(cache=True, **_OPTIONS, **options)(function)
+
+
+def summing_kernel(function: Callable[..., Any]) -> Any:
+    """A `kernel` whose sums may be reordered, so that LLVM can vectorise them. NaN keeps its meaning."""
+    return kernel(function, fastmath={"reassoc", "contract"})
 
 
 def inlined(function: Callable[..., Any]) -> Any:

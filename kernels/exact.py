@@ -1,0 +1,55 @@
+"""Shifted distances in float64, term by term: for tiny jobs, and for pairs that float32 cannot settle."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firstsight.kernels.checks import Floats
+from firstsight.kernels.jit import kernel, summing_kernel
+
+_STRETCH = 64  # terms between looks at whether a shift has already lost
+
+
+@summing_kernel
+def best_window(
+    queries: Floats, query: int, start: int, window: int, references: Floats, reference: int
+) -> tuple[float, int]:
+    """The least squared distance from `window` steps of a query to a reference, and the shift that gives it.
+
+    A window that holds NaN never wins; if all do, the result is infinity and -1.
+    """
+    best, winner = np.inf, -1
+    for shift in range(references.shape[2] - window + 1):
+        distance = 0.0
+        for channel in range(references.shape[1]):
+            done = 0
+            while done < window and distance < best:
+                # Unsigned, or numba's handling of negative indices stops the loop from being vectorised.
+                a, b = np.uint64(start + done), np.uint64(shift + done)
+                for k in range(np.uint64(min(_STRETCH, window - done))):
+                    gap = np.float64(queries[query, channel, a + k]) - references[reference, channel, b + k]
+                    distance += gap * gap
+                done += _STRETCH
+        if distance < best:
+            best, winner = distance, shift
+            if best == 0:
+                break
+    return best, winner
+
+
+@kernel
+def mend(
+    queries: Floats, references: Floats, out: Floats, row: int, column: int, rows: int, columns: int
+) -> None:
+    """Work out the negative entries of `out`, whose corner is query `row` and reference `column`."""
+    for i in range(rows):
+        for j in range(columns):
+            if out[i, j] < 0:
+                out[i, j] = best_window(
+                    queries, row + i, np.intp(0), queries.shape[2], references, column + j
+                )[0]
+
+
+@kernel
+def row_by_row(queries: Floats, references: Floats, distances: Floats, shifts: NDArray[np.intp]) -> None:
+    for i in range(len(queries)):
+        distances[i], shifts[i] = best_window(queries, i, np.intp(0), queries.shape[2], references, i)
