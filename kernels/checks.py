@@ -9,16 +9,20 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.floating[Any]]
 
 
+def result_type(*dtypes: np.dtype[Any]) -> type[np.floating[Any]]:
+    """float32 where that loses nothing, else float64."""
+    return np.float32 if all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes) else np.float64
+
+
 def as_floats(values: ArrayLike, name: str, dtype: type | None = None) -> Floats:
-    """A contiguous, read-only view: float32 where that loses nothing, else float64.
+    """A contiguous, read-only view, of `result_type` by default.
 
     Always read-only, because numba compiles a kernel again for each kind of array that it meets.
     """
     array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
     if array.dtype.kind not in "fiub":
         raise ValueError(f"{name} must be real numbers, not {array.dtype}")
-    narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
-    view: Floats = np.ascontiguousarray(array, dtype or (np.float32 if narrow else np.float64)).view()
+    view: Floats = np.ascontiguousarray(array, dtype or result_type(array.dtype)).view()
     view.flags.writeable = False
     return view
 

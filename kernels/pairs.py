@@ -38,11 +38,13 @@ def distance_tiles(
         route: By default, the quickest.
     """
     (count, channels, window), length = queries.shape, references.shape[2]
+    if not count or not len(references):
+        return
     route = route or choose(Shape(count, len(references), channels, window, length - window + 1))
     if route == "exact":
         refuse_infinite(queries, "queries")
         refuse_infinite(references, "references", nan_allowed=True)
-        rows = max(2**16 // max(len(references), 1), 1)
+        rows = max(2**16 // len(references), 1)
         for start in range(0, count, rows):
             tile = np.full((min(rows, count - start), len(references)), -1.0)
             mend(queries, references, tile, start, 0, *tile.shape)

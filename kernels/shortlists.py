@@ -186,11 +186,10 @@ def search(
         for cell in tours[homes[block + rows // 2]]:
             for first in range(cells[cell] * SPAN, cells[cell + 1] * SPAN, SPAN):
                 start = np.intp(0)
-                while (
-                    top := _next_survivor(
+                while start < rows:
+                    top = _next_survivor(
                         queries, block, start, rows, references, first, stages, limits, bounds
                     )
-                ) < rows:
                     start = top + ROWS
                     for row in range(top, min(start, rows)):
                         at, limit = (row - top) * SPAN, splat(limits[final, row])
