@@ -7,6 +7,10 @@ from firstsight.lazy import lazy_names
 if TYPE_CHECKING:
     from firstsight import images as images
     from firstsight import trends as trends
+    from firstsight.arrays import nearest_neighbors as nearest_neighbors
+    from firstsight.arrays import scan_votes as scan_votes
+    from firstsight.arrays import shifted_distances as shifted_distances
+    from firstsight.arrays import shifted_votes as shifted_votes
     from firstsight.storage.errors import InputError as InputError
 
 __getattr__, __dir__ = lazy_names(
@@ -15,7 +19,11 @@ __getattr__, __dir__ = lazy_names(
         "images": "images",
         "trends": "trends",
         "InputError": "storage.errors",
-        "nearest_neighbors": "neighbors",
+        "series": "series",
+        "nearest_neighbors": "arrays",
+        "scan_votes": "arrays",
+        "shifted_distances": "arrays",
+        "shifted_votes": "arrays",
         "LocalOutlierProbability": "estimators.outliers",
         "ZeroShotClassifier": "estimators.zero_shot",
     },

@@ -39,14 +39,22 @@ def best_window(
 @kernel
 def mend(
     queries: Floats, references: Floats, out: Floats, row: int, column: int, rows: int, columns: int
-) -> None:
-    """Work out the negative entries of `out`, whose corner is query `row` and reference `column`."""
+) -> bool:
+    """Work out the negative entries of `out`, whose corner is query `row` and reference `column`.
+
+    Returns False, and stops, at a distance that the type of `out` cannot hold.
+    """
     for i in range(rows):
         for j in range(columns):
             if out[i, j] < 0:
-                out[i, j] = best_window(
+                distance = best_window(
                     queries, row + i, np.intp(0), queries.shape[2], references, column + j
                 )[0]
+                out[i, j] = distance
+                if abs(out[i, j] - distance) > 1e-6 * distance:
+                    out[i, j] = -1
+                    return False
+    return True
 
 
 @kernel

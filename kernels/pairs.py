@@ -103,8 +103,7 @@ class _Packed:
         self._frame.pack(queries[rows], self._queries)
         window_norms(self._queries, queries.shape[2], 1.0, *self._measures)
         norms = self._measures[0].reshape(-1)[:count]
-        in_range = bool(norms.max() < TOO_LARGE)
-        if not in_range:
+        if not norms.max() < TOO_LARGE:
             if not np.isfinite(queries[rows]).all():
                 refuse_infinite(queries, "queries")
             norms[norms >= TOO_LARGE] = np.inf
@@ -134,10 +133,10 @@ class _Packed:
         doubtful = _add_norms(tile, norms, own, self._peaks, other, _UNDERFLOW - slack)
 
         columns = self.columns.stop - self.columns.start
-        if scale != 1 or not in_range:
+        place = rows.start, self.columns.start, count, columns
+        if scale != 1 or (doubtful and not mend(queries, self._references, tile, *place)):
             tile = np.where(tile[:count] < 0, -1, tile[:count].astype(np.float64) / scale / scale)
-        if doubtful:
-            mend(queries, self._references, tile, rows.start, self.columns.start, count, columns)
+            mend(queries, self._references, tile, *place)
         return tile[:count, :columns]
 
 

@@ -1,0 +1,1 @@
+"""Compare whole series with one another."""
