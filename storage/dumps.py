@@ -1,6 +1,7 @@
 """Which dumps a store has taken in, so that ingest reads each file once."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ from firstsight.storage.locations import Location
 from firstsight.storage.outputs import Output
 
 _RECORD = "dumps.json"
+_LIST_FROM = 20  # files in a remote folder, past which one listing is quicker than a request for each
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,15 @@ class Dump:
     facts: Mapping[str, Any] = field(default_factory=dict)
 
 
-def stamp(file: Location) -> str:
-    """Changes whenever the file does, and costs one look at its metadata."""
-    info = file.fs.info(file.url)
-    marks = ("size", "mtime", "created", "ETag", "LastModified", "etag", "generation", "last_modified")
+def stamp(file: Location, info: Mapping[str, Any] | None = None) -> str:
+    """Changes whenever the file does. It costs one look at its metadata, unless that is given as `info`."""
+    info = info or file.fs.info(file.url)
+    # S3 gives times more exactly in a listing than for one object, so they cannot be part of its stamps.
+    marks = (
+        ("size", "ETag")
+        if "ETag" in info
+        else ("size", "mtime", "created", "etag", "generation", "last_modified")
+    )
     return fingerprint([str(info.get(mark)) for mark in marks])
 
 
@@ -41,7 +48,15 @@ def known_dumps(output: Output) -> dict[Location, Dump]:
 
 def unread(files: Iterable[Location], known: Mapping[Location, Dump]) -> dict[Location, str]:
     """The files that are new or have changed, each with its stamp from before it is read."""
-    stamps = {file: stamp(file) for file in files}
+    files = list(files)
+    folders = Counter(file.url.rpartition("/")[0] for file in files if not file.is_local)
+    listed = {
+        f"{folder}/{info['name'].rpartition('/')[2]}": info
+        for folder, count in folders.items()
+        if count > _LIST_FROM
+        for info in Location(folder).fs.ls(folder, detail=True)
+    }
+    stamps = {file: stamp(file, listed.get(file.url)) for file in files}
     return {file: now for file, now in stamps.items() if file not in known or known[file].stamp != now}
 
 

@@ -36,3 +36,8 @@ def identifier(name: str) -> str:
 def literal(text: object) -> str:
     """A string in SQL."""
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def copy_to(db: Database, query: str, path: Path, rows_per_group: int = 122_880) -> None:
+    """Write a query's result as Parquet, in order."""
+    db.execute(f"COPY ({query}) TO {literal(path)} (FORMAT parquet, ROW_GROUP_SIZE {rows_per_group})")

@@ -1,10 +1,12 @@
-"""Bringing a file to where DuckDB can read it, and reading it as text."""
+"""Bringing a file to where DuckDB can read it, reading it as text, and putting results in place."""
 
 import bz2
 import gzip
 import io
 import lzma
+import os
 import shutil
+import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -71,3 +73,12 @@ def open_text(file: Location, path: Path) -> Iterator[IO[str]]:
     """Bytes that are not UTF-8 arrive as surrogates, so that the line that holds them can be named."""
     with open_bytes(file, path) as stream:
         yield io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline="")
+
+
+def publish(path: Path, target: Location) -> None:
+    """Move a file from scratch to where it appears whole or not at all."""
+    if target.is_local:
+        Path(target.url).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(shutil.move(path, f"{target.url}.{uuid.uuid4().hex}.partial"), target.url)
+    else:
+        target.fs.put_file(str(path), target.url)

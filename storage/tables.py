@@ -51,7 +51,7 @@ class Table:
         self._source = self._path = stage(file, scratch)
         self.dialect: Dialect | None = None
         self.format = self._recognise()
-        self._tidied = False
+        self._tidied, self._has_lines = False, True
 
     def _recognise(self) -> Literal["parquet", "json lines", "json", "delimited"]:
         with open_bytes(self.file, self._path) as stream:
@@ -106,6 +106,15 @@ class Table:
         else:
             columns = _struct(types or _json_types(self.objects) or {"column0": "VARCHAR"})
             query = f"FROM read_json({self._json_options()}, records = true, columns = {columns})"
+        self._view(query)
+
+    def reshape(self, columns: str, keeps_rows: bool = True) -> None:
+        """Put a selection from the table in its place. Unless it `keeps_rows`, rows lose their lines."""
+        self._has_lines &= keeps_rows
+        self._view(f"SELECT {columns} FROM ({self._query})")
+
+    def _view(self, query: str) -> None:
+        self._query = query
         self.db.execute(f"CREATE OR REPLACE VIEW rows AS {query}")
         self.rows = self.db.view("rows")
         self.types = dict(zip(self.rows.columns, map(str, self.rows.types), strict=True))
@@ -138,16 +147,16 @@ class Table:
                 dialect = self.dialect
                 yield from delimited_records(lines, dialect, self._header) if dialect else json_records(lines)
 
-    def places(self, rows: Iterable[int]) -> Iterator[str]:
-        """Where rows are, as in ``line 41``. They are counted from 0 and must ascend."""
-        lines = enumerate(record.line for record in self.records() if not record.fault)
+    def locate(self, rows: Iterable[int]) -> Iterator[tuple[str, str]]:
+        """Each row's place, as in ``line 41``, and text if it has one. Rows count from 0 and must ascend."""
+        records = enumerate(record for record in self.records() if not record.fault)
         for row in rows:
-            line = next((line for at, line in lines if at == row), None)
-            yield f"line {line}" if line else f"row {row + 1}"
+            record = next((record for at, record in records if at == row), None) if self._has_lines else None
+            yield (f"line {record.line}", record.text) if record else (f"row {row + 1}", "")
 
     def place(self, row: int) -> str:
         """The start of a message about a row, as in ``posts.csv line 41``."""
-        return f"{self.file} {next(self.places([row]))}"
+        return f"{self.file} {next(self.locate([row]))[0]}"
 
     def tidy(self, set_aside: Callable[[Record], None]) -> None:
         """Read from a copy with even line ends and quoting, and without the records that have a fault."""

@@ -1,0 +1,119 @@
+"""The time axis of a counts store: the size of its buckets, where they start, and which are covered."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firstsight.pipelines.settings import format_duration
+from firstsight.pipelines.trends.ingest_dumps import Source
+from firstsight.storage.errors import InputError
+from firstsight.storage.parts import MAX_GAP, MAX_GAP_YEARS
+from firstsight.storage.steps import DAY, Step, find_step
+
+log = logging.getLogger(__name__)
+
+MAX_BUCKETS = 10_000_000
+
+_POSTS_BIN = 120
+_MONDAY = 4 * DAY
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`size` buckets of `bin` seconds, the first of which starts `origin` seconds after 1970."""
+
+    origin: int
+    bin: int
+    size: int
+
+    def buckets(self, source: Source) -> slice:
+        """Those that a dump covers."""
+        first, last = ((time - self.origin) // self.bin for time in _ends(source, self.bin))
+        return slice(first, last + 1)
+
+    def times(self) -> NDArray[np.datetime64]:
+        return (self.origin + self.bin * np.arange(self.size)).astype("M8[s]").astype("M8[ns]")
+
+    def covered(self, sources: Sequence[Source]) -> NDArray[np.bool_]:
+        covered = np.zeros(self.size, bool)
+        for source in sources:
+            covered[self.buckets(source)] = True
+        return covered
+
+
+def lay_axis(sources: Sequence[Source], size: timedelta | None) -> Axis:
+    """The axis that holds these dumps, in buckets of `size` or else of the size that suits them."""
+    tables = [source for source in sources if source.part.kind == "counts"]
+    seconds = _bin(tables, size)
+    early = min(sources, key=lambda source: _ends(source, seconds)[0])
+    late = max(sources, key=lambda source: _ends(source, seconds)[1])
+    first, last = _ends(early, seconds)[0], _ends(late, seconds)[1]
+    origin = first - (first - (_MONDAY if seconds == 7 * DAY else 0)) % seconds
+    if seconds > DAY and all(source.part.step.seconds == seconds for source in sources):
+        origin = first  # a weekly table keeps its own weekday
+    axis = Axis(origin, seconds, (last - origin) // seconds + 1)
+    if axis.size > MAX_BUCKETS:
+        raise InputError(
+            f"from {_show(early.part.first)} in {early.file} to {_show(late.part.last)} in {late.file} are "
+            f"{axis.size:,} buckets of {_spell(seconds)}, and the limit is {MAX_BUCKETS:,}: "
+            "remove stray times, or choose a larger --bin"
+        )
+    before = early
+    for source in sorted(sources, key=lambda source: source.part.first):
+        if source.part.first - before.part.last > MAX_GAP:
+            raise InputError(
+                f"{before.file} ends at {_show(before.part.last)}, more than {MAX_GAP_YEARS} years before "
+                f"{source.file} starts at {_show(source.part.first)}: leave out the one whose times are wrong"
+            )
+        before = max(before, source, key=lambda source: source.part.last)
+    return axis
+
+
+def _ends(source: Source, seconds: int) -> list[int]:
+    nudge, unit = source.part.step.snap(seconds)
+    return [(time + nudge) // unit * unit for time in (source.part.first, source.part.last)]
+
+
+def _bin(tables: Sequence[Source], size: timedelta | None) -> int:
+    if not tables:
+        return int(size.total_seconds()) if size else _POSTS_BIN
+    step = _common_step(tables)
+    file = max(tables, key=lambda table: (table.part.step.firm, table.part.step.seconds)).file
+    if step.seconds > 7 * DAY and (step.seen > 1 or not size):
+        raise InputError(f"{file} has a row every {_spell(step.seconds)}: a bucket may be at most a week")
+    if size is None:
+        if not step.seconds:
+            log.warning("%s shows no regular step, so buckets are of 2min: --bin sets another size", file)
+        return step.seconds or _POSTS_BIN
+    seconds = int(size.total_seconds())
+    if step.seen > 1 and seconds % step.seconds:
+        fault = "is finer than" if seconds < step.seconds else "is not a multiple of"
+        raise InputError(
+            f"a bucket of {_spell(seconds)} {fault} the step of {file}, which is {_spell(step.seconds)}: "
+            f"pass --bin {_spell(step.seconds)} or a multiple, with --overwrite if the store has another"
+        )
+    return seconds
+
+
+def _common_step(tables: Sequence[Source]) -> Step:
+    steps = [table.part.step for table in tables if table.part.step.seconds]
+    if firm := [step for step in steps if step.firm]:
+        return Step(math.lcm(*(step.seconds for step in firm)), sum(step.seen for step in firm), True)
+    if steps:
+        seconds = math.gcd(*(step.seconds for step in steps))
+        return Step(seconds, sum(step.seen for step in steps if step.seconds == seconds))
+    snapshots = np.unique([table.part.first for table in tables if table.part.first == table.part.last])
+    return find_step(snapshots.astype(np.int64), snapshots.astype(np.int64))
+
+
+def _spell(seconds: int) -> str:
+    return format_duration(timedelta(seconds=seconds))
+
+
+def _show(seconds: int) -> str:
+    return str(np.datetime64(seconds, "s")).replace("T", " ")

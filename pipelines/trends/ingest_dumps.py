@@ -1,0 +1,84 @@
+"""The first stage of ingest: each new file becomes a part, once."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from firstsight.pipelines.cluster import check_visible, current_client, run_tasks, thread_count
+from firstsight.storage.bad_rows import HEADER
+from firstsight.storage.dumps import Dump
+from firstsight.storage.errors import InputError
+from firstsight.storage.fingerprints import file_fingerprint, fingerprint
+from firstsight.storage.layouts import Reading
+from firstsight.storage.locations import Location
+from firstsight.storage.parts import Part, write_part
+from firstsight.storage.steps import Step
+
+
+@dataclass(frozen=True)
+class Source:
+    """A dump that counts, and the `name` that its files in the folder of parts start with."""
+
+    file: Location
+    name: str
+    part: Part
+
+
+def read_dumps(
+    stamps: Mapping[Location, str], folder: Location, reading: Reading, set_aside: bool
+) -> dict[Location, Dump]:
+    """Read the files on Dask, and write their parts into `folder`."""
+    for file in {file.url.rpartition("/")[0]: file for file in stamps}.values():
+        check_visible(file)
+    threads = share_threads([file.fs.size(file.url) if len(stamps) < 100 else 1 for file in stamps])
+    tasks = [(_read, (file, folder, reading, set_aside, n)) for file, n in zip(stamps, threads, strict=True)]
+    results = run_tasks(tasks, "Reading")
+    return {file: Dump(stamps[file], *result) for file, result in zip(stamps, results, strict=True)}
+
+
+def as_source(file: Location, dump: Dump) -> Source:
+    facts = dump.facts["part"]
+    return Source(file, dump.facts["name"], Part(**facts | {"step": Step(**facts["step"])}))
+
+
+def distinct_sources(dumps: Mapping[Location, Dump]) -> list[Source]:
+    """The dumps that have rows, with copies left out, in an order that does not depend on their arrival."""
+    sources = {
+        (dump.digest, dump.facts["part"]["topic"] or ""): as_source(file, dump)
+        for file, dump in sorted(dumps.items(), reverse=True)
+    }
+    return [source for _, source in sorted(sources.items()) if source.part.rows]
+
+
+def share_threads(sizes: Sequence[float]) -> list[int]:
+    """DuckDB's threads for each task, so that one large task can use the cores that others leave idle."""
+    client, total, whole = current_client(), thread_count(), sum(sizes) or 1
+    most = min(client.nthreads().values(), default=1) if client else total
+    return [max(1, min(most, round(total * size / whole))) for size in sizes]
+
+
+def check_set_aside(target: Location) -> None:
+    if target.exists() and not (
+        target.fs.isfile(target.url) and target.fs.head(target.url, len(HEADER)) == HEADER
+    ):
+        raise InputError(f"{target} exists and is not a list of bad rows: choose another --set-aside")
+
+
+def write_set_aside(target: Location, sources: Sequence[Source], folder: Location) -> None:
+    """List the bad rows of all the store's files."""
+    lists = [(folder / f"{source.name}.bad").read() or b"" for source in sources if source.part.set_aside]
+    target.write(b"".join([HEADER, *lists]))
+
+
+def _read(
+    file: Location, folder: Location, reading: Reading, set_aside: bool, threads: int
+) -> tuple[str, dict[str, Any]]:
+    digest = file_fingerprint(file)
+    name = fingerprint(digest, file.name, asdict(reading), set_aside)
+    # The facts are written last, so a run that was cut short finds the parts that it finished.
+    if (content := (facts := folder / f"{name}.json").read()) is None:
+        aside = folder / f"{name}.bad" if set_aside else None
+        part = write_part(file, folder / f"{name}.parquet", reading, aside, threads)
+        facts.write(content := json.dumps(asdict(part)).encode())
+    return digest, {"name": name, "part": json.loads(content)}

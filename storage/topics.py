@@ -1,0 +1,92 @@
+"""The topics of a post: its hashtags, or the watched words in it. Both ignore case and Unicode form."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.locations import Location
+from firstsight.storage.sql import Database, literal
+
+MAX_WATCHED = 20_000
+
+_LETTER = r"\pL\p{Nd}_"
+# Persian and Indic words hold zero-width joiners.
+_TAG = rf"[#\x{{FF03}}]([{_LETTER}](?:[\x{{200C}}\x{{200D}}]?[{_LETTER}\pM])*)"
+_ASCII_TAG = r"#\w+"
+_URL = r"(?i:https?://|www\.|\w\.[a-z]{2,}/)[!-~\pL\pM\pN]*"
+_ENTITY = r"&(amp;)?#(\d+|[xX][0-9a-fA-F]+);"
+# In scripts that are written without spaces, a word may start at any letter.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\x{30FC}"
+_TOKEN = rf"[{_UNSPACED}]|(?:[^\PL{_UNSPACED}]|[\pM\p{{Nd}}_])+|\S"
+
+
+def fold(text: str) -> str:
+    """One spelling for all cases and Unicode forms.
+
+    >>> fold("Stra\\u00dfe") == fold("STRASSE")
+    True
+    """
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    # Turkish capital İ folds to i with a second dot. The selector only asks for an emoji's look.
+    return folded.replace("i\u0307", "i").replace("\ufe0f", "")
+
+
+def hashtags_sql(db: Database, text: str) -> str:
+    """SQL for the list of a text's hashtags, each once."""
+    _register_fold(db)
+    clean = f"regexp_replace({text}, {literal(f'{_URL}|{_ENTITY}')}, ' ', 'g')"
+    # Nearly every # starts a word. Then no URL or entity holds one, and ASCII text needs no folding.
+    simple = f"strlen({text}) = length({text}) AND NOT regexp_matches({text}, '\\S#')"
+    return f"""list_distinct(CASE
+        WHEN {simple} THEN list_transform(regexp_extract_all({text}, '{_ASCII_TAG}'), lambda t: lower(t[2:]))
+        ELSE list_transform(regexp_extract_all({clean}, '{_TAG}', 1), lambda t: {_folded("t")}) END)"""
+
+
+def watched_sql(db: Database, text: str, watchlist: Sequence[str]) -> str:
+    """SQL for the list of the words and phrases that a text holds whole, outside URLs."""
+    _register_fold(db)
+    by_start: dict[str, list[tuple[list[str], str]]] = {}
+    query = f"SELECT {_tokens('phrase')}, phrase FROM (SELECT unnest(?) AS phrase)"
+    for tokens, phrase in db.execute(query, [list(watchlist)]).fetchall():
+        by_start.setdefault(tokens[0], []).append((tokens, phrase))
+
+    def found(tokens: list[str]) -> list[str]:
+        starts = ((at, entry) for at, token in enumerate(tokens) for entry in by_start.get(token, ()))
+        return list({phrase for at, (words, phrase) in starts if tokens[at : at + len(words)] == words})
+
+    def watched(texts: pa.ChunkedArray) -> pa.Array:
+        return pa.array([found(tokens) for tokens in texts.to_pylist()], pa.list_(pa.string()))
+
+    db.create_function("watched", watched, ["VARCHAR[]"], "VARCHAR[]", type="arrow")  # type: ignore
+    return f"""watched({_tokens(f"regexp_replace({text}, {literal(_URL)}, ' ', 'g')")})"""
+
+
+def read_watchlist(file: Location) -> tuple[str, ...]:
+    """The folded words and phrases in a text file, one a line."""
+    if (content := file.read()) is None:
+        raise InputError(f"{file}: no such file. --watchlist names a file with a word or phrase on each line")
+    try:
+        phrases = {" ".join(fold(line).split()) for line in content.decode("utf-8-sig").splitlines()} - {""}
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text: save it as UTF-8") from None
+    if not 0 < len(phrases) <= MAX_WATCHED:
+        raise InputError(f"{file} holds {len(phrases):,} words or phrases: list from 1 to {MAX_WATCHED:,}")
+    return tuple(sorted(phrases))
+
+
+def _tokens(text: str) -> str:
+    return f"regexp_extract_all({_folded(text)}, '{_TOKEN}')"
+
+
+def _folded(text: str) -> str:
+    return f"CASE WHEN strlen({text}) = length({text}) THEN lower({text}) ELSE fold({text}) END"
+
+
+def _register_fold(db: Database) -> None:
+    def fold_all(texts: pa.ChunkedArray) -> pa.Array:
+        coded = texts.combine_chunks().dictionary_encode()
+        return pa.array(map(fold, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+
+    db.create_function("fold", fold_all, ["VARCHAR"], "VARCHAR", type="arrow")  # type: ignore

@@ -1,0 +1,149 @@
+"""Ingest again and again: the result is that of one run, and the cost is that of what is new."""
+
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+import xarray as xr
+from dump_files import at, cells, save, save_counts, save_posts, series
+
+from firstsight import InputError
+from firstsight.pipelines.trends import ingest_blocks, ingest_dumps, ingest_tallies
+from firstsight.storage.locations import Location
+from firstsight.trends import ingest
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts the files read, spans tallied and blocks filled."""
+    calls = Counter()
+
+    def watch(module, name, label):
+        original = getattr(module, name)
+
+        def call(*args):
+            calls.update([label])
+            return original(*args)
+
+        monkeypatch.setattr(module, name, call)
+
+    watch(ingest_dumps, "write_part", "files")
+    watch(ingest_tallies, "_tally", "spans")
+    watch(ingest_blocks, "_fill", "blocks")
+    return calls
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_overlapping_dumps_in_any_order_equal_one_run_over_the_posts(tmp_path):
+    random = np.random.default_rng(0)
+    minutes = np.sort(random.integers(0, 200_000, 900)).tolist()
+    tags = [{f"t{n}" for n in random.zipf(1.3, random.integers(3))} for _ in minutes]
+    posts = [(m, " ".join(f"#{tag}" for tag in tags[n]), str(n)) for n, m in enumerate(minutes)]
+    sizes = Counter(tag for found in tags for tag in found)
+    expected = Counter(
+        (t, m // 2 * 2) for m, found in zip(minutes, tags, strict=True) for t in found if sizes[t] >= 5
+    )
+    pieces = [posts[300:650], posts[600:] + posts[-9:], posts[:310], posts[100:800:7]]
+    files = [save_posts(tmp_path / f"{n}.jsonl", piece) for n, piece in enumerate(pieces)]
+    rows = []
+    for file in files:
+        updated = ingest(file, tmp_path / "out", workers=1)
+        assert updated["topic"].values.tolist()[: len(rows)] == rows
+        rows = updated["topic"].values.tolist()
+    whole = ingest(files[::-1], workers=2)
+    assert cells(whole) == expected
+    assert whole["total"].sum() == len(posts)
+    xr.testing.assert_equal(updated.sortby("topic"), whole.sortby("topic"))
+
+
+def test_an_update_costs_only_what_it_touches(tmp_path, work):
+    old = [(m, f"#t{n}") for m in (0, 70_000, 140_000) for n in range(130)]
+    save_posts(tmp_path / "in/1.jsonl", old)
+    ingest(tmp_path / "in", tmp_path / "out", min_count=1)
+    assert work == {"files": 1, "spans": 3, "blocks": 9}
+
+    work.clear()
+    before = snapshot(tmp_path / "out")
+    ingest(tmp_path / "in", tmp_path / "out")
+    assert not work
+    assert snapshot(tmp_path / "out") == before
+
+    save_posts(tmp_path / "in/2.jsonl", [(140_001, "#t0"), (140_010, "#t0")])
+    counts = ingest(tmp_path / "in", tmp_path / "out")
+    assert work == {"files": 1, "spans": 1, "blocks": 1}
+    assert series(counts)["t0"][-6:] == [2, 0, 0, 0, 0, 1]
+
+
+def test_a_run_that_was_cut_short_keeps_the_files_that_it_read(tmp_path, work, monkeypatch):
+    file = save_counts(tmp_path / "c.csv", [(0, "a", 1), (1, "a", 2)])
+    with monkeypatch.context() as patch:
+        patch.setattr(ingest_blocks, "_fill", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            ingest(file, tmp_path / "out")
+    assert series(ingest(file, tmp_path / "out")) == {"a": [1, 2]}
+    assert work["files"] == 1
+
+
+def test_posts_with_no_id_are_never_merged_but_a_file_delivered_twice_counts_once(tmp_path):
+    first = save_posts(tmp_path / "in/1.jsonl", [(0, "#a", None), (0, "#a", ""), (0, "#a", ""), (0, "#a", 7)])
+    save_posts(tmp_path / "in/2.jsonl", [(0, "#a"), (0, "#a")])
+    shutil.copy(first, tmp_path / "in/again.jsonl")
+    assert series(ingest(tmp_path / "in")) == {"a": [6]}
+
+
+def test_a_changed_file_replaces_what_it_gave_before(tmp_path):
+    file, out = tmp_path / "c.csv", tmp_path / "out"
+    ingest(save_counts(file, [(0, "b", 1), (1, "b", 2), (2, "b", 3)]), out)
+    parts = len(list(out.glob("_firstsight/parts/*")))
+    counts = ingest(save_counts(file, [(0, "a", 2**40), (1, "a", 5)]), out)
+    assert list(series(counts).items()) == [("b", [0, 0]), ("a", [2**40, 5])]
+    assert len(list(out.glob("_firstsight/parts/*"))) == parts
+
+
+@pytest.mark.parametrize(("overlap", "expected"), [("add", [8, 4]), ("max", [6, 4])])
+def test_count_rows_add_across_files_unless_they_are_re_exports(tmp_path, overlap, expected):
+    first = save_counts(tmp_path / "1.csv", [(0, "a", 1), (0, "a", 2), (1, "a", 2)])
+    second = save_counts(tmp_path / "2.csv", [(1, "a", 3), (2, "a", 4)])
+    assert series(ingest([first, second], overlap=overlap, bin="2min")) == {"a": expected}
+
+
+def test_a_store_keeps_its_settings_and_files_until_overwritten(tmp_path, cli):
+    first, out = save_posts(tmp_path / "1.jsonl", [(0, "#a")]), tmp_path / "out"
+    second = save(tmp_path / "2.csv", "time,text\n13/03/2024 02:10,#b\n")
+    ingest(first, out, bin="1h", min_count=1)
+    run = cli("trends", "ingest", second, "--out", out, "--date-order", "dmy")
+    assert "Read 1 file (1 posts)" in run.err
+    assert "also keeps" in run.err
+    assert series(xr.open_zarr(out)) == {"a": [1, 0, 0], "b": [0, 0, 1]}
+    assert xr.open_zarr(out)["covered"].values.tolist() == [True, False, True]
+    for options in ({"bin": "2min"}, {"date_order": "mdy"}):
+        with pytest.raises(InputError, match="--overwrite"):
+            ingest(second, out, **options)
+    assert cells(ingest(second, out, min_count=1, overwrite=True)) == {("b", 130): 1}
+
+
+def test_a_bad_update_leaves_the_store_as_it_was(tmp_path):
+    ingest(save_counts(tmp_path / "in/1.csv", [(0, "a", 1), (1, "a", 2)]), tmp_path / "out")
+    before = snapshot(tmp_path / "out")
+    save_counts(tmp_path / "in/2.csv", [(2, "a", 3)])
+    save_counts(tmp_path / "in/3.csv", [(3, "a", -1)])
+    with pytest.raises(InputError, match=r"3\.csv line 2"):
+        ingest(tmp_path / "in", tmp_path / "out")
+    assert snapshot(tmp_path / "out") == before
+
+
+def test_a_cluster_reads_from_and_writes_to_s3(bucket, scheduler):
+    def deliver(n):
+        Location(f"{bucket}/in/{n}.csv").write(
+            f"id,time,text\n{n},{at(n)},#a\n{n + 1},{at(n + 1)},#a\n".encode()
+        )
+
+    for n in range(4):
+        deliver(n)
+    assert series(ingest(f"{bucket}/in", f"{bucket}/out", scheduler=scheduler)) == {"a": [2, 2, 1]}
+    deliver(4)
+    assert series(ingest(f"{bucket}/in", f"{bucket}/out", scheduler=scheduler)) == {"a": [2, 2, 2]}
