@@ -60,6 +60,7 @@ def as_series(
     """Both as (n, channel, time), in one type."""
     a, b = alike(as_floats(first, name), as_floats(references, "references"))
     check_shapes(a.shape, b.shape, name, window)
+    refuse_infinite(b, "references", nan_allowed=True)
     return a if a.ndim == 3 else a[:, None], b if b.ndim == 3 else b[:, None]
 
 
@@ -83,6 +84,9 @@ def check_gamma(gamma: float) -> float:
 
 def refuse_infinite(values: Floats, name: str, nan_allowed: bool = False) -> None:
     """Raise if there is a value that has no distance, and name its row."""
+    with np.errstate(all="ignore"):
+        if math.isfinite(np.vdot(values, values)):  # the quickest pass over them that there is
+            return
     bad = np.isinf(values) if nan_allowed else ~np.isfinite(values)
     if bad.any():
         at = np.unravel_index(np.argmax(bad), values.shape)

@@ -26,6 +26,7 @@ from firstsight.kernels.lanes import (
     below,
     broadcast,
     fma,
+    keep_rolled,
     load,
     lowest,
     maximum,
@@ -107,6 +108,7 @@ def _direct(
             for done in range(0, window, _STRETCH):
                 a = b = c = d = zero
                 for k in range(done, min(done + _STRETCH, window)):
+                    keep_rolled()
                     s, r = here + k, there + k * WIDTH
                     a = _plus_squares(a, stream, s, step, references, r, hop)
                     b = _plus_squares(b, stream, s + 3 * step, step, references, r + 3 * hop, hop)
@@ -168,6 +170,7 @@ def _three_steps(
     before = load(row, 0), a, b
     store(row, 0, c)
     for shift in range(1, shifts):
+        keep_rolled()
         if channels:
             cell = 3 * shift * WIDTH
             before = (

@@ -28,8 +28,6 @@ def _turned(a: Complex, turns: float) -> Complex:
     """a * exp(2 pi i turns)."""
     root = cmath.exp(2j * cmath.pi * turns)
     c, s = round(root.real, 14), round(root.imag, 14)
-    if abs(c) == abs(s):
-        return (a[0] - a[1] * (s / c)) * c, (a[0] * (s / c) + a[1]) * c
     return a[0] * c - a[1] * s, a[0] * s + a[1] * c
 
 

@@ -1,7 +1,7 @@
 """A float32 vector type for numba, as wide as the registers of the processor that it compiles for.
 
 LLVM's auto-vectoriser leaves these kernels several times slower, so they name their vectors. Offsets
-count float32 values from the start of a C-contiguous array, whatever its shape. With
+count values from the start of a C-contiguous array, whatever its shape. With
 ``NUMBA_BOUNDSCHECK=1`` every load and store is checked.
 """
 
@@ -31,22 +31,27 @@ _VECTOR, _INTS = ir.VectorType(_FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
 
 
 class Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name=f"float32x{WIDTH}")
+    def __init__(self, dtype: Any, vector: Any) -> None:
+        super().__init__(name=f"{dtype}x{WIDTH}")
+        self.vector = vector
 
 
-lanes = Lanes()
+lanes = Lanes(types.float32, _VECTOR)
+wide = Lanes(types.float64, ir.VectorType(ir.DoubleType(), WIDTH))
+"""As many values in float64, for the few sums that need it: they load, store, add and multiply."""
+
+_BY_DTYPE = {types.float32: lanes, types.float64: wide}
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Lanes) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, numba_type.vector)
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, count: int) -> Any:
-    if array_type.dtype != types.float32 or array_type.layout != "C":
-        raise TypeError(f"vectors need a C-contiguous float32 array, not {array_type}")
+    if array_type.layout != "C":
+        raise TypeError(f"vectors need a C-contiguous array, not {array_type}")
     view = context.make_array(array_type)(context, builder, array)
     if context.enable_boundscheck:
         for at in (offset, builder.add(offset, offset.type(count - 1))):
@@ -71,18 +76,18 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, signature.args[0], args[0], args[1], WIDTH)
-        return builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=4)
+        return builder.load(builder.bitcast(address, signature.return_type.vector.as_pointer()), align=4)
 
-    return lanes(array, types.intp), emit
+    return _BY_DTYPE[array.dtype](array, types.intp), emit
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, signature.args[0], args[0], args[1], WIDTH)
-        builder.store(args[2], builder.bitcast(address, _VECTOR.as_pointer()), align=4)
+        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=4)
 
-    return types.void(array, types.intp, lanes), emit
+    return types.void(array, types.intp, _BY_DTYPE[array.dtype]), emit
 
 
 @intrinsic
@@ -112,6 +117,16 @@ def below(_: Any, a: Any, b: Any) -> Any:
         return builder.zext(bits, ir.IntType(64))
 
     return types.int64(lanes, lanes), emit
+
+
+@intrinsic
+def keep_rolled(_: Any) -> Any:
+    """Stop LLVM from unrolling the loop that this is in: one that fills the registers would spill them."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), emit
 
 
 def _lanewise(arity: int, build: Callable[..., Any]) -> Any:
@@ -168,12 +183,48 @@ lowest = _across(_lesser)
 total = _across(lambda builder, a, b: builder.fadd(a, b))
 
 
+@intrinsic
+def widen(_: Any, a: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return args[0] if a == wide else builder.fpext(args[0], wide.vector)
+
+    return wide(a), emit
+
+
+@intrinsic
+def narrow(_: Any, a: Any) -> Any:
+    return lanes(wide), lambda context, builder, signature, args: builder.fptrunc(args[0], _VECTOR)
+
+
+@intrinsic
+def transpose(_: Any, array: Any, offset: Any) -> Any:
+    """Swap rows and lanes of the `WIDTH` vectors from `offset`, in place."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        square = TracedMemory(builder, _address(context, builder, array, args[0], args[1], WIDTH * WIDTH))
+        rows = [square[row].value for row in range(WIDTH)]
+        # Each round swaps the off-diagonal blocks of one size.
+        for size in (1 << bit for bit in range(WIDTH.bit_length() - 1)):
+            low = _INTS([lane + (WIDTH - size if lane & size else 0) for lane in range(WIDTH)])
+            high = _INTS([lane + (WIDTH if lane & size else size) for lane in range(WIDTH)])
+            rows = [
+                builder.shuffle_vector(rows[row & ~size], rows[row | size], high if row & size else low)
+                for row in range(WIDTH)
+            ]
+        for row in range(WIDTH):
+            square[row] = Traced(builder, rows[row])
+
+    return types.void(array, types.intp), emit
+
+
 def _define(python_operator: Callable[..., Any], instruction: str) -> None:
-    apply = _lanewise(2, lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return a(a, b), lambda _, builder, __, args: getattr(builder, instruction)(*args, flags=("contract",))
 
     @overload(python_operator)
     def _(a, b):  # type: ignore[no-untyped-def]
-        return (lambda a, b: apply(a, b)) if a == b == lanes else None
+        return (lambda a, b: apply(a, b)) if a == b and isinstance(a, Lanes) else None
 
 
 _define(operator.add, "fadd")
@@ -182,26 +233,43 @@ _define(operator.mul, "fmul")
 
 
 class Traced:
-    """A vector in a program for `unrolled`: arithmetic on it emits instructions. Negation is free."""
+    """A vector in a program for `unrolled`: arithmetic on it emits instructions.
 
-    def __init__(self, builder: Any, value: Any, sign: int = 1) -> None:
-        self._builder, self._value, self._sign = builder, value, sign
+    A constant factor is carried along, not applied: a x + b y is a (x + b/a y). So every sum is one
+    instruction, and no product needs its own.
+    """
+
+    def __init__(self, builder: Any, value: Any, factor: float = 1.0) -> None:
+        self._builder, self._value, self._factor = builder, value, factor
 
     @property
     def value(self) -> Any:
-        return self._value if self._sign > 0 else self._builder.fneg(self._value)
+        if math.isclose(self._factor, 1):
+            return self._value
+        return self._builder.fmul(self._value, _VECTOR([self._factor] * WIDTH))
+
+    def __mul__(self, factor: float) -> "Traced | float":
+        return Traced(self._builder, self._value, self._factor * factor) if factor else 0.0
 
     def __neg__(self) -> "Traced":
-        return Traced(self._builder, self._value, -self._sign)
+        return Traced(self._builder, self._value, -self._factor)
 
     def __add__(self, other: "Traced | float") -> "Traced":
         if not isinstance(other, Traced):
             assert other == 0
             return self
-        if self._sign < other._sign:
+        if (round(abs(self._factor), 9), self._factor > 0) < (
+            round(abs(other._factor), 9),
+            other._factor > 0,
+        ):
             return other + self
-        operation = self._builder.fadd if self._sign == other._sign else self._builder.fsub
-        return Traced(self._builder, operation(self._value, other._value, flags=("contract",)), self._sign)
+        builder, ratio = self._builder, other._factor / self._factor
+        if math.isclose(abs(ratio), 1):
+            value = (builder.fadd if ratio > 0 else builder.fsub)(self._value, other._value)
+        else:
+            multiple = other._value if ratio > 0 else builder.fneg(other._value)
+            value = _call(builder, "fmuladd", multiple, _VECTOR([abs(ratio)] * WIDTH), self._value)
+        return Traced(builder, value, self._factor)
 
     __radd__ = __add__
 
@@ -210,14 +278,6 @@ class Traced:
 
     def __rsub__(self, other: float) -> "Traced":
         return -self + other
-
-    def __mul__(self, factor: float) -> "Traced | float":
-        if factor == 0:
-            return 0.0
-        value = self._value
-        if abs(factor) != 1:
-            value = self._builder.fmul(value, _VECTOR([abs(factor)] * WIDTH), flags=("contract",))
-        return Traced(self._builder, value, self._sign if factor > 0 else -self._sign)
 
     def minimum(self, other: "Traced") -> "Traced":
         return Traced(self._builder, _lesser(self._builder, self.value, other.value))

@@ -58,7 +58,7 @@ def _search(queries: Floats, references: Floats, distances: Floats, indices: NDA
         turned = [as_floats(rows[order], "rows") for rows, order in zip(turned, orders, strict=True)]
 
     spare = -len(references) % SPAN
-    packed, frame, _ = pack_references(turned[1][:, None], dims, groups=(len(references) + spare) // WIDTH)
+    packed, frame = pack_references(turned[1][:, None], dims, groups=(len(references) + spare) // WIDTH)
     norms = _stage_norms(packed, stages)
     norms[0, len(references) :] = np.inf
     packed *= -2

@@ -6,14 +6,27 @@ series, and every lane does the same work with no shuffles.
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.kernels.checks import Floats
 from firstsight.kernels.jit import kernel
-from firstsight.kernels.lanes import WIDTH, aligned
+from firstsight.kernels.lanes import (
+    WIDTH,
+    aligned,
+    below,
+    load,
+    lowest,
+    maximum,
+    narrow,
+    splat,
+    store,
+    transpose,
+    where_below,
+    widen,
+)
 
 ROUNDING = 2.0**-24
 """The largest relative error of one float32 operation."""
@@ -48,42 +61,53 @@ class Frame:
         return cls(centre)
 
     def pack(self, series: Floats, out: Floats) -> float:
-        """Fill `out`, leaving its spare steps as they are. Returns the largest magnitude, NaN apart."""
+        """Fill `out`, leaving its spare steps as they are. Returns the largest magnitude there, NaN apart."""
         return float(_pack(series, self.centre, self.scale, out))
 
 
-def pack_references(
-    references: Floats, window: int, spare: int = 0, groups: int = 0
-) -> tuple[Floats, Frame, float]:
-    """Packed references, their frame and largest magnitude. Zeros fill `spare` steps, up to `groups`."""
+def pack_references(references: Floats, window: int, spare: int = 0, groups: int = 0) -> tuple[Floats, Frame]:
+    """Packed references, and their frame. Zeros fill `spare` more steps, and groups up to `groups`."""
     count, channels, length = references.shape
     frame = Frame.around(references, shifted=length > window)
     packed = aligned((max(groups, -(-count // WIDTH)), channels, length + spare, WIDTH))
-    largest = frame.pack(references, packed)
-    if 0 < largest < math.inf and not _SAFE[0] <= largest <= _SAFE[1]:
-        frame = Frame(frame.centre, 2.0 ** min(max(10 - math.frexp(largest)[1], -500), 500))
-        frame.pack(references, packed)
-    return packed, frame, largest
+    if not _SAFE[0] <= frame.pack(references, packed) <= _SAFE[1]:
+        largest = float(np.fmax.reduce(np.abs(references - frame.centre), axis=None, initial=0))
+        if largest:
+            frame = Frame(frame.centre, 2.0 ** min(max(10 - math.frexp(largest)[1], -500), 500))
+            frame.pack(references, packed)
+    return packed, frame
 
 
 @kernel
-def _pack(series: Floats, centre: Floats, scale: float, out: Floats) -> float:
+def _pack(series: Floats, centre: Floats, scale: float, out: Floats) -> Any:
     count, channels, length = series.shape
-    largest = np.zeros(WIDTH)
+    factor = load(np.full(WIDTH, scale), 0)
+    largest = splat(0)
     for group in range((count + WIDTH - 1) // WIDTH):
-        first = np.uint64(group * WIDTH)
-        last = np.uint64(count - 1)  # spare lanes repeat the last series
+        first, held = group * WIDTH, min(WIDTH, count - group * WIDTH)  # spare lanes repeat the last series
         for channel in range(channels):
+            to = (group * channels + channel) * out.shape[2] * WIDTH
+            if length < WIDTH:
+                for step in range(length):
+                    for lane in range(WIDTH):
+                        value = series[first + min(lane, held - 1), channel, step]
+                        out[group, channel, step, lane] = (value - centre[channel, step]) * scale
+            else:
+                for start in range(0, length, WIDTH):
+                    step = min(start, length - WIDTH)  # the last square overlaps the one before
+                    middle = load(centre, channel * centre.shape[1] + step)
+                    for lane in range(WIDTH):
+                        at = ((first + min(lane, held - 1)) * channels + channel) * length + step
+                        store(
+                            out,
+                            to + (step + lane) * WIDTH,
+                            narrow((widen(load(series, at)) - middle) * factor),
+                        )
+                    transpose(out, to + step * WIDTH)
             for step in range(length):
-                middle = centre[channel, step]
-                for lane in range(WIDTH):
-                    value = series[min(first + np.uint64(lane), last), channel, step] - middle
-                    largest[lane] = abs(value) if abs(value) > largest[lane] else largest[lane]
-                    out[group, channel, step, lane] = value * scale
-    most = 0.0
-    for lane in range(WIDTH):
-        most = max(most, largest[lane])
-    return most
+                values = load(out, to + step * WIDTH)
+                largest = maximum(maximum(values, splat(0) - values), largest)
+    return -lowest(splat(0) - largest)
 
 
 @kernel
@@ -97,33 +121,29 @@ def window_norms(
         peaks: (group, lane): the largest squared norm of any window, its NaN left out.
         spans: (group, 2): the range of shifts at which any lane has a whole window.
     """
-    channels, shifts = packed.shape[1], norms.shape[1]
-    length = shifts + window - 1
-    sums, gaps = np.zeros((length + 1, WIDTH)), np.zeros((length + 1, WIDTH), np.int32)
+    channels, shifts, zero, far = packed.shape[1], norms.shape[1], splat(0), splat(np.inf)
+    sums = np.empty(shifts * WIDTH)  # of the squares before each shift
     for group in range(len(packed)):
-        for step in range(length):
-            for lane in range(WIDTH):
-                sums[step + 1, lane], gaps[step + 1, lane] = sums[step, lane], gaps[step, lane]
+        running, peak, wait, first, last = widen(zero), zero, zero, shifts, 0
+        for step in range(shifts + window - 1):
+            if step < shifts:
+                store(sums, step * WIDTH, running)
+            wait = maximum(wait - splat(1), zero)  # steps until the latest NaN has left the window
             for channel in range(channels):
-                for lane in range(WIDTH):
-                    value = packed[group, channel, step, lane]
-                    known = value if value == value else np.float32(0)
-                    gaps[step + 1, lane] += value != value
-                    sums[step + 1, lane] += np.float64(known) * known
-                    packed[group, channel, step, lane] = known * np.float32(gain)
-        first, last = shifts, 0
-        for lane in range(WIDTH):
-            peaks[group, lane] = 0
-        for shift in range(shifts):
-            whole = False
-            for lane in range(WIDTH):
-                norm = np.float32(sums[shift + window, lane] - sums[shift, lane])
-                counts = gaps[shift + window, lane] == gaps[shift, lane]
-                peaks[group, lane] = max(peaks[group, lane], norm)
-                norms[group, shift, lane] = norm if counts else np.inf
-                whole |= counts
-            if whole:
-                first, last = min(first, shift), shift + 1
+                at = ((group * channels + channel) * packed.shape[2] + step) * WIDTH
+                values = load(packed, at)
+                wait = where_below(values, far, wait, splat(window))
+                values = where_below(values, far, values, zero)
+                running = running + widen(values) * widen(values)
+                store(packed, at, values * splat(gain))
+            shift = step - window + 1
+            if shift >= 0:
+                norm = narrow(running - load(sums, shift * WIDTH))
+                peak = maximum(norm, peak)
+                store(norms, (group * shifts + shift) * WIDTH, where_below(zero, wait, far, norm))
+                if below(wait, splat(1)):
+                    first, last = min(first, shift), shift + 1
+        store(peaks, group * WIDTH, peak)
         spans[group, 0], spans[group, 1] = min(first, last), last
 
 

@@ -5,19 +5,20 @@ is small beside the norms, so each result is held against a bound on its error, 
 worked out again in float64.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from firstsight.kernels.checks import Floats, refuse_infinite
+from firstsight.kernels.checks import Floats, as_floats, refuse_infinite
 from firstsight.kernels.direct import STRETCH, least_by_products, list_windows
 from firstsight.kernels.exact import mend
 from firstsight.kernels.jit import kernel
 from firstsight.kernels.lanes import WIDTH, aligned, below, load, maximum, splat, store, where_below
 from firstsight.kernels.packing import ROUNDING, TOLERANCE, TOO_LARGE, measure, pack_references, window_norms
 from firstsight.kernels.products import COLUMNS, ROWS
-from firstsight.kernels.routes import Route, Shape, choose
+from firstsight.kernels.routes import Route, Shape, choose, folds
 from firstsight.kernels.spectral import Cut, least_by_spectra
 
 _REFERENCE_BYTES = 16 << 20  # of packed references at a time
@@ -43,12 +44,14 @@ def distance_tiles(
     route = route or choose(Shape(count, len(references), channels, window, length - window + 1))
     if route == "exact":
         refuse_infinite(queries, "queries")
-        refuse_infinite(references, "references", nan_allowed=True)
         rows = max(2**16 // len(references), 1)
         for start in range(0, count, rows):
             tile = np.full((min(rows, count - start), len(references)), -1.0)
             mend(queries, references, tile, start, 0, *tile.shape)
             yield slice(start, start + rows), slice(0, len(references)), tile
+        return
+    if (pieces := folds(len(references), length - window + 1)) > 1:
+        yield from _folded_tiles(queries, references, pieces, allowed, route)
         return
     values = channels * (route.spectra * route.size if isinstance(route, Cut) else length)
     parts = math.ceil(len(references) / max(min(_REFERENCE_BYTES // (4 * values), _MOST_REFERENCES), WIDTH))
@@ -60,6 +63,19 @@ def distance_tiles(
             yield rows_, packed.columns, packed.compare(queries, rows_, allowed)
 
 
+def _folded_tiles(
+    queries: Floats, references: Floats, pieces: int, allowed: float, route: Route
+) -> Iterator[tuple[slice, slice, Floats]]:
+    """Too few references to fill a vector lend each of their pieces, a share of the shifts, a lane."""
+    count, window = len(references), queries.shape[2]
+    shifts = references.shape[2] - window + 1
+    share = math.ceil(shifts / pieces)
+    starts = [min(piece * share, shifts - share) for piece in range(pieces)]
+    folded = np.concatenate([references[:, :, start : start + window + share - 1] for start in starts])
+    for rows, _, tile in distance_tiles(queries, as_floats(folded, "references"), allowed, route):
+        yield rows, slice(0, count), functools.reduce(np.minimum, np.split(tile, pieces, axis=1))
+
+
 class _Packed:
     """Some references, prepared for one route, with room to compare them with a block of queries."""
 
@@ -68,9 +84,7 @@ class _Packed:
         own = references[columns]
         self.columns = slice(columns.start, columns.start + len(own))
         channels, shifts = own.shape[1], own.shape[2] - window + 1
-        packed, self._frame, largest = pack_references(own, window)
-        if largest == math.inf:
-            refuse_infinite(references, "references", nan_allowed=True)
+        packed, self._frame = pack_references(own, window)
         norms, self._peaks, self._spans = measure(
             packed, window, shifts, -2 / (self._cut.size if self._cut else 1)
         )

@@ -24,7 +24,7 @@ class Shape(NamedTuple):
     shifts: int
 
 
-def cuts(window: int, shifts: int) -> Iterator[Cut]:
+def _cuts(window: int, shifts: int) -> Iterator[Cut]:
     """The ways to cut a shape for the FFT route that are worth costing."""
     for size in SIZES:
         longest = {size - math.ceil(shifts / segments) + 1 for segments in (1, 2, 3)} | {size // 2, window}
@@ -36,10 +36,25 @@ def cuts(window: int, shifts: int) -> Iterator[Cut]:
             yield Cut(size, math.ceil(window / pieces), pieces, hop, math.ceil(shifts / hop))
 
 
+def folds(references: int, shifts: int) -> int:
+    """Into how many pieces the fast routes cut each reference, so that a few still fill a vector."""
+    return max(min(WIDTH // references, shifts), 1)
+
+
+def _folded(shape: Shape) -> Shape:
+    pieces = folds(shape.references, shape.shifts)
+    return shape._replace(references=shape.references * pieces, shifts=math.ceil(shape.shifts / pieces))
+
+
+def every_route(shape: Shape) -> list[Route]:
+    return ["exact", "direct", *dict.fromkeys(_cuts(shape.window, _folded(shape).shifts))]
+
+
 def cost(shape: Shape, route: Route) -> float:
     queries, references, channels, window, shifts = shape
     if route == "exact":
         return queries * references * shifts * channels * (0.4 * window + 25)
+    queries, references, channels, window, shifts = _folded(shape)
     groups, rows = math.ceil(references / WIDTH), queries + -queries % ROWS
     packed = groups * WIDTH * (window + shifts) + (queries + -queries % WIDTH) * window
     common = _SET_UP + _PACK * channels * packed
@@ -55,8 +70,7 @@ def cost(shape: Shape, route: Route) -> float:
 
 @functools.lru_cache(maxsize=256)
 def choose(shape: Shape) -> Route:
-    routes: list[Route] = ["exact", "direct", *cuts(shape.window, shape.shifts)]
-    return min(routes, key=lambda route: cost(shape, route))
+    return min(every_route(shape), key=lambda route: cost(shape, route))
 
 
 def shortest_scan(shape: Shape) -> float:

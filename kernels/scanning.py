@@ -72,7 +72,7 @@ def lay_out(references: Floats, classes: NDArray[np.intp], window: int) -> Libra
     if ragged:  # with a value like its neighbours, or a gap would look like a spike to the error bound
         typical = np.nanmean(filled, axis=2, keepdims=True)
         filled = as_floats(np.where(np.isnan(filled), typical, filled), "references")
-    values, frame, _ = pack_references(filled, 0, SPARE)
+    values, frame = pack_references(filled, 0, SPARE)
     new, old = values[:, :, window : window + shifts - 1], values[:, :, : shifts - 1]
     slides = aligned((len(lanes), references.shape[1], shifts, 2, WIDTH))
     np.subtract(new, old, out=slides[:, :, 1:, 0])

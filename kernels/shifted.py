@@ -57,7 +57,6 @@ def shifted_votes(queries: ArrayLike, references: ArrayLike, labels: ArrayLike, 
     names, classes = as_classes(labels, len(references))
     order = np.argsort(classes, kind="stable")
     if (np.diff(classes) < 0).any():
-        refuse_infinite(references, "references", nan_allowed=True)  # while rows still have their numbers
         references = as_floats(references[order], "references")
     gamma, classes, votes = check_gamma(gamma), classes[order], np.full((len(queries), len(names)), -np.inf)
     for rows, columns, tile in distance_tiles(queries, references, VOTE_ERROR / gamma if gamma else math.inf):
@@ -84,7 +83,6 @@ def scan_votes(
     streams, references = as_series(streams, references, "streams", window)
     (count, channels, length), window, gamma = streams.shape, int(window), check_gamma(gamma)
     names, classes = as_classes(labels, len(references))
-    refuse_infinite(references, "references", nan_allowed=True)
     shape = (count, length - window + 1)
     scored = np.ones(shape, bool) if active is None else np.array(active, bool, order="C")
     if scored.shape != shape:

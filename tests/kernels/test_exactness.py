@@ -58,8 +58,11 @@ def awkward(draw, extra_steps=0):
     return first, references, rng.integers(3, size=len(references)), window, gamma
 
 
-def every_route(window, length):
-    return [None, "exact", "direct", *routes.cuts(window, length - window + 1)]
+def every_route(window, references):
+    return [
+        None,
+        *routes.every_route(routes.Shape(1, len(references), 1, window, references.shape[-1] - window + 1)),
+    ]
 
 
 def assert_votes(found, expected):
@@ -71,7 +74,7 @@ def assert_votes(found, expected):
 def test_every_route_is_within_a_thousandth_of_brute_force(case):
     queries, references, _, window, _ = case
     expected = twins.distances(queries, references)
-    for route in every_route(window, references.shape[2]):
+    for route in every_route(window, references):
         found = shifted.shifted_distances(queries, references, route)
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=0, err_msg=str(route))
 
@@ -108,7 +111,7 @@ def test_rounding_that_always_falls_the_same_way_stays_within_the_promise(level)
     references = np.zeros((31, 2300))
     references[16:] = level * (1 + np.geomspace(0.003, 0.3, 15))[:, None]
     queries = np.full((1, 2000), level)
-    for route in every_route(2000, 2300):
+    for route in every_route(2000, references):
         found = shifted.shifted_distances(queries, references, route)
         np.testing.assert_allclose(found[0], 2000 * (references[:, 0] - level) ** 2, rtol=1e-3)
     stream = np.concatenate([np.full(300, level), np.full(700, level / 30)])[None]
@@ -130,7 +133,7 @@ def test_jobs_larger_than_a_tile_are_stitched_together():
     rng = np.random.default_rng(0)
     queries, references, labels = rng.random((150, 9)), rng.random((3301, 30)), rng.integers(5, size=3301)
     expected = twins.distances(queries, references)
-    for route in every_route(9, 30)[:4]:
+    for route in every_route(9, references)[:4]:
         np.testing.assert_allclose(shifted.shifted_distances(queries, references, route), expected, rtol=1e-3)
     assert_votes(
         shifted.shifted_votes(queries, references, labels, 3), twins.votes(queries, references, labels, 3)

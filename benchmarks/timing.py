@@ -1,0 +1,69 @@
+"""Timing side by side, and printing the result as Markdown."""
+
+import os
+import platform
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OPENBLAS", "OMP", "MKL", "NUMBA")}
+# Some machines set these for old builds of OpenBLAS, and they slow a current one.
+HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "NUMBA_BOUNDSCHECK")
+
+
+def on_one_core():
+    """Start this script again with every library on one thread, and BLAS free to pick its best kernel."""
+    wanted = {name: value for name, value in os.environ.items() if name not in HANDICAPS} | ONE_THREAD
+    if wanted != dict(os.environ):
+        os.execve(sys.executable, [sys.executable, *sys.argv], wanted)
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def race(*calls, budget=1.0, rounds=3):
+    """The best time of each call. They take turns, so that a busy moment hits all alike."""
+    best, spent, done = [float("inf")] * len(calls), 0.0, 0
+    while done < rounds or (spent < budget and done < 200):
+        times = [seconds(call) for call in calls]
+        best, spent, done = list(map(min, best, times)), spent + sum(times), done + 1
+    return best
+
+
+def table(title, header, rows):
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def in_process(code, *args, **variables):
+    """Run Python in a fresh process. Gives the last line that it prints and its peak memory in MB."""
+    command = [sys.executable, "-c", code, *map(str, args)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{code} failed")
+    return output.strip().rpartition("\n")[2], usage.ru_maxrss / (
+        2**20 if sys.platform == "darwin" else 2**10
+    )
+
+
+def machine():
+    import llvmlite.binding
+    import numpy  # noqa: F401  (loads BLAS)
+    from threadpoolctl import threadpool_info
+
+    from firstsight.kernels.lanes import WIDTH
+
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    name = next((line.partition(": ")[2] for line in lines if "model name" in line), platform.processor())
+    blas = next(
+        (f"{p['internal_api']} {p['version']}, {p.get('architecture')}" for p in threadpool_info()), "BLAS"
+    )
+    return f"{name} ({llvmlite.binding.get_host_cpu_name()}), {os.cpu_count()} cores, {WIDTH} lanes; {blas}"
