@@ -17,3 +17,91 @@ COUNTS = Kind(
         "total": Variable(("time",), "all posts in the bucket, with a topic or without"),
     },
 )
+
+MODEL = Kind(
+    "trend model",
+    "trends fit",
+    {
+        "reference": Variable(
+            ("reference", "channel", "step"),
+            "a past series, as the weighted signals that vote",
+            required=True,
+        ),
+        "reference_count": Variable(("reference", "step"), "its posts in each bucket; NaN where unknown"),
+        "reference_start": Variable(("reference",), "start of its first bucket, in UTC"),
+        "label": Variable(("reference",), "1 if it led to a trend, else 0", required=True),
+        "topic": Variable(("reference",), "the topic that it was taken from", required=True),
+        "onset": Variable(("reference",), "when its trend began, in UTC; NaT for a non-trend", required=True),
+        "channel": Variable(("channel",), "name of the signal"),
+        "weight": Variable(("channel",), "what the signal was multiplied by"),
+        "signal": Variable(("signal",), "name of a signal that the momentum is made of"),
+        "knot_position": Variable(("signal", "knot"), "values of the signal at which its line bends"),
+        "knot_value": Variable(("signal", "knot"), "what the signal adds to the momentum there"),
+    },
+)
+
+SCORES = Kind(
+    "scores",
+    "trends scan",
+    {
+        **_AXES,
+        "score": Variable(
+            ("topic", "time"),
+            "what the alert threshold is applied to, from buckets up to this one; NaN where not scored",
+            fill=float("nan"),
+            required=True,
+        ),
+        "alert": Variable(("topic", "time"), "whether an alert starts here", required=True),
+    },
+)
+
+_ROW, _NEIGHBOR = ("alert",), ("alert", "neighbor")
+
+ALERTS = Kind(
+    "alerts",
+    "trends scan",
+    {
+        "id": Variable(_ROW, "depends on the topic and time alone, so it is the same in every run"),
+        "topic": Variable(_ROW, "name of the topic"),
+        "time": Variable(_ROW, "start of the bucket at whose end the alert is known, in UTC"),
+        "score": Variable(_ROW, "the score there"),
+        "probability": Variable(_ROW, "chance that a trend begins within the horizon, or has just begun"),
+        "time_to_onset": Variable(_ROW, "median wait from the bucket's end, if it trends; 0 if under way"),
+        "time_to_onset_low": Variable(_ROW, "one such trend in ten begins sooner"),
+        "time_to_onset_high": Variable(_ROW, "one such trend in ten begins later"),
+        "novelty": Variable(_ROW, "0 to 1; over 0.5 it is further from the library than 95% of past alerts"),
+        "neighbor_reference": Variable(_NEIGHBOR, "index in the model of a past trend that voted most"),
+        "neighbor_topic": Variable(_NEIGHBOR, "its topic"),
+        "neighbor_onset": Variable(_NEIGHBOR, "its onset, in UTC"),
+        "neighbor_shift": Variable(_NEIGHBOR, "its step that lines up with the first of the alert's window"),
+        "neighbor_share": Variable(_NEIGHBOR, "its share of all votes"),
+    },
+)
+"""The group `alerts` of a scores store."""
+
+_FIGURE, _CURVE = ("detector", "bound"), ("detector", "rate")
+
+BACKTEST = Kind(
+    "backtest",
+    "trends backtest",
+    {
+        "detector": Variable(("detector",), "the model, the paper's method or a simple rule", required=True),
+        "bound": Variable(("bound",), "the figure itself, or an end of its 95% interval"),
+        "tpr": Variable(_FIGURE, "share of trends with an alert by their onset", required=True),
+        "late": Variable(_FIGURE, "share of trends whose first alert came after their onset"),
+        "share_early": Variable(_FIGURE, "of the trends with an alert, the share that had it by their onset"),
+        "mean_lead": Variable(_FIGURE, "seconds from first alert to onset; a miss or a late alert counts 0"),
+        "fpr": Variable(_FIGURE, "share of the stretches with no trend that hold an alert"),
+        "false_alarms": Variable(_FIGURE, "false alerts per topic and day"),
+        "precision": Variable(_FIGURE, "share of alerts that are near an onset, early or late"),
+        "event_topic": Variable(("event",), "topic of a held-out trend"),
+        "event_onset": Variable(("event",), "its onset, in UTC"),
+        "lead": Variable(("detector", "event"), "seconds from its first alert to its onset; NaN if missed"),
+        "rate": Variable(("rate",), "false alerts per topic and day that a threshold is set to in hindsight"),
+        "curve_fpr": Variable(_CURVE, "fpr at that rate"),
+        "curve_tpr": Variable(_CURVE, "tpr at that rate, with the settings chosen on validation data"),
+        "curve_lead": Variable(_CURVE, "mean_lead at that rate, likewise"),
+        "envelope_tpr": Variable(_CURVE, "the best tpr at that rate of any setting in the sweep"),
+        "envelope_lead": Variable(_CURVE, "the best mean_lead at that rate of any setting in the sweep"),
+    },
+)

@@ -1,0 +1,130 @@
+"""Scores against the trends that followed: the alerts at every threshold, and what they were worth."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firstsight.kernels.bursts import burst_levels
+from firstsight.pipelines.trends.counts import DAY
+from firstsight.pipelines.trends.history import History, Part
+from firstsight.pipelines.trends.outcomes import APART
+from firstsight.pipelines.trends.sample import Sample
+
+FALSE = -1
+"""The event of a window that is near no onset."""
+
+
+class Truth:
+    """What followed each window of a sample.
+
+    Attributes:
+        event: The onset that an alert there would be about, or FALSE.
+        lead: Buckets from the window's end to that onset; negative after it.
+    """
+
+    def __init__(self, history: History, sample: Sample) -> None:
+        self.history, self.sample = history, sample
+        onsets, horizon = history.onsets, history.horizon
+        after = np.searchsorted(onsets.places, sample.places, side="right")
+        sides = np.clip([after - 1, after], 0, len(onsets) - 1)
+        leads = np.where(onsets.topic[sides] == sample.topic, onsets.step[sides] - sample.step - 1, np.inf)
+        just_begun = (leads[0] < 0) & (leads[0] >= -history.grace)
+        side = ((abs(leads[1]) <= horizon) & ~just_begun).astype(int), np.arange(len(after))
+        self.lead = leads[side]
+        self.event = np.where(abs(self.lead) <= horizon, sides[side], FALSE)
+
+    def events(self, part: Part) -> NDArray[np.bool_]:
+        """A mask of the onsets that the part is judged on."""
+        return self.history.studied & part.holds_onsets(self.history.onsets)
+
+    def examples(self, part: Part) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The part's windows that lead into one of its trends, and those that are near none."""
+        inside, false = part.holds(self.sample.places), self.event == FALSE
+        timely = ~false & self.events(part)[self.event] & (self.lead >= -self.history.grace)
+        return np.flatnonzero(inside & timely), np.flatnonzero(inside & false & self.sample.drawn)
+
+    def judge(self, scores: NDArray[Any], part: Part, persistence: int = 1) -> "Verdict":
+        """`scores` has one for each window: -inf where no threshold would raise an alert."""
+        scored = np.flatnonzero(scores > -np.inf)
+        places = self.sample.places[scored]
+        low, high = burst_levels(
+            places, scores[scored].astype(np.float32), persistence, self.history.cooldown
+        )
+        starts = (low < high) & part.holds(places)
+        return Verdict(self, part, scored[starts], low[starts], high[starts])
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The windows that start an alert at some threshold θ: those with low <= θ < high."""
+
+    truth: Truth
+    part: Part
+    windows: NDArray[np.intp]
+    low: NDArray[np.float32]
+    high: NDArray[np.float32]
+
+    @cached_property
+    def event(self) -> NDArray[np.intp]:
+        return self.truth.event[self.windows]
+
+    @cached_property
+    def drawn(self) -> NDArray[np.bool_]:
+        return self.truth.sample.drawn[self.windows]
+
+    @cached_property
+    def quiet_days(self) -> float:
+        """The topic-days sampled in which an alert would be false."""
+        history = self.truth.history
+        return history.quiet_buckets(self.part) * history.counts.clock.seconds / DAY * self.truth.sample.share
+
+    @property
+    def days(self) -> float:
+        """The days covered, times the share of topics sampled."""
+        history = self.truth.history
+        buckets = history.covered(self.part.start, self.part.stop)
+        return float(buckets * history.counts.clock.seconds / DAY * self.truth.sample.share)
+
+    def raised(self, threshold: float) -> NDArray[np.bool_]:
+        return (self.low <= threshold) & (threshold < self.high)
+
+    def false_alerts(self, threshold: float) -> NDArray[np.intp]:
+        return self.windows.compress(self.raised(threshold) & self.drawn & (self.event == FALSE))
+
+    def leads(self, threshold: float) -> NDArray[np.float64]:
+        """For each onset, its first alert's lead in buckets: negative if late, and -inf if there is none."""
+        leads = np.full(len(self.truth.history.onsets), -np.inf)
+        true = self.raised(threshold) & (self.event != FALSE)
+        np.maximum.at(leads, self.event[true], self.truth.lead[self.windows[true]])
+        return leads[self.truth.events(self.part)]
+
+    def threshold(self, allowed: float, all_alerts: bool = False) -> float:
+        """The lowest threshold at which, and above which, new data should give so many false alerts."""
+        counted = self.drawn & (all_alerts | (self.event == FALSE))
+        low, high = np.sort(self.low[counted]), np.sort(self.high[counted])
+        if not len(high):
+            return 0.0
+        if allowed < 1:  # rarer than anything seen: go on along an exponential tail
+            tail = high[-6:] - high[-6:][0]
+            return float(high[-1] - tail.sum() / max(len(tail) - 1, 1) * np.log(max(allowed, 1e-9)))
+        # The number just under each level, which is what new data gives on average just over it.
+        alerts = np.searchsorted(low, high) - np.searchsorted(high, high)
+        enough = np.flatnonzero(alerts > allowed - 0.5)
+        return float(high[enough[-1] if len(enough) else np.argmax(alerts)])
+
+    @property
+    def stretches(self) -> float:
+        """How many stretches with no trend were sampled: each all of a short series, or else a horizon."""
+        return self.quiet_days * DAY / self.truth.history.counts.clock.seconds / self._stretch
+
+    def alerted_stretches(self, threshold: float) -> int:
+        topic, step = np.divmod(self.truth.sample.places[self.false_alerts(threshold)], APART)
+        return len(np.unique(topic * APART + (step - self.truth.history.counts.start) // self._stretch))
+
+    @property
+    def _stretch(self) -> int:
+        history = self.truth.history
+        return history.counts.stop - history.counts.start if history.is_short else history.horizon
