@@ -1,1 +1,17 @@
 """Flag and name images of classes never trained on."""
+
+from firstsight.lazy import lazy_names
+
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        "ingest": "pipelines.images.ingest",
+        "fit": "pipelines.images.fit",
+        "predict": "pipelines.images.predict",
+        "evaluate": "pipelines.images.evaluate",
+        "evaluation_table": "pipelines.images.summaries",
+        "evaluation_json": "pipelines.images.summaries",
+        "prediction_summary": "pipelines.images.summaries",
+        "run": "flows.images",
+    },
+)

@@ -1,0 +1,126 @@
+"""`ZeroShotClassifier`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite, check_consistent_length, column_or_1d, validate_data
+
+from firstsight.estimators.rows import FLOATS, is_dask_array, map_rows
+from firstsight.pipelines.images.model import UNKNOWN
+from firstsight.pipelines.images.settings import FitSettings
+from firstsight.pipelines.images.training import Lesson, train
+from firstsight.storage.class_names import as_text
+from firstsight.storage.class_vectors import Words
+from firstsight.storage.errors import InputError
+
+_DEFAULTS = FitSettings()
+
+
+class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Classifies images of the classes that it was fitted on, and of others that it knows only by name.
+
+    Args:
+        word_vectors: A file of word vectors or attributes, or a mapping from label to vector.
+        unseen: The classes to know by name. `fit` leaves out their rows, and those with no label.
+            With none, a novel image is labelled ``"unknown"``, or -1 among numbers.
+
+    The other arguments are the options of `firstsight images fit`.
+
+    Attributes:
+        classes_: The seen and unseen labels, sorted.
+        model_: What `firstsight images fit` would store; see its ``to_dataset``.
+    """
+
+    def __init__(
+        self,
+        word_vectors: Words | None = None,
+        unseen: Sequence[Any] = (),
+        method: str = _DEFAULTS.method,
+        *,
+        keep_seen: float | None = _DEFAULTS.keep_seen,
+        sample: int = _DEFAULTS.sample,
+        layers: int = _DEFAULTS.layers,
+        gate: str = _DEFAULTS.gate,
+        decision: str = _DEFAULTS.decision,
+    ) -> None:
+        self.word_vectors, self.unseen, self.method = word_vectors, unseen, method
+        self.keep_seen, self.sample = keep_seen, sample
+        self.layers, self.gate, self.decision = layers, gate, decision
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Of a Dask array, only the sampled rows are held in memory."""
+        options = {name: getattr(self, name) for name in self.get_params() if name != "word_vectors"}
+        unseen = None if isinstance(self.unseen, str) else np.array(list(self.unseen))
+        settings = FitSettings.parse(
+            options | ({} if unseen is None else {"unseen": as_text(unseen, "unseen").tolist()})
+        )
+        X = X.data if isinstance(X, xr.DataArray) else X
+        if not is_dask_array(X):
+            X = validate_data(self, X, dtype=FLOATS, ensure_min_samples=2)
+        if y is None:
+            raise InputError("fit requires y to be passed, but the target y is None")
+        y = column_or_1d(y, warn=True)
+        check_consistent_length(X, y)
+        assert_all_finite(known := y[~pd.isna(y)], input_name="y")
+        check_classification_targets(known)
+
+        labels = as_text(y, "y")
+        lesson = Lesson.choose(np.arange(len(y)), labels, self.word_vectors, settings, "y")
+        rows = X[lesson.rows]
+        if is_dask_array(X):
+            rows = validate_data(self, rows.compute(), dtype=FLOATS)
+        self.model_, _ = train(rows, lesson, settings)
+
+        seen = np.array(y[lesson.rows[np.unique(lesson.classes, return_index=True)[1]]].tolist())
+        if not settings.unseen:
+            unseen = np.array([UNKNOWN if seen.dtype.kind == "U" else -1])
+        elif unseen is None:
+            unseen = np.array(settings.unseen)
+        if (seen.dtype.kind == "U") != (unseen.dtype.kind == "U"):
+            raise InputError(f"y has labels such as {seen[0]!r}, and unseen {unseen[0]!r}: give both as text")
+        self.classes_, self.positions_ = np.unique(np.concatenate([seen, unseen]), return_inverse=True)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The label of each image, seen or unseen."""
+        return map_rows(self, partial(_labels, "label"), X)
+
+    def predict_unseen(self, X: Any) -> Any:
+        """The likeliest of the unseen names, for images that are known to be novel."""
+        if not len(self.unseen):
+            raise InputError("predict_unseen has no names to choose from: set `unseen`, and fit again")
+        return map_rows(self, partial(_labels, "unseen_label"), X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Shape (image, class), in the order of `classes_`."""
+        return map_rows(self, _probabilities, X, "class")
+
+    def novelty(self, X: Any) -> Any:
+        """Higher is more novel. An image is flagged above ``model_.threshold``."""
+        return map_rows(self, partial(_variable, "novelty"), X)
+
+    def embed(self, X: Any) -> Any:
+        """Shape (image, semantic): each image among the unit vectors of the class names."""
+        return map_rows(self, partial(_variable, "embedding"), X, "semantic")
+
+
+def _variable(name: str, classifier: ZeroShotClassifier, features: NDArray[Any]) -> NDArray[Any]:
+    return classifier.model_.judge(features, [name])[name]
+
+
+def _labels(name: str, classifier: ZeroShotClassifier, features: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(classifier.classes_[classifier.positions_][_variable(name, classifier, features)])
+
+
+def _probabilities(classifier: ZeroShotClassifier, features: NDArray[Any]) -> NDArray[Any]:
+    # Added up, since a seen class may itself be called "unknown".
+    merged = np.zeros((len(classifier.classes_), len(features)), np.float32)
+    np.add.at(merged, classifier.positions_, _variable("probabilities", classifier, features).T)
+    return merged.T

@@ -1,0 +1,61 @@
+"""The images job as a flow: ingest both sets of dumps, fit, predict."""
+
+import os
+from typing import Any
+
+import xarray as xr
+from prefect import flow
+
+from firstsight.flows.steps import run_step
+from firstsight.pipelines.images.fit import fit
+from firstsight.pipelines.images.ingest import ingest
+from firstsight.pipelines.images.predict import predict
+from firstsight.pipelines.images.settings import FitSettings, IngestSettings, PredictSettings, RunSettings
+from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path, is_store
+
+
+@flow(name="firstsight-images", persist_result=False)
+def images_flow(
+    train: list[str], new: list[str], out: str, words: str | None = None, settings: RunSettings | None = None
+) -> None:
+    """Flag and name new images, after learning from labelled ones.
+
+    Args:
+        train: Dumps of labelled features, or one features store.
+        new: The dumps to label, or one features store.
+        out: The folder for the stores.
+        words: Word vectors or attributes for the class names.
+        settings: The options of the steps.
+    """
+    settings, folder = settings or RunSettings(), RunFolder(out)
+
+    def features(sources: list[str], name: str, options: dict[str, Any]) -> str:
+        if is_store(sources):
+            return sources[0]
+        run_step(f"ingest {name}", ingest, sources, folder.store(name), **options)
+        return folder.store(name)
+
+    model = folder.store("model")
+    labelled = features(train, "train", settings.given(IngestSettings))
+    run_step("fit", fit, labelled, words, model, **settings.given(FitSettings))
+    unlabelled = features(new, "features", settings.for_new_images())
+    # The predictions follow the model, which `fit` replaces only for new data or on request.
+    options = settings.given(PredictSettings) | {"overwrite": True}
+    run_step("predict", predict, unlabelled, model, folder.store("predictions"), **options)
+
+
+def run(
+    train: Sources,
+    new: Sources,
+    words: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Run the flow, writing its stores in the folder `out`, and open the predictions.
+
+    The options are the fields of `RunSettings`.
+    """
+    settings, folder = RunSettings.parse(options), full_path(out, "out")
+    vectors = None if words is None else existing(full_path(words, "words"))[0]
+    images_flow(existing(train), existing(new), folder, vectors, settings)
+    return RunFolder(folder).open("predictions")

@@ -1,0 +1,106 @@
+"""Generated dumps for `firstsight demo`, and what a run found in them."""
+
+import io
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from firstsight.pipelines.images.evaluate import evaluate
+from firstsight.pipelines.images.heads import Array, unit
+from firstsight.pipelines.run_folder import RunFolder
+from firstsight.storage.locations import Location, PathLike
+
+_TRAITS = {
+    "airplane": "machine flies large metal wings",
+    "bicycle": "machine wheels road small metal",
+    "bird": "animal flies small wings wild",
+    "boat": "machine water cargo",
+    "bus": "machine wheels road large metal",
+    "car": "machine wheels road metal",
+    "cat": "animal fur small pet hunts",
+    "deer": "animal fur wild hooves",
+    "dog": "animal fur pet hunts",
+    "duck": "animal flies small wings water",
+    "frog": "animal small water wild",
+    "hamster": "animal fur small pet",
+    "horse": "animal fur large hooves",
+    "lion": "animal fur large wild hunts",
+    "ship": "machine water large metal cargo",
+    "train": "machine wheels large metal cargo",
+    "truck": "machine wheels road large cargo",
+    "whale": "animal water large wild",
+}
+_UNSEEN = ("cat", "truck")
+_DIMS, _WORD_DIMS = 128, 50
+
+
+@dataclass(frozen=True)
+class Dumps:
+    """The arguments of `images run`."""
+
+    train: str
+    new: str
+    words: str
+    unseen: tuple[str, ...]
+
+
+def generate(folder: PathLike) -> Dumps:
+    """Write labelled training shards, two days of new images, and word vectors. Always the same bytes.
+
+    A class's name vector and its images are two noisy views of its traits, and each class also has a
+    look of its own that no name foretells.
+    """
+    root, random = Location.of(folder), np.random.default_rng(2013)
+    names = np.array(list(_TRAITS))
+    traits = unit(pd.Series(_TRAITS).str.get_dummies(" ").to_numpy(float))
+
+    def view(dims: int, own: float) -> Array:
+        shared = traits @ random.normal(size=(traits.shape[1], dims))
+        return np.asarray(shared + own * random.normal(size=(len(names), dims)))
+
+    vectors, looks = view(_WORD_DIMS, 0.3), view(_DIMS, 0.5)
+    backgrounds = random.normal(size=(12, _DIMS))
+
+    def dump(prefix: str, classes: Array, count: int) -> pd.DataFrame:
+        drawn = random.choice(classes, count)
+        clarity = random.uniform(0.5, 1.3, (count, 1))
+        noise = 0.5 * random.normal(size=(count, 12)) @ backgrounds + 1.3 * random.normal(size=(count, _DIMS))
+        features = (clarity * looks[drawn] + noise + 1).astype(np.float32)
+        ids = [f"{prefix}/{number:05}.jpg" for number in range(count)]
+        return pd.DataFrame({"id": ids, "label": names[drawn], "features": list(features)})
+
+    files = {"words.txt": "".join(_word_line(*entry) for entry in zip(names, vectors, strict=True)).encode()}
+    for shard in ("shard-0", "shard-1"):
+        table, content = dump(shard, np.flatnonzero(~np.isin(names, _UNSEEN)), 1200), io.BytesIO()
+        table.to_parquet(content, index=False)
+        files[f"train/{shard}.parquet"] = content.getvalue()
+    for day in ("monday", "tuesday"):
+        rows = dump(day, np.arange(len(names)), 600).to_dict("records")
+        lines = (
+            json.dumps(row | {"features": row["features"].astype(float).round(4).tolist()}) for row in rows
+        )
+        files[f"new/{day}.jsonl"] = "".join(f"{line}\n" for line in lines).encode()
+    for name, data in files.items():
+        if (root / name).read() != data:  # an untouched file is not read again by the next run
+            (root / name).write(data)
+    return Dumps((root / "train").url, (root / "new").url, (root / "words.txt").url, _UNSEEN)
+
+
+def findings(run_dir: PathLike) -> str:
+    """A few lines on how a run did on its new images, none of which it was fitted on."""
+    result = evaluate(RunFolder(run_dir).store("predictions"))
+    classes = result[["role", "images", "accuracy", "flagged"]].to_dataframe()
+    flagged = round((classes["images"] * classes["flagged"]).sum())
+    lines = [f"Flagged {flagged:,} of {classes['images'].sum():,} new images as novel."]
+    for name, row in classes[classes["role"] == "unseen"].iterrows():
+        lines.append(
+            f"  {name}, never trained on: found and named {row['accuracy']:.0%} of {row['images']} images"
+        )
+    seen = (classes["role"] == "seen").sum()
+    return "\n".join([*lines, f"  the {seen} trained classes: {float(result['seen_accuracy']):.0%} right"])
+
+
+def _word_line(name: str, vector: Array) -> str:
+    return f"{name} {' '.join(f'{value:.5f}' for value in vector)}\n"

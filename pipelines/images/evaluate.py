@@ -1,0 +1,103 @@
+"""`images evaluate`: how well predictions match the true labels that they carry."""
+
+from collections.abc import Sequence
+from math import nan
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from firstsight.pipelines.cluster import check_visible, run_tasks, use_cluster
+from firstsight.pipelines.images.heads import Array
+from firstsight.pipelines.images.rows import row_blocks
+from firstsight.pipelines.images.settings import EvaluateSettings
+from firstsight.storage.class_names import name_key
+from firstsight.storage.errors import InputError
+from firstsight.storage.inputs import DatasetLike, Input
+from firstsight.storage.schemas.images import EVALUATION, PREDICTIONS
+
+_READ = ("true_label", "seen_label", "unseen_label", "novelty", "is_novel")
+_CURVE_POINTS = 501
+
+
+def evaluate(predictions: DatasetLike, **options: Any) -> xr.Dataset:
+    """Accuracies, averaged over classes; the seen-unseen curve; and the gate's AUROC.
+
+    Images with no true label are left out, and a figure that the rest cannot give is NaN. For a model
+    with no unseen names, every other class counts as unseen, and is right when it is flagged.
+    """
+    with use_cluster(EvaluateSettings.parse(options)):
+        source = Input(predictions, PREDICTIONS)
+        check_visible(source.store)
+        seen, unseen = (source.dataset[name].values.tolist() for name in ("seen_class", "unseen_class"))
+        blocks = row_blocks(source).values() if "true_label" in source.dataset else []
+        tasks = [
+            (_mark, (seen, unseen, *(source.slab(name, image=rows) for name in _READ))) for rows in blocks
+        ]
+        marked = [table for table in run_tasks(tasks, "Evaluating") if len(table)]
+    if not marked:
+        raise InputError(
+            f"{source.name} has no true labels: ingest the images with labels, and predict again"
+        )
+    truth = pd.api.types.union_categoricals([table.pop("truth") for table in marked], sort_categories=True)
+    rows = pd.concat(marked)
+    classes, codes = np.array(truth.categories, object), truth.codes
+    counts = np.bincount(codes)
+    role = np.array(["seen" if name in seen else "unseen" if name in unseen else "other" for name in classes])
+    is_seen, is_unseen = role == "seen", role == ("unseen" if unseen else "other")
+
+    novelty, flagged = rows["novelty"].to_numpy(), rows["is_novel"].to_numpy()
+    named = rows["named"].to_numpy() | (role == "other")[codes]
+    right = named & (flagged != is_seen[codes])
+    accuracy, zero_shot, flagged = (np.bincount(codes, marks) / counts for marks in (right, named, flagged))
+    zero_shot[role != "unseen"] = nan
+    seen_accuracy, unseen_accuracy = _mean(accuracy[is_seen]), _mean(accuracy[is_unseen])
+
+    # Raising the threshold past an image makes it seen.
+    thresholds, level = np.unique(novelty, return_inverse=True)
+
+    def passed(weights: Array) -> Array:
+        return np.concatenate([[0], np.cumsum(np.bincount(level, weights))])
+
+    credit = named / counts[codes]
+    curve_seen = passed(credit * is_seen[codes]) / (is_seen.sum() or nan)
+    lost = passed(credit * is_unseen[codes]) / (is_unseen.sum() or nan)
+    curve_unseen = lost[-1] - lost
+    old, new = passed(is_seen[codes]), passed(~is_seen[codes])
+    points = np.unique(np.linspace(0, len(thresholds), _CURVE_POINTS).round().astype(int))
+    return EVALUATION.dataset(
+        {
+            "seen_accuracy": seen_accuracy,
+            "unseen_accuracy": unseen_accuracy,
+            "harmonic_mean": 2 * seen_accuracy * unseen_accuracy / (seen_accuracy + unseen_accuracy or 1),
+            "zero_shot_accuracy": _mean(zero_shot[role == "unseen"]),
+            "curve_area": np.trapezoid(curve_unseen, curve_seen),
+            "auroc": np.trapezoid(old, new) / (old[-1] * new[-1] or nan),
+            "class": classes,
+            "role": role,
+            "images": counts,
+            "accuracy": accuracy,
+            "zero_shot": zero_shot,
+            "flagged": flagged,
+            "curve_threshold": np.concatenate([[-np.inf], thresholds])[points],
+            "curve_seen": curve_seen[points],
+            "curve_unseen": curve_unseen[points],
+        }
+    )
+
+
+def _mark(seen: Sequence[str], unseen: Sequence[str], *slabs: Any) -> pd.DataFrame:
+    """The labelled rows of a block: the true class as the model spells it, and whether its side named it."""
+    truth, seen_label, unseen_label, novelty, is_novel = map(np.asarray, slabs)
+    codes, names = pd.factorize(truth.astype(object), use_na_sentinel=False)
+    exact, spellings = {*seen, *unseen}, {name_key(name): name for name in (*seen, *unseen)}
+    spelled = [name if name in exact else spellings.get(name_key(name), name) for name in names]
+    truth = np.array(spelled, object)[codes]
+    named = (truth == seen_label.astype(object)) | (truth == unseen_label.astype(object))
+    table = pd.DataFrame({"truth": truth, "named": named, "novelty": novelty, "is_novel": is_novel})
+    return table[table["truth"] != ""].astype({"truth": "category"})
+
+
+def _mean(values: Array) -> float:
+    return float(values.mean()) if len(values) else nan

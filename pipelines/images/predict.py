@@ -1,0 +1,78 @@
+"""`images predict`: an embedding, a novelty and a label for every image."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from firstsight.pipelines.blocks import deliver
+from firstsight.pipelines.cluster import Shared, check_visible, use_cluster
+from firstsight.pipelines.images.heads import Array
+from firstsight.pipelines.images.model import Model
+from firstsight.pipelines.images.rows import feature_args, read_features, row_blocks, row_grid
+from firstsight.pipelines.images.settings import PredictSettings
+from firstsight.storage.class_names import TEXT, as_text
+from firstsight.storage.errors import InputError
+from firstsight.storage.fingerprints import fingerprint
+from firstsight.storage.inputs import DatasetLike, Input
+from firstsight.storage.locations import PathLike
+from firstsight.storage.plans import Block, Grid, Plan
+from firstsight.storage.schemas.images import FEATURES, IMAGE_MODEL, PREDICTIONS
+
+_LABELS = ("label", "seen_label", "unseen_label")
+_NUMBERS = {"embedding": np.float32, "novelty": np.float32, "is_novel": np.bool_, "confidence": np.float32}
+_COPIED = {"batch": "batch", "label": "true_label"}
+
+
+def predict(
+    features: DatasetLike, model: DatasetLike, out: PathLike | None = None, **options: Any
+) -> xr.Dataset:
+    """Flag and name every image. Without `out` the result is lazy.
+
+    A store at `out` from the same model is brought up to date, at the cost of the blocks that changed.
+    """
+    settings = PredictSettings.parse(options)
+    with use_cluster(settings):
+        source, stored = Input(features, FEATURES), Input(model, IMAGE_MODEL)
+        check_visible(source.store)
+        fitted = Model.from_dataset(stored.dataset)
+        if (dims := source.dataset.sizes["dim"]) != len(fitted.center):
+            raise InputError(
+                f"the rows of {source.name} have {dims} features, and {stored.name} was fitted on "
+                f"{len(fitted.center)}: make both with one encoder"
+            )
+        return deliver(_plan(source, fitted), out, settings.overwrite, "Predicting")
+
+
+def _plan(source: Input, model: Model) -> Plan:
+    copied = {old: new for old, new in _COPIED.items() if old in source.dataset}
+    shared, grid = Shared(model), row_grid(source)
+    blocks = {}
+    for key, rows in row_blocks(source).items():
+        texts = {new: source.slab(old, image=rows) for old, new in copied.items()}
+        blocks[key] = Block(
+            source.fingerprint(image=rows), _block, (shared, texts, *feature_args(source, rows))
+        )
+    ids = source.dataset["image"].values
+    frame = {
+        "image": ids if ids.dtype.kind == "O" and source.store else as_text(ids, source.name).astype(object),
+        "seen_class": model.seen_class,
+        "unseen_class": model.unseen_class,
+        "threshold": model.threshold,
+    }
+    return Plan(
+        PREDICTIONS,
+        {"model": fingerprint(model.to_dataset())},
+        PREDICTIONS.dataset(frame),
+        Grid({**grid.sizes, "semantic": model.seen_vector.shape[1]}, grid.chunks),
+        {**_NUMBERS, **dict.fromkeys([*_LABELS, *copied.values()], TEXT)},
+        blocks,
+    )
+
+
+def _block(model: Model, texts: dict[str, Any], *features: Any) -> dict[str, Array]:
+    values = model.judge(read_features(*features), [*_NUMBERS, *_LABELS])
+    values |= {name: model.names[values[name]] for name in _LABELS}
+    if not len(model.unseen_class):
+        del values["unseen_label"]
+    return values | {name: as_text(np.asarray(slab), name) for name, slab in texts.items()}

@@ -1,0 +1,97 @@
+"""Giving the images of some dumps the ids and labels from files of their own."""
+
+import logging
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from firstsight.pipelines.images.heads import Array
+from firstsight.pipelines.images.settings import IngestSettings
+from firstsight.storage.class_names import TEXT
+from firstsight.storage.errors import InputError, some
+from firstsight.storage.feature_parts import Names
+from firstsight.storage.labels import read_ids, read_labels
+from firstsight.storage.locations import Location
+
+log = logging.getLogger(__name__)
+
+
+def apply_side_tables(
+    inside: Mapping[Location, Names], sizes: Mapping[Location, int], settings: IngestSettings
+) -> dict[Location, Names]:
+    """Labels are joined by id where both sides have ids. Anything else goes by position."""
+    ids = {file: names.ids for file, names in inside.items()}
+    labels = {file: names.labels for file, names in inside.items()}
+    if settings.ids:
+        side = Location.of(settings.ids)
+        ids |= _in_order(read_ids(side, settings.id_column), "ids", side, sizes)
+    if settings.labels:
+        side = Location.of(settings.labels)
+        side_ids, side_labels = read_labels(side, settings.id_column, settings.label_column)
+        own = {file: found for file, found in ids.items() if found is not None}
+        if side_ids is not None and len(own) == len(ids):
+            labels |= _by_id(side_ids, side_labels, side, own, labels)
+        elif side_ids is not None and own:
+            without = [str(file) for file in ids if file not in own]
+            raise InputError(
+                f"{side} gives labels by id, and {some(without)} has no ids: ingest it separately"
+            )
+        else:
+            labels |= _in_order(side_labels, "labels", side, sizes)
+            if side_ids is not None:
+                ids |= _in_order(side_ids, "ids", side, sizes)
+    return {file: Names(ids[file], labels[file]) for file in inside}
+
+
+def _in_order(
+    values: Array, what: str, side: Location, sizes: Mapping[Location, int]
+) -> dict[Location, Array]:
+    files, total = [str(file) for file in sizes], sum(sizes.values())
+    if len(values) != total:
+        first, last = sorted((len(values), total))
+        raise InputError(
+            f"{side} has {len(values):,} {what} for the {total:,} images in {some(files)}, so rows "
+            f"{first + 1:,} to {last:,} have no match: give one per image, or a table of id and label"
+        )
+    if what == "ids" and len(blank := np.flatnonzero(values == "")):
+        raise InputError(f"{side} row {blank[0] + 1}: the id is empty: give one")
+    by_number = sorted(files, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    if files == sorted(files) != by_number:
+        raise InputError(
+            f"{side} goes by position, and the dumps' order is unclear: {some(files, 3)} by name, but "
+            f"{some(by_number, 3)} by number. Name them one by one in number order, "
+            "or pad their numbers with zeros"
+        )
+    return dict(zip(sizes, np.split(values, np.cumsum(list(sizes.values()))[:-1]), strict=True))
+
+
+def _by_id(
+    side_ids: Array,
+    side_labels: Array,
+    side: Location,
+    ids: Mapping[Location, Array],
+    inside: Mapping[Location, Array | None],
+) -> dict[Location, Array]:
+    table = pd.DataFrame(
+        {"id": side_ids.astype(object), "label": side_labels.astype(object)}
+    ).drop_duplicates()
+    index, labels = pd.Index(table["id"]), np.asarray(table["label"].to_numpy(), TEXT)
+    if not index.is_unique:
+        raise InputError(
+            f"{side} gives different labels to {some(index[index.duplicated()].unique())}: keep one"
+        )
+    rows = {file: index.get_indexer(pd.Index(own.astype(object))) for file, own in ids.items()}
+    matched, images = sum(int((found >= 0).sum()) for found in rows.values()), sum(map(len, rows.values()))
+    if not matched:
+        raise InputError(
+            f"no id in {side}, such as {some(side_ids[:2].tolist())}, is the id of an image, such as "
+            f"{some(next(iter(ids.values()))[:2].tolist())}: spell them alike"
+        )
+    if matched < images:
+        log.warning("%s has no row for %s of %s images", side, f"{images - matched:,}", f"{images:,}")
+    return {
+        file: np.where(found >= 0, labels[found], "" if (own := inside[file]) is None else own)
+        for file, found in rows.items()
+    }

@@ -1,0 +1,47 @@
+"""Labels, ids and class names as text, and when two spellings name the same class."""
+
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from firstsight.storage.errors import InputError
+
+TEXT = np.dtypes.StringDType()
+
+_GAPS = re.compile(r"[\s_]+|(?<=\w)[+-](?=\w)")
+
+
+def name_words(name: str) -> list[str]:
+    return [word for word in _GAPS.split(unicodedata.normalize("NFKC", name)) if word]
+
+
+def name_key(name: str) -> str:
+    """The same for every spelling of a name.
+
+    >>> name_key("Lawn Mower") == name_key("lawn_mower") == name_key("lawn+mower")
+    True
+    """
+    return " ".join(name_words(name)).casefold()
+
+
+def as_text(values: NDArray[Any], where: object) -> NDArray[Any]:
+    """Labels or ids of any type. A missing one is empty, and 3.0 is ``3``."""
+    if values.dtype.kind in "UTiub":
+        return values.astype(TEXT)
+    codes, distinct = pd.factorize(values.astype(object))
+    try:
+        return np.array([*map(_text, distinct), ""], TEXT)[codes]
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{where} holds {error.object!r}, which is not UTF-8 text: save it as UTF-8"
+        ) from None
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

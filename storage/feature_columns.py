@@ -1,0 +1,87 @@
+"""Which columns of a table hold the features, the ids and the labels."""
+
+import logging
+import re
+from collections import Counter
+from fnmatch import fnmatchcase
+
+from firstsight.storage.errors import InputError, some
+from firstsight.storage.locations import Location
+from firstsight.storage.tables import Table, find_column, open_table
+
+log = logging.getLogger(__name__)
+
+# In order of preference. Case and punctuation do not matter.
+FEATURES = (
+    "features",
+    "feature",
+    "embeddings",
+    "embedding",
+    "vectors",
+    "vector",
+    "feats",
+    "feat",
+    "emb",
+    "x",
+    "data",
+)
+IDS = (
+    *("id", "ids", "image_id", "image_ids", "img_id", "image", "image_name", "image_path", "image_files"),
+    *("filename", "filenames", "filepath", "file", "files", "path", "paths", "key", "keys", "url"),
+)
+LABELS = ("label", "labels", "class", "class_name", "category", "target", "targets", "y")
+
+_NUMBERED = re.compile(r"(.*?)(\d+)")
+_NUMBERS = re.compile(r"[\[(]?(\s*[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?[,;]?(?![^\s\])]))+\s*[\])]?")
+
+
+def has_header(file: Location) -> bool:
+    """False if the first row of delimited text is mostly numbers, other than pandas' 0, 1, 2 and so on."""
+    if file.name.lower().endswith((".parquet", ".jsonl")):  # spares a remote file a second download
+        return True
+    with open_table(file) as table:
+        cells = table.dialect.header if table.dialect else ()
+    numbers = [cell for cell in cells if _NUMBERS.fullmatch(cell)]
+    counting = [[str(start + at) for at in range(len(numbers))] for start in (0, 1)]
+    return numbers in counting or (2 * len(numbers) < len(cells) and all(map(str.isdecimal, numbers)))
+
+
+def choose_columns(
+    table: Table, given: str | None, ids: str | None, labels: str | None
+) -> tuple[str | None, list[str], bool]:
+    """The column of ids, those of features, and whether the latter are just whatever was left."""
+    index = _pandas_index(table)
+    if ids is None and index and not all(map(str.isdecimal, table.sample(index))):
+        ids = index
+    rest = [column for column in table.columns if column not in (ids, labels, index)]
+    if given and given not in rest and (matches := [c for c in rest if fnmatchcase(c, given)]):
+        return ids, _numbered(matches) if len(_numbered(matches)) == len(matches) else matches, False
+    lists = [column for column in rest if table.types[column].endswith("]")]
+    named = find_column(rest, FEATURES, table.file, given, "--feature-column", required=len(lists) > 1)
+    # Two separators tell a list in a cell from one number, as in a table of x, y and z.
+    if named and (given or named in lists or re.search(r"[\[ ]|,.*,", "".join(table.sample(named)[:1]))):
+        return ids, [named], False
+    if lists:
+        return ids, lists[:1], False
+    if not rest:
+        raise InputError(f"{table.file} has no features, only {some(table.columns)}: pass it with --labels")
+    numbered = _numbered(rest)
+    if 2 * len(numbered) <= len(rest) or rest[-1] == f"column{len(table.columns) - 1}" or "column0" in rest:
+        return ids, rest, len(rest) > 1
+    if ignored := sorted(set(rest) - set(numbered)):
+        log.warning("%s: the features are %s; ignored %s", table.file, some(numbered, 2), some(ignored))
+    return ids, numbered, False
+
+
+def _pandas_index(table: Table) -> str | None:
+    unnamed = table.dialect and not table.dialect.header[0] and table.columns[1:2] != ["column1"]
+    names = [table.columns[0]] if unnamed else ["Unnamed: 0", "__index_level_0__"]
+    return next((name for name in names if name in table.types), None)
+
+
+def _numbered(columns: list[str]) -> list[str]:
+    """The columns that belong to a series such as f0, f1, f2, each series in the order of its numbers."""
+    parts = {column: match.groups() for column in columns if (match := _NUMBERED.fullmatch(column))}
+    stems = [stem for stem, count in Counter(stem for stem, _ in parts.values()).items() if count > 1]
+    series = [column for column, (stem, _) in parts.items() if stem in stems]
+    return sorted(series, key=lambda column: (stems.index(parts[column][0]), int(parts[column][1])))

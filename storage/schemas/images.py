@@ -1,0 +1,99 @@
+"""The datasets of the images job."""
+
+from math import nan
+
+from firstsight.storage.schemas import Kind, Variable
+
+_IMAGES = {
+    "image": Variable(("image",), "id of the image", required=True),
+    "batch": Variable(("image",), "the dump that the image came from"),
+}
+_CLASSES = {
+    "seen_class": Variable(("seen_class",), "a class that the model was fitted on", required=True),
+    "unseen_class": Variable(("unseen_class",), "a class known only by its name", required=True),
+    "threshold": Variable((), "an image is novel when its novelty is above this", required=True),
+}
+
+FEATURES = Kind(
+    "features",
+    "images ingest",
+    {
+        **_IMAGES,
+        "feature": Variable(("image", "dim"), "feature vector of the image", required=True),
+        "label": Variable(("image",), "class of the image; empty where unknown"),
+    },
+)
+
+IMAGE_MODEL = Kind(
+    "image model",
+    "images fit",
+    {
+        **_CLASSES,
+        "seen_vector": Variable(("seen_class", "semantic"), "unit vector of the class's name", required=True),
+        "unseen_vector": Variable(("unseen_class", "semantic"), "unit vector of the class's name"),
+        "center": Variable(("dim",), "subtracted from features first", required=True),
+        "scale": Variable((), "divides the centred features", required=True),
+        "keep_seen": Variable((), "share of held-out seen images that the threshold keeps seen"),
+        "sharpness": Variable((), "log odds of being novel, per unit of novelty"),
+        # The prototype head
+        "whitening": Variable(("dim", "whitened"), "maps features to where they are compared by cosine"),
+        "seen_prototype": Variable(("seen_class", "whitened"), "unit mean of the class's images"),
+        "unseen_prototype": Variable(("unseen_class", "whitened"), "unit mean predicted from the name"),
+        "unseen_weight": Variable((), "novelty is this times the best unseen cosine, less the best seen one"),
+        "temperature": Variable((), "divides cosines to give logits"),
+        "class_map": Variable(
+            ("whitened", "seen_class"), "gives the mix of name vectors that embeds an image"
+        ),
+        # The paper's head
+        "hidden_weight": Variable(("dim", "hidden"), "first layer of a two-layer mapping"),
+        "hidden_bias": Variable(("hidden",), "bias of that layer"),
+        "map_weight": Variable(("map_input", "semantic"), "last layer of the mapping to name vectors"),
+        "map_bias": Variable(("semantic",), "bias of that layer"),
+        "softmax_weight": Variable(("dim", "seen_class"), "classifier of seen images"),
+        "softmax_bias": Variable(("seen_class",), "bias of that classifier"),
+        "width": Variable(("seen_class",), "RMS distance of the class's mapped images from its vector"),
+        "reference": Variable(("training_image", "semantic"), "mapped training image, for the LoOP gate"),
+        "spread": Variable(("training_image",), "RMS distance of that image to its neighbours"),
+        "neighbors": Variable((), "how many neighbours the LoOP gate compares"),
+        "gate_slope": Variable((), "log odds per unit of the gate's score, in the Bayesian combination"),
+    },
+)
+
+PREDICTIONS = Kind(
+    "predictions",
+    "images predict",
+    {
+        **_IMAGES,
+        **_CLASSES,
+        "embedding": Variable(("image", "semantic"), "the image among the name vectors", nan),
+        "novelty": Variable(("image",), "higher is more novel", nan, required=True),
+        "is_novel": Variable(("image",), "whether novelty is above the threshold", required=True),
+        "label": Variable(("image",), 'seen_label, or if novel unseen_label or "unknown"', required=True),
+        "seen_label": Variable(("image",), "the likeliest seen class", required=True),
+        "unseen_label": Variable(("image",), "the likeliest unseen class, if any is named", required=True),
+        "confidence": Variable(("image",), "the model's probability for the label", nan),
+        "true_label": Variable(("image",), "class given with the features; empty where unknown"),
+    },
+)
+
+EVALUATION = Kind(
+    "image evaluation",
+    "images evaluate",
+    {
+        "seen_accuracy": Variable((), "mean accuracy over seen classes"),
+        "unseen_accuracy": Variable((), "mean accuracy over unseen classes"),
+        "zero_shot_accuracy": Variable((), "the same, if the images were known to be unseen"),
+        "harmonic_mean": Variable((), "of seen and unseen accuracy"),
+        "curve_area": Variable((), "area under the seen-unseen curve"),
+        "auroc": Variable((), "chance that a novel image has more novelty than a seen one"),
+        "class": Variable(("class",), "a true label"),
+        "role": Variable(("class",), "seen, unseen, or other if the model has no name for it"),
+        "images": Variable(("class",), "images of the class"),
+        "accuracy": Variable(("class",), "share labelled right; for role other, share flagged"),
+        "zero_shot": Variable(("class",), "share whose unseen_label is right"),
+        "flagged": Variable(("class",), "share flagged as novel"),
+        "curve_threshold": Variable(("point",), "a novelty threshold"),
+        "curve_seen": Variable(("point",), "seen accuracy at that threshold"),
+        "curve_unseen": Variable(("point",), "unseen accuracy at that threshold"),
+    },
+)
