@@ -25,15 +25,17 @@ def settle_decimal(db: Database, source: str, text: str, usual: Decimal | None) 
     `usual` is for a column where numbers such as 1.234 are the only evidence.
     """
     point, comma = _fits(text, "point"), _fits(text, "comma")
-    points, commas, doubtful, with_comma = db.execute(
-        f"""SELECT count_if(p AND NOT c), count_if(c AND NOT p), count_if(p AND c),
-                count_if(p AND c AND contains({text}, ','))
-            FROM (SELECT {text}, {point} AS p, {comma} AS c FROM {source}
-                  WHERE contains({text}, '.') OR contains({text}, ','))"""
-    ).fetchall()[0]
+    marked = f"contains({text}, '.') OR contains({text}, ',')"
+    query = f"""SELECT count_if(p AND NOT c), count_if(c AND NOT p), count_if(p AND c),
+            count_if(p AND c AND contains({text}, ',')), count_if(p AND c AND suffix({text}, '0'))
+        FROM (SELECT {text}, {point} AS p, {comma} AS c FROM {source} WHERE {marked})"""
+    points, commas, doubtful, with_comma, round_ones = (n or 0 for n in db.execute(query).fetchall()[0])
     if points or commas or not doubtful:
-        return "comma" if (commas or 0) > (points or 0) else "point"
-    return None if with_comma else usual
+        return "comma" if commas > points else "point"
+    # A program that writes 700 with no decimals would not write 1.4 as 1,400.
+    query = f"SELECT max(try_cast({text} AS DOUBLE)) BETWEEN 1 AND 999 FROM {source} WHERE NOT ({marked})"
+    groups_thousands = with_comma == doubtful and round_ones and db.execute(query).fetchall()[0][0]
+    return usual if groups_thousands or not with_comma else None
 
 
 def _fits(text: str, decimal: Decimal) -> str:

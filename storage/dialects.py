@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-MAX_LINE_BYTES = 16 << 20
+from firstsight.storage.staging import MAX_LINE_BYTES
 
 _SEPARATORS = ("\t", ";", ",", "|")
 _SAMPLE_ROWS = 200
+_SAMPLE_CHARACTERS = 1 << 20
 _TITLE_ROWS = 20
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
@@ -42,8 +43,14 @@ class Record:
     fault: str | None
 
 
-def sniff(lines: list[str]) -> Dialect:
+def sniff(text: Iterable[str]) -> Dialect:
     """The separator that gives most rows the same width, and the first row that fills that width."""
+
+    lines, size = [], 0
+    for line in islice(text, 10 * _SAMPLE_ROWS):
+        lines.append(line)
+        if (size := size + len(line)) > _SAMPLE_CHARACTERS and len(lines) > 3:
+            break
 
     def sample(separator: str, quoted: bool = True) -> list[list[str] | None]:
         return [cells for _, _, cells in islice(_rows(lines, separator, quoted), _SAMPLE_ROWS)]
@@ -56,7 +63,11 @@ def sniff(lines: list[str]) -> Dialect:
 
     separator = max(_SEPARATORS, key=fit)
     # Many programs write tab-separated text without quoting, so a post may well start with a quote.
-    quoted = separator != "\t" or None not in sample(separator)[:-1]
+    plain, quoted = sample(separator, quoted=False), True
+    if separator == "\t" and len({len(cells or ()) for cells in plain}) == 1:
+        quoted = all(
+            cells and not re.search("[\r\n]", "".join(cells)) for cells in sample(separator)[: len(plain) - 1]
+        )
     rows = sample(separator, quoted)
     counts = widths(rows)
     if 2 * counts.total() < sum(bool(cells and _filled(cells)) for cells in rows) - _TITLE_ROWS:
@@ -65,6 +76,9 @@ def sniff(lines: list[str]) -> Dialect:
     full = [(at, cells) for at, cells in enumerate(rows) if cells and len(cells) == width and _filled(cells)]
     if not full:
         return Dialect(separator, ("",), 0)
+    above = rows[full[0][0] - 1] if full[0][0] else None
+    if above and _filled(above) == len(above) == width - 1 > 1 and not any(cells[-1] for _, cells in full):
+        full = [(full[0][0] - 1, above)]  # every row but the header ends with a separator
     # A spreadsheet pads a title to the table's width. A header leaves at most an index column unnamed.
     most = max(_filled(cells) for _, cells in full[:_TITLE_ROWS])
     skip, header = next(
@@ -93,7 +107,7 @@ def json_records(lines: Iterable[str]) -> Iterator[Record]:
     for line, text in enumerate(lines, 1):
         if text.strip():
             try:
-                fault = None if isinstance(json.loads(text), dict) else "it is not a JSON object"
+                fault = None if isinstance(json.loads(text), dict | None) else "it is not a JSON object"
             except (ValueError, RecursionError):
                 fault = "it is not complete JSON"
             yield Record(line, text, [], _encoding_fault(text) or fault)

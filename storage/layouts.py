@@ -60,6 +60,9 @@ class Counts:
 def recognise(table: Table, reading: Reading) -> Posts | Counts:
     named = [reading.time_column, reading.topic_column, reading.text_column, reading.id_column]
     unwrap(table, [name for name in named if name])
+    usual = find_column(table.columns, _TEXT_NAMES + _COUNT_NAMES, table.file, required=False)
+    if IS_EVENT not in table.types and (reading.wide or not usual or set(named) - {None, *table.columns}):
+        table.declare_all_keys()
     time = _time_column(table, reading)
     # A column with no name is an index that a data frame left, or comes from a separator at the line's end.
     rest = [
@@ -113,7 +116,7 @@ def _wide(table: Table, time: str, columns: list[str]) -> Counts:
             f"{table.file} has {len(columns):,} columns of topics, and a wide table may have from 1 to "
             f"{MAX_WIDE_TOPICS:,}: save it with the columns time, topic, count"
         )
-    return Counts(time, columns, names=[name.strip() for name in columns])
+    return Counts(time, columns, names=columns)
 
 
 def _are_numbers(table: Table, columns: list[str]) -> bool:
@@ -137,5 +140,5 @@ def _unclear(table: Table, columns: list[str]) -> InputError:
     return InputError(
         f"{table.file} has {some(columns, 12) or 'nothing'} beside its times, and it is not clear what to "
         "count: give --text-column for posts, --topic-column and --count-column for a table of counts, "
-        "or --wide for a column per topic"
+        "or --wide if every one of them is a topic"
     )

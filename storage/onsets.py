@@ -7,6 +7,7 @@ from firstsight.storage.locations import Location, PathLike
 from firstsight.storage.sql import identifier
 from firstsight.storage.tables import Table, find_column, scan_table
 from firstsight.storage.times import NOT_A_TIME, TIME_NAMES, Clock, time_sql
+from firstsight.storage.topics import name_sql
 
 TOPIC_NAMES = ("topic", "hashtag", "tag", "term", "keyword", "query", "trend", "page", "article", "ticker")
 
@@ -18,7 +19,7 @@ def read_onsets(path: PathLike, clock: Clock | None = None) -> pd.DataFrame:
         topic = find_column(table.columns, (*TOPIC_NAMES, "name"), table.file)
         onset = find_column(table.columns, ("onset", "onset_time", *TIME_NAMES, "start"), table.file)
         rows: pd.DataFrame = table.db.sql(
-            f"""SELECT nullif(trim({identifier(topic)}::VARCHAR), '') AS topic,
+            f"""SELECT nullif({name_sql(table.text(topic))}, '') AS topic,
                     {time_sql(table, onset, clock or Clock())} AS onset,
                     nullif(trim({identifier(onset)}::VARCHAR), '') AS written FROM rows"""
         ).df()

@@ -1,7 +1,7 @@
 """A dump as a sparse Parquet part, which does not depend on the bucket size or on other dumps.
 
 Posts have ``time, id, topics`` and counts have ``time, topic, count``. Time is in seconds since 1970.
-Rows whose time is null stand for events and bad rows.
+Rows whose time is null stand for events, and an empty name among a post's topics for none.
 """
 
 import re
@@ -23,7 +23,7 @@ from firstsight.storage.staging import publish
 from firstsight.storage.steps import DAY, Step, find_step
 from firstsight.storage.tables import Table, scan_table
 from firstsight.storage.times import NOT_A_TIME, time_sql
-from firstsight.storage.topics import hashtags_sql, watched_sql
+from firstsight.storage.topics import hashtags_sql, name_sql, watched_sql
 
 MAX_GAP_YEARS = 10
 MAX_GAP = MAX_GAP_YEARS * 365 * DAY
@@ -81,23 +81,25 @@ def write_part(
 
 
 def _posts(table: Table, layout: Posts, reading: Reading, bad: BadRows, path: Path) -> Part:
-    text = f"{identifier(layout.text or '')}::VARCHAR"
+    text = table.text(layout.text) if layout.text else ""
     if layout.topic:
         cell = identifier(layout.topic)
-        names = f"{cell}::VARCHAR[]" if table.types[layout.topic].endswith("]") else f"[{cell}::VARCHAR]"
-        topics = f"list_distinct(list_transform({names}, lambda name: nullif(trim(name), '')))"
+        names = (
+            f"{cell}::VARCHAR[]"
+            if table.types[layout.topic].endswith("]")
+            else f"[{table.text(layout.topic)}]"
+        )
+        topics = f"list_transform({names}, lambda name: {name_sql('name')})"
     elif reading.watchlist:
         topics = watched_sql(table.db, text, reading.watchlist)
     else:
         topics = hashtags_sql(table.db, text)
     event = identifier(IS_EVENT) if IS_EVENT in table.types else "false"
     time = _seconds(time_sql(table, layout.time, reading.clock))
-    _parse(
-        table,
-        f"""SELECT CASE WHEN NOT {event} THEN {time} END AS time, {_post_id(table, layout.id)} AS id,
-            {topics} AS topics, {event} AS event FROM rows""",
-        parsed := table.scratch / "parsed",
-    )
+    posts = f"""SELECT CASE WHEN NOT {event} THEN {time} END AS time, {_post_id(table, layout.id)} AS id,
+        {topics} AS topics, {event} AS event FROM rows"""
+    once = "CASE WHEN len(topics) > 1 THEN list_distinct(topics) ELSE topics END"
+    _parse(table, f"SELECT * REPLACE ({once} AS topics) FROM ({posts})", parsed := table.scratch / "parsed")
     checks = [Check("time IS NULL AND NOT event", [layout.time], NOT_A_TIME), *_strays(table, layout.time)]
     if bad.sift(table, "parsed", checks):
         copy_to(table.db, f"SELECT * EXCLUDE cell FROM parsed WHERE {_passes(checks)}", path)
@@ -128,10 +130,10 @@ def _counts(table: Table, layout: Counts, reading: Reading, bad: BadRows, path: 
     is_text = any(table.types[name] == "VARCHAR" for name in layout.counts)
     cells = [f"trim({cell}::VARCHAR)" if is_text else f"try_cast({cell} AS DOUBLE)" for cell in cells]
     if layout.topic:
-        series = topic = f"nullif(trim({identifier(layout.topic)}::VARCHAR), '')"
+        series = topic = name_sql(table.text(layout.topic))
         written = cells[0]
     else:
-        series, topic = "0", f"unnest([{', '.join(map(literal, layout.names))}])"
+        series, topic = "0", f"unnest([{', '.join(name_sql(literal(name)) for name in layout.names)}])"
         written = f"unnest([{', '.join(cells)}])"
     time = _seconds(time_sql(table, layout.time, reading.clock, series))
     _parse(
@@ -148,7 +150,7 @@ def _counts(table: Table, layout: Counts, reading: Reading, bad: BadRows, path: 
     checks = [
         Check("time IS NULL", [layout.time], NOT_A_TIME),
         *_strays(table, layout.time),
-        Check("topic IS NULL", [layout.topic or ""], "is not a topic"),
+        Check("coalesce(topic, '') = ''", [layout.topic or ""], "is not a topic"),
         Check("count IS NULL OR isnan(count)", layout.counts, "is not a number"),
         Check("count < 0", layout.counts, "is negative, which a count cannot be"),
         Check(f"count >= {MAX_COUNT}", layout.counts, "is not below the limit of 2^53"),

@@ -8,8 +8,6 @@ import duckdb
 
 Database = duckdb.DuckDBPyConnection
 
-_MEGABYTES = 400, 200  # for a connection, and more for each thread; past that, DuckDB spills to disk
-
 
 def connect(threads: int = 1) -> Database:
     """An empty database in UTC. It reads local files only."""
@@ -20,12 +18,18 @@ def connect(threads: int = 1) -> Database:
             "python_enable_replacements": False,
             "enable_external_file_cache": False,
             "threads": threads,
-            "memory_limit": f"{_MEGABYTES[0] + _MEGABYTES[1] * threads}MB",
             "temp_directory": str(Path(tempfile.gettempdir(), f"firstsight-{uuid.uuid4().hex}")),
         }
     )
     db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    limit_memory(db)
     return db
+
+
+def limit_memory(db: Database, columns: int = 0) -> None:
+    """Past this DuckDB spills to disk. It cannot spill the vectors that each thread holds for each column."""
+    (threads,) = db.execute("SELECT current_setting('threads')").fetchall()[0]
+    db.execute(f"SET memory_limit = '{400 + threads * (200 + columns // 2)}MB'")
 
 
 def identifier(name: str) -> str:

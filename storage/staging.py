@@ -18,6 +18,8 @@ import pyarrow as pa
 from firstsight.storage.errors import InputError
 from firstsight.storage.locations import Location
 
+MAX_LINE_BYTES = 16 << 20
+
 _OPENERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".zst": lambda path: pa.input_stream(str(path), compression="zstd"),
@@ -36,8 +38,7 @@ def stage(file: Location, scratch: Path) -> Path:
     if file.is_local:
         path.symlink_to(file.url)
     else:
-        with file.fs.open(file.url, "rb") as source, path.open("wb") as target:
-            shutil.copyfileobj(source, target, _BUFFER)
+        file.fs.get_file(file.url, str(path))
     with path.open("rb") as source:
         if source.read(4) == b"PAR1":  # as in .parquet.gz, where the suffix names the codec inside
             return path.rename(scratch / "source")
@@ -68,11 +69,16 @@ def open_bytes(file: Location, path: Path) -> Iterator[IO[bytes]]:
         ) from None
 
 
-@contextmanager
-def open_text(file: Location, path: Path) -> Iterator[IO[str]]:
+def text_lines(file: Location, path: Path) -> Iterator[str]:
     """Bytes that are not UTF-8 arrive as surrogates, so that the line that holds them can be named."""
     with open_bytes(file, path) as stream:
-        yield io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline="")
+        text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline="")
+        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES), ""), 1):
+            if len(line) == MAX_LINE_BYTES:
+                raise InputError(
+                    f"{file} line {number} is over the limit of {MAX_LINE_BYTES >> 20} MB: split it"
+                )
+            yield line
 
 
 def publish(path: Path, target: Location) -> None:

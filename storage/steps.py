@@ -9,7 +9,7 @@ DAY = 86_400
 
 _ROUND = np.array([1, 2, 5, 10, 15, 20, 30])
 _USUAL = np.concatenate(
-    [_ROUND, 60 * _ROUND, [180, 3600, 7200, 10_800, 14_400, 21_600, 43_200, DAY, 7 * DAY]]
+    [_ROUND, 60 * _ROUND, [180, 3600, 7200, 10_800, 14_400, 21_600, 43_200, DAY, 7 * DAY, 30 * DAY]]
 )
 _FIRM_GAPS = 10
 

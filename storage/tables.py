@@ -8,8 +8,10 @@ import csv
 import json
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
@@ -18,7 +20,6 @@ import duckdb
 import pyarrow as pa
 
 from firstsight.storage.dialects import (
-    MAX_LINE_BYTES,
     Dialect,
     Record,
     delimited_records,
@@ -27,16 +28,25 @@ from firstsight.storage.dialects import (
 )
 from firstsight.storage.errors import InputError, some
 from firstsight.storage.locations import Location
-from firstsight.storage.sql import Database, connect, identifier, literal
-from firstsight.storage.staging import open_bytes, open_text, stage
+from firstsight.storage.sql import Database, connect, identifier, limit_memory, literal
+from firstsight.storage.staging import MAX_LINE_BYTES, open_bytes, stage, text_lines
 
 __all__ = ["Table", "connect", "find_column", "open_table", "read_table", "scan_table"]
 
 T = TypeVar("T")
 
+MAX_COLUMNS = 20_000
+
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_ROWS = 2048
-_READ_ERRORS = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
+_LONG_LINES = f"parallel = false, max_line_size = {MAX_LINE_BYTES}, buffer_size = {2 * MAX_LINE_BYTES},"
+_READ_ERRORS = (
+    duckdb.Error,  # itself, for damage inside a Parquet file
+    duckdb.ConversionException,
+    duckdb.InvalidInputException,
+    duckdb.IOException,
+    duckdb.NotImplementedException,
+)
 
 
 class UntidyError(InputError):
@@ -63,7 +73,7 @@ class Table:
             raise InputError(f"{self.file} is empty: fetch it again, or leave it out")
         if start.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise InputError(f"{self.file} is UTF-16 text: save it as UTF-8")
-        if "\0" in text[:1000]:
+        if "\0" in text[:1000] and re.search("[\1-\10\ufffd]|\0.?\0", text[:1000]):
             raise InputError(
                 f"{self.file} is not a table: save it as UTF-8 CSV, TSV, JSON Lines or Parquet. "
                 "A compressed file's name must end in .gz, .zst, .bz2 or .xz"
@@ -72,10 +82,10 @@ class Table:
             raise InputError(f"{self.file} is a web page or an error message, not a table: fetch it again")
         if re.match(r"\[\s*[{\]]|\{\s*\n", text):
             return "json"
-        if text.startswith("{"):
+        starts = [line.startswith("{") for line in text[:100_000].split("\n", 20)[:20] if line.strip()]
+        if starts[0] or 2 * sum(starts) > len(starts):  # a dump may start in the middle of a line
             return "json lines"
-        with open_text(self.file, self._path) as lines:
-            self.dialect = sniff([line for _ in range(20) for line in lines.readlines(_SAMPLE_BYTES // 20)])
+        self.dialect = sniff(text_lines(self.file, self._path))
         return "delimited"
 
     @cached_property
@@ -83,9 +93,20 @@ class Table:
         """The first objects of a JSON file; none for other formats."""
         if not self.format.startswith("json"):
             return []
-        query = f"FROM read_json_objects({self._json_options()}) LIMIT {_SAMPLE_ROWS}"
-        values = [json.loads(text) for (text,) in self.db.execute(query).fetchall()]
+        found = self.db.execute(f"FROM read_json_objects({self._json_options()}) LIMIT {_SAMPLE_ROWS}")
+        values, size = [], 0
+        while size < 4 * _SAMPLE_BYTES and (row := found.fetchone()):
+            size += len(row[0] or "")
+            with suppress(ValueError, TypeError, RecursionError):  # DuckDB is laxer, and has the last word
+                values.append(json.loads(row[0]))
         return [value for value in values if isinstance(value, dict)]
+
+    def declare_all_keys(self) -> None:
+        """Give JSON a column for every key, not just for those of its first objects. It costs a pass."""
+        if self.objects:
+            query = f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({self._json_options()})"
+            keys = sorted(key for (key,) in self.db.execute(query).fetchall() if key)
+            self.declare(self.types | {key: "VARCHAR" for key in keys if key not in self.types})
 
     def declare(self, types: Mapping[str, str] | None = None) -> None:
         """Make the view. For JSON, `types` names the keys to read, in place of those of the first objects."""
@@ -93,20 +114,33 @@ class Table:
         if self.format == "parquet":
             query = f"FROM read_parquet({path}, hive_partitioning = false)"
         elif self.dialect:
-            names = _distinct(self.dialect.header if self._header else [""] * len(self.dialect.header))
+            self._make_room(width := len(self.dialect.header))
+            names = _distinct(self.dialect.header if self._header else [""] * width)
             quote = literal('"' if self.dialect.quoted or self._tidied else "")
             query = f"""
                 FROM read_csv({path}, auto_detect = false, header = false, hive_partitioning = false,
                     skip = {0 if self._tidied else self.dialect.skip + self._header},
                     sep = {literal(self.dialect.separator)}, quote = {quote}, escape = {quote},
-                    max_line_size = {MAX_LINE_BYTES // 8},
+                    {_LONG_LINES if self._tidied else ""}
                     columns = {_struct(dict.fromkeys(names, "VARCHAR"))})
                 WHERE trim(coalesce({", ".join(map(identifier, names))})) <> ''
                     OR trim(concat({", ".join(map(identifier, names))})) <> ''"""
         else:
-            columns = _struct(types or _json_types(self.objects) or {"column0": "VARCHAR"})
+            types = types or _json_types(self.objects) or {"column0": "VARCHAR"}
+            self._make_room(len(types))
+            if alike := [key for key, name in zip(types, _distinct(list(types)), strict=True) if key != name]:
+                raise InputError(f"{self.file} has keys that differ only in case, {some(alike)}: rename them")
+            columns = _struct(types)
             query = f"FROM read_json({self._json_options()}, records = true, columns = {columns})"
         self._view(query)
+
+    def _make_room(self, columns: int) -> None:
+        if columns > MAX_COLUMNS:
+            raise InputError(
+                f"{self.file} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}: "
+                "save it with a row for each value, or as Parquet"
+            )
+        limit_memory(self.db, columns)
 
     def reshape(self, columns: str, keeps_rows: bool = True) -> None:
         """Put a selection from the table in its place. Unless it `keeps_rows`, rows lose their lines."""
@@ -134,18 +168,26 @@ class Table:
         except OSError as error:  # how Arrow passes on DuckDB's errors
             raise self.explain(error) from None
 
+    def text(self, column: str) -> str:
+        """SQL for a column as text. Some writers of Parquet leave text unmarked, as bytes."""
+        return (
+            f"decode({identifier(column)})"
+            if self.types[column] == "BLOB"
+            else f"{identifier(column)}::VARCHAR"
+        )
+
     def sample(self, column: str) -> list[str]:
         """The first values of a column that are not null, as text."""
         name = identifier(column)
-        query = f"SELECT trim({name}::VARCHAR) FROM rows WHERE {name} IS NOT NULL LIMIT {_SAMPLE_ROWS}"
+        query = f"SELECT trim({self.text(column)}) FROM rows WHERE {name} IS NOT NULL LIMIT {_SAMPLE_ROWS}"
         return [value for (value,) in self.db.execute(query).fetchall()]
 
     def records(self) -> Iterator[Record]:
         """A slow walk through a text file. Those records with no fault are the table's rows."""
-        if self.format in ("delimited", "json lines"):
-            with open_text(self.file, self._source) as lines:
-                dialect = self.dialect
-                yield from delimited_records(lines, dialect, self._header) if dialect else json_records(lines)
+        if self.dialect:
+            yield from delimited_records(text_lines(self.file, self._source), self.dialect, self._header)
+        elif self.format == "json lines":
+            yield from json_records(text_lines(self.file, self._source))
 
     def locate(self, rows: Iterable[int]) -> Iterator[tuple[str, str]]:
         """Each row's place, as in ``line 41``, and text if it has one. Rows count from 0 and must ascend."""
@@ -160,6 +202,10 @@ class Table:
 
     def tidy(self, set_aside: Callable[[Record], None]) -> None:
         """Read from a copy with even line ends and quoting, and without the records that have a fault."""
+        if self.dialect and self.dialect.separator == "\t" and any(record.fault for record in self.records()):
+            dialect, self.dialect = self.dialect, replace(self.dialect, quoted=not self.dialect.quoted)
+            if any(record.fault for record in self.records()):
+                self.dialect = dialect
         self._path, self._tidied = self.scratch / "tidy", True
         with self._path.open("w", encoding="utf-8", newline="") as copy:
             separator = self.dialect.separator if self.dialect else ","
@@ -196,7 +242,9 @@ def open_table(
                 table.tidy(tidy)
             table.declare()
             yield table
-        except _READ_ERRORS as error:
+        except duckdb.Error as error:
+            if type(error) not in _READ_ERRORS:
+                raise
             if "No space left" in str(error):
                 raise OSError(str(error)) from None
             raise table.explain(error) from None
@@ -227,7 +275,12 @@ def scan_table(
 
 def read_table(file: Location, header: bool = True) -> pa.Table:
     """A small table, whole."""
-    return scan_table(file, lambda table: table.rows.to_arrow_table(), header=header)
+
+    def read(table: Table) -> pa.Table:
+        table.declare_all_keys()
+        return table.rows.to_arrow_table()
+
+    return scan_table(file, read, header=header)
 
 
 def describe(record: Record) -> str:
@@ -288,13 +341,12 @@ def _plain(name: str) -> str:
 
 def _distinct(header: Sequence[str]) -> list[str]:
     """DuckDB needs names that differ in more than case. A repeated one gets spaces at its end."""
-    names: dict[str, str] = {}
+    names, seen = [], Counter[str]()
     for at, cell in enumerate(header):
         name = cell.encode(errors="replace").decode() or f"column{at}"
-        while name.lower() in names:
-            name += " "
-        names[name.lower()] = name
-    return list(names.values())
+        names.append(name + " " * seen[name.lower()])
+        seen[name.lower()] += 1
+    return names
 
 
 def _struct(types: Mapping[str, str]) -> str:

@@ -37,7 +37,7 @@ def time_sql(table: Table, column: str, clock: Clock, series: str | None = None)
     """
     name, kind = identifier(column), table.types[column]
     if kind == "TIMESTAMP WITH TIME ZONE":
-        return _sane(name)
+        return _sane(_naive(name))
     if kind == "DATE" or kind.startswith("TIMESTAMP"):
         wall, is_local = _sane(name), "true" if kind != "DATE" else "false"
     else:
@@ -59,16 +59,20 @@ def _sane(time: str) -> str:
     return f"list_transform([try_cast({time} AS TIMESTAMP)], lambda v: {sane})[1]"
 
 
+def _naive(instant: str) -> str:
+    """A cast would go through a calendar, at several times the cost."""
+    return f"make_timestamp(epoch_us({instant}))"
+
+
 def _epoch(value: str) -> str:
     """Seconds to nanoseconds, told apart by size. Smaller numbers are steps or a spreadsheet's days."""
-    whole = f"coalesce(try_cast({value} AS DECIMAL(18, 6)), 0)"
-    large = f"try_cast({value} AS BIGINT)"
-    return f"""make_timestamp(CASE
-        WHEN {large} BETWEEN 100_000_000 AND 7_258_000_000 THEN ({whole}::DOUBLE * 1e6)::BIGINT
-        WHEN {large} BETWEEN 100_000_000_000 AND 7_258_000_000_000 THEN {large} * 1000
-        WHEN {large} BETWEEN 100_000_000_000_000 AND 7_258_000_000_000_000 THEN {large}
-        WHEN {large} BETWEEN 100_000_000_000_000_000 AND 7_258_000_000_000_000_000 THEN {large} // 1000
-    END)"""
+    n = '"whole number"'  # it must not hide the column's name
+    return f"""make_timestamp(list_transform([try_cast({value} AS BIGINT)], lambda {n}: CASE
+        WHEN {n} BETWEEN 100_000_000 AND 7_258_000_000 THEN (try_cast({value} AS DOUBLE) * 1e6)::BIGINT
+        WHEN {n} BETWEEN 100_000_000_000 AND 7_258_000_000_000 THEN {n} * 1000
+        WHEN {n} BETWEEN 100_000_000_000_000 AND 7_258_000_000_000_000 THEN {n}
+        WHEN {n} BETWEEN 100_000_000_000_000_000 AND 7_258_000_000_000_000_000 THEN {n} // 1000
+    END)[1])"""
 
 
 def _written(table: Table, column: str, sample: list[str], clock: Clock) -> str:
@@ -83,8 +87,12 @@ def _written(table: Table, column: str, sample: list[str], clock: Clock) -> str:
     formats = [date + time for date in dates for time in _CLOCKS] + ["%Y%m%d %H%M%S"]
     # Abbreviations such as CST and BST stand for several zones, and DuckDB would pick one.
     is_iso = f"{text} >= '19' AND {text} < '22' AND {text} LIKE '____-__-%' AND NOT suffix({text}, 'T')"
+    # The quicker cast drops an offset.
+    iso = f"""CASE WHEN suffix({text}, 'Z') OR {text} LIKE '____-__-_____:__:__'
+        THEN try_cast({text} AS TIMESTAMP)
+        ELSE {_naive(f"try_cast({text} AS TIMESTAMPTZ)")} END"""
     forms = {
-        "iso": f"CASE WHEN {is_iso} THEN try_cast({text} AS TIMESTAMPTZ)::TIMESTAMP END",
+        "iso": f"CASE WHEN {is_iso} THEN {iso} END",
         "twitter": _sane(f"try_strptime({text}, '{_TWITTER}')"),
         "epoch": _epoch(f"replace({text}, ',', '.')"),
         "other": _sane(_loosely(text, formats)),
@@ -120,10 +128,8 @@ def _loosely(text: str, formats: list[str]) -> str:
 def _settle_order(table: Table, column: str) -> DateOrder:
     """The order of day and month that the whole column bears out."""
     name = identifier(column)
-    dates = table.db.execute(
-        f"""SELECT DISTINCT regexp_extract(trim({name}), {literal(_NUMERIC_DATE)}) AS date FROM rows
-            WHERE date <> '' ORDER BY date"""
-    ).fetchall()
+    starts = f"SELECT DISTINCT regexp_extract(trim({name}), {literal(_NUMERIC_DATE)}) AS date FROM rows"
+    dates = table.db.execute(f"FROM ({starts}) WHERE date <> '' ORDER BY date").fetchall()
     fields = {date: [int(field) for field in re.split("[-/.]", date)] for (date,) in dates}
     first, second, third = ({values[at] for values in fields.values()} for at in range(3))
     day_first, month_first = sum(value > 12 for value in first), sum(value > 12 for value in second)

@@ -13,8 +13,7 @@ MAX_WATCHED = 20_000
 
 _LETTER = r"\pL\p{Nd}_"
 # Persian and Indic words hold zero-width joiners.
-_TAG = rf"[#\x{{FF03}}]([{_LETTER}](?:[\x{{200C}}\x{{200D}}]?[{_LETTER}\pM])*)"
-_ASCII_TAG = r"#\w+"
+_TAG = rf"#[{_LETTER}](?:[\x{{200C}}\x{{200D}}]?[{_LETTER}\pM])*"
 _URL = r"(?i:https?://|www\.|\w\.[a-z]{2,}/)[!-~\pL\pM\pN]*"
 _ENTITY = r"&(amp;)?#(\d+|[xX][0-9a-fA-F]+);"
 # In scripts that are written without spaces, a word may start at any letter.
@@ -34,14 +33,21 @@ def fold(text: str) -> str:
 
 
 def hashtags_sql(db: Database, text: str) -> str:
-    """SQL for the list of a text's hashtags, each once."""
+    """SQL for the list of a text's hashtags. It may hold repeats."""
     _register_fold(db)
-    clean = f"regexp_replace({text}, {literal(f'{_URL}|{_ENTITY}')}, ' ', 'g')"
-    # Nearly every # starts a word. Then no URL or entity holds one, and ASCII text needs no folding.
-    simple = f"strlen({text}) = length({text}) AND NOT regexp_matches({text}, '\\S#')"
-    return f"""list_distinct(CASE
-        WHEN {simple} THEN list_transform(regexp_extract_all({text}, '{_ASCII_TAG}'), lambda t: lower(t[2:]))
-        ELSE list_transform(regexp_extract_all({clean}, '{_TAG}', 1), lambda t: {_folded("t")}) END)"""
+    # Few posts have a # inside a URL or an entity, and plain searches rule out most of the others.
+    may_hide = " OR ".join(f"contains({text}, '{mark}')" for mark in ("/", "&", "ww.", "WW."))
+    clean = f"""CASE WHEN contains({text}, '#') AND ({may_hide}) AND regexp_matches({text}, '\\S#')
+        THEN regexp_replace({text}, {literal(f"{_URL}|{_ENTITY}")}, ' ', 'g') ELSE {text} END"""
+    # A pattern that starts with one byte and has no groups takes RE2's fastest path.
+    tags = f"regexp_extract_all(replace({clean}, '\uff03', '#'), '{_TAG}')"
+    bare = f"list_transform({tags}, lambda tag: tag[2:])"
+    return f"list_transform({bare}, lambda tag: {_folded('tag')})"
+
+
+def name_sql(cell: str) -> str:
+    """SQL for a topic that a cell names: as it is written, but for spaces around it and accents' forms."""
+    return f"nfc_normalize(trim({cell}))"
 
 
 def watched_sql(db: Database, text: str, watchlist: Sequence[str]) -> str:

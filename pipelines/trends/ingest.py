@@ -2,10 +2,9 @@
 
 import atexit
 import json
-import logging
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from datetime import timedelta
 from typing import Any
@@ -19,13 +18,13 @@ from firstsight.pipelines.settings import format_duration, parse_duration
 from firstsight.pipelines.trends.ingest_axis import lay_axis
 from firstsight.pipelines.trends.ingest_blocks import count_blocks, count_grid, survey
 from firstsight.pipelines.trends.ingest_dumps import (
-    Source,
     as_source,
     check_set_aside,
     distinct_sources,
     read_dumps,
     write_set_aside,
 )
+from firstsight.pipelines.trends.ingest_report import report
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
 from firstsight.pipelines.trends.ingest_tallies import cut_spans, tally
 from firstsight.storage.dumps import Dump, as_records, known_dumps, sweep_parts, unread
@@ -38,8 +37,6 @@ from firstsight.storage.plans import Plan
 from firstsight.storage.schemas.trends import COUNTS
 from firstsight.storage.times import Clock
 from firstsight.storage.topics import read_watchlist
-
-log = logging.getLogger(__name__)
 
 _MIN_HASHTAG_POSTS = 5
 _TALLIES = "tallies.json"
@@ -85,7 +82,7 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
         sweep_parts(
             output, {f"{name}.{end}" for name in needed for end in ("parquet", "json", "summary", "bad")}
         )
-    _report(output.store, counts, [as_source(*item) for item in new.items()], dumps.keys() - files, aside)
+    report(output.store, counts, [as_source(*item) for item in new.items()], dumps.keys() - files, aside)
     return counts
 
 
@@ -149,32 +146,3 @@ def _plan(
         records=as_records(dumps) | {_TALLIES: json.dumps(tallies).encode()},
     )
     return plan, list(tallies)
-
-
-def _report(
-    store: Location, counts: xr.Dataset, new: Sequence[Source], unnamed: set[Location], aside: Location | None
-) -> None:
-    parts, settings = [source.part for source in new], counts.attrs["settings"]
-    figures = {
-        "posts": sum(part.rows for part in parts if part.kind != "counts"),
-        "counts": sum(part.rows for part in parts if part.kind == "counts"),
-        "other events skipped": sum(part.events for part in parts),
-        f"bad rows set aside in {aside}": sum(part.set_aside for part in parts),
-    }
-    taken = ", ".join(f"{number:,} {what}" for what, number in figures.items() if number)
-    start, end = (str(time).replace("T", " ") for time in counts["time"].values[[0, -1]].astype("M8[s]"))
-    log.info(
-        "Read %s. %s holds %s topics and %s buckets of %s, from %s to %s UTC",
-        f"{len(new):,} file{'s' * (len(new) > 1)} ({taken})" if new else "no new files",
-        store,
-        f"{counts.sizes['topic']:,}",
-        f"{counts.sizes['time']:,}",
-        settings["bin"],
-        start,
-        end,
-    )
-    if unnamed:
-        names = some([str(file) for file in sorted(unnamed)], 3)
-        log.info("It also keeps %s from earlier runs: --overwrite starts afresh", names)
-    if not counts.sizes["topic"]:
-        log.warning("No topic has reached --min-count %s, so the store has none yet", settings["min_count"])

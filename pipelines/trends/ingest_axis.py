@@ -54,12 +54,12 @@ def lay_axis(sources: Sequence[Source], size: timedelta | None) -> Axis:
     late = max(sources, key=lambda source: _ends(source, seconds)[1])
     first, last = _ends(early, seconds)[0], _ends(late, seconds)[1]
     origin = first - (first - (_MONDAY if seconds == 7 * DAY else 0)) % seconds
-    if seconds > DAY and all(source.part.step.seconds == seconds for source in sources):
-        origin = first  # a weekly table keeps its own weekday
+    if DAY % seconds and all(source.part.step.seconds == seconds for source in sources):
+        origin = first  # where buckets do not fit a day, as weeks do not, a table keeps its own
     axis = Axis(origin, seconds, (last - origin) // seconds + 1)
     if axis.size > MAX_BUCKETS:
         raise InputError(
-            f"from {_show(early.part.first)} in {early.file} to {_show(late.part.last)} in {late.file} are "
+            f"from {show_time(first)} in {early.file} to {show_time(last)} in {late.file} are "
             f"{axis.size:,} buckets of {_spell(seconds)}, and the limit is {MAX_BUCKETS:,}: "
             "remove stray times, or choose a larger --bin"
         )
@@ -67,8 +67,9 @@ def lay_axis(sources: Sequence[Source], size: timedelta | None) -> Axis:
     for source in sorted(sources, key=lambda source: source.part.first):
         if source.part.first - before.part.last > MAX_GAP:
             raise InputError(
-                f"{before.file} ends at {_show(before.part.last)}, more than {MAX_GAP_YEARS} years before "
-                f"{source.file} starts at {_show(source.part.first)}: leave out the one whose times are wrong"
+                f"{before.file} ends at {show_time(before.part.last)}, more than {MAX_GAP_YEARS} years "
+                f"before {source.file} starts at {show_time(source.part.first)}: "
+                "leave out the one whose times are wrong"
             )
         before = max(before, source, key=lambda source: source.part.last)
     return axis
@@ -115,5 +116,5 @@ def _spell(seconds: int) -> str:
     return format_duration(timedelta(seconds=seconds))
 
 
-def _show(seconds: int) -> str:
+def show_time(seconds: int) -> str:
     return str(np.datetime64(seconds, "s")).replace("T", " ")

@@ -9,6 +9,7 @@ import glob
 import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,8 @@ STRETCH = 512
 """Spans and blocks are whole numbers of this many buckets."""
 
 _SPAN_ROWS = 4_000_000
+_ROWS_PER_FILE = 40_000  # what opening a part costs, in rows
+_FETCH_BYTES = 32 << 20
 _ROWS_PER_GROUP = 32_768
 
 
@@ -54,7 +57,7 @@ class Span:
 
 def cut_spans(sources: Sequence[Source], axis: Axis, overlap: str, cumulative: bool) -> list[Span]:
     """The spans that dumps touch. They are long where rows are few, as each has a fixed cost."""
-    density = sum(source.part.rows for source in sources) / axis.covered(sources).sum()
+    density = sum(source.part.rows + _ROWS_PER_FILE for source in sources) / axis.covered(sources).sum()
     length = next((n for n in (64 * STRETCH, 8 * STRETCH) if n * density <= _SPAN_ROWS), STRETCH)
     touching: dict[int, list[Source]] = {}
     for source in sources:
@@ -88,19 +91,22 @@ def workspace(
 ) -> Iterator[tuple[Database, Path]]:
     """A database with a view of each list of Parquet files in `folder`, and a scratch folder."""
     with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch, connect(threads) as db:
-        in_place = not glob.has_magic(folder.url)
-        if in_place and not folder.is_local:
+        if not folder.is_local:
             db.register_filesystem(folder.fs)
         for view, names in files.items():
-            paths = [
-                (folder / name).url if in_place else stage(folder / name, Path(tempfile.mkdtemp(dir=scratch)))
-                for name in names
-            ]
+            with ThreadPoolExecutor(8) as pool:
+                paths = ", ".join(pool.map(lambda name: literal(_reach(folder / name, scratch)), names))
             if paths:
-                listed = ", ".join(map(literal, paths))
-                query = f"SELECT *, file_index FROM read_parquet([{listed}], hive_partitioning = false)"
+                query = f"SELECT *, file_index FROM read_parquet([{paths}], hive_partitioning = false)"
                 db.execute(f"CREATE VIEW {view} AS {query}")
         yield db, Path(scratch)
+
+
+def _reach(file: Location, scratch: str) -> str | Path:
+    """A small remote file is fetched in one request, where DuckDB would make several for each query."""
+    if glob.has_magic(file.url) or (not file.is_local and file.fs.size(file.url) < _FETCH_BYTES):
+        return stage(file, Path(tempfile.mkdtemp(dir=scratch)))
+    return file.url
 
 
 def _tally(span: Span, folder: Location, threads: int) -> dict[str, Any]:
@@ -116,7 +122,8 @@ def _tally(span: Span, folder: Location, threads: int) -> dict[str, Any]:
             posts = _posts_once(db, span)
             tags = f"SELECT unnest(topics) AS topic, bucket FROM ({posts})"
             cells.append(
-                f"SELECT topic, bucket, count(*)::DOUBLE AS count, false AS listed FROM ({tags}) GROUP BY ALL"
+                f"SELECT topic, bucket, count(*)::DOUBLE AS count, false AS listed FROM ({tags}) "
+                "WHERE topic <> '' GROUP BY ALL"
             )
             totals.append(f"SELECT bucket, count(*)::DOUBLE AS count FROM ({posts}) GROUP BY ALL")
         if span.tables:

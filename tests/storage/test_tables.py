@@ -44,6 +44,7 @@ def read(tmp_path):
         "\ufeff" + CSV.replace("\n", "\r\n"),
         "My export\n\n" + CSV,
         "My export,\n,\n" + CSV,
+        CSV.replace("\n", ",\n").replace("n,", "n", 1),
         "sep=;\n" + CSV.replace(",", ";"),
         '{"topic": "NA", "n": "007"}\n\n{"topic": "null", "n": "1e5"}\n{"topic": "é"}\n',
         '\ufeff{"topic": "NA", "n": "007"}\r\n{"topic": "null", "n": "1e5"}\r\n{"topic": "é"}',
@@ -72,6 +73,20 @@ def test_a_table_on_s3_is_read(bucket):
     assert read_table(file).to_pylist() == ROWS
 
 
+@pytest.mark.parametrize("before", [0, 300])
+def test_tab_separated_text_may_be_unquoted(read, before):
+    texts = ["plain"] * before + ['"Open', 'shut"', "end" if not before else '"so" it goes']
+    assert read("n\ttext\n" + "".join(f"1\t{text}\n" for text in texts)) == [
+        {"n": "1", "text": t} for t in texts
+    ]
+
+
+def test_a_long_line_is_read_up_to_the_limit(read):
+    assert len(read(f"a,b\n1,{'x' * 3_000_000}\n")[0]["b"]) == 3_000_000
+    with pytest.raises(InputError, match="line 2 is over the limit"):
+        read(f"a,b\n1,{'x' * 17_000_000}\n")
+
+
 def test_a_table_may_have_no_header(read):
     assert read("1,2\n3,4\n", header=False) == [
         {"column0": "1", "column1": "2"},
@@ -92,6 +107,9 @@ def test_a_table_may_have_no_header(read):
         ("a,b\n1,2,3\n4,5\n6,7\n", "line 2.*3 cells"),
         ('a,b\n"x\ny",1\n"open,2\n3,4\n', "line 4.*quote"),
         ('{"a": 1}\n\n{"a": \n', "line 3.*JSON"),
+        ('1}\n{"a": 1}\n{"a": 2}\n', "line 1.*JSON"),
+        ('{"a": 1, "A": 2}', "differ only in case"),
+        pytest.param("a," * 20_000 + "a", "limit is 20,000", id="columns"),
     ],
 )
 def test_a_broken_file_is_refused_with_its_place(read, content, message):

@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
-from dump_files import at, cells, save, save_counts, save_posts, series
+from dump_files import at, cells, save, save_counts, save_json, save_posts, series
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -38,6 +38,22 @@ def test_a_wide_table_has_a_column_for_each_topic(tmp_path):
     frame = pd.DataFrame({"count": [1, np.nan], "tag": [2, 3]}, index=[at(0), at(60)])
     frame.to_parquet(tmp_path / "c.parquet")
     assert series(ingest(tmp_path / "c.parquet", wide=True)) == {"count": [1, 0], "tag": [2, 3]}
+
+
+def test_a_topic_that_first_appears_late_in_wide_json_is_kept(tmp_path):
+    rows = [{"time": str(at(m)), "a": 1} for m in range(3000)] + [{"time": str(at(3000)), "z": 5}]
+    assert cells(ingest(save_json(tmp_path / "c.jsonl", rows)))["z", 3000] == 5
+
+
+def test_accents_are_one_topic_in_any_form_and_cases_are_two_with_a_warning(tmp_path, caplog):
+    rows = [(0, "caf\u00e9", 1), (0, " cafe\u0301", 2), (0, "CAF\u00c9", 4)]
+    assert series(ingest(save_counts(tmp_path / "c.csv", rows))) == {"caf\u00e9": [3], "CAF\u00c9": [4]}
+    assert "differ only in case" in caplog.text
+
+
+def test_commas_between_thousands_need_no_option_where_the_column_shows_them(tmp_path):
+    file = save_counts(tmp_path / "c.csv", [(0, "a", 700), (1, "a", '"1,400"'), (2, "a", '"2,101"')])
+    assert series(ingest(file)) == {"a": [700, 1400, 2101]}
 
 
 def test_a_file_for_each_topic_is_named_by_it(tmp_path):
@@ -177,6 +193,7 @@ _GOOD = "time,topic,count\n" + "".join(f"{at(m)},a,1\n" for m in (0, 60, 120))
         (_GOOD, {"bin": "2w"}, "a second to a week"),
         (_GOOD, {"timezone": "Mars/Olympus"}, "--timezone"),
         (_GOOD, {"count_column": "sold"}, 'no "sold" column.*--count-column'),
+        ("date,a\n2024-01-01,1\n2024-02-01,1\n2024-03-01,1\n", {}, "at most a week"),
         (_GOOD.replace("time", "when"), {}, 'no "time" column.*--time-column'),
         (_GOOD.replace("count", "sold"), {}, "not clear.*--count-column"),
         (_GOOD.replace("topic", "item"), {}, "not clear.*--topic-column"),

@@ -116,7 +116,7 @@ def test_a_store_keeps_its_settings_and_files_until_overwritten(tmp_path, cli):
     second = save(tmp_path / "2.csv", "time,text\n13/03/2024 02:10,#b\n")
     ingest(first, out, bin="1h", min_count=1)
     run = cli("trends", "ingest", second, "--out", out, "--date-order", "dmy")
-    assert "Read 1 file (1 posts)" in run.err
+    assert "Read 1 file (1 post)" in run.err
     assert "also keeps" in run.err
     assert series(xr.open_zarr(out)) == {"a": [1, 0, 0], "b": [0, 0, 1]}
     assert xr.open_zarr(out)["covered"].values.tolist() == [True, False, True]
@@ -134,6 +134,12 @@ def test_a_bad_update_leaves_the_store_as_it_was(tmp_path):
     with pytest.raises(InputError, match=r"3\.csv line 2"):
         ingest(tmp_path / "in", tmp_path / "out")
     assert snapshot(tmp_path / "out") == before
+
+
+def test_large_parts_are_read_from_s3_in_place(tmp_path, bucket, monkeypatch):
+    monkeypatch.setattr(ingest_tallies, "_FETCH_BYTES", 0)
+    file = save_counts(tmp_path / "c.csv", [(0, "a", 1), (1, "a", 2)])
+    assert series(ingest(file, f"{bucket}/out")) == {"a": [1, 2]}
 
 
 def test_a_cluster_reads_from_and_writes_to_s3(bucket, scheduler):
