@@ -28,7 +28,7 @@ PAPER = {
     "two layers, LoOP gate, Bayesian": {"gate": "loop", "decision": "bayes"},
 }
 FIGURES = ("zero_shot_accuracy", "seen_accuracy", "unseen_accuracy", "harmonic_mean", "curve_area", "auroc")
-DIMS, CLASSES, SHARD = 384, 100, 100_000
+DIMS, CLASSES, SHARD = 384, 100, 25_000
 
 
 def accuracy(data: Path) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from firstsight.storage.arrays import holds_arrays, open_arrays
 from firstsight.storage.class_names import name_key, name_words
 from firstsight.storage.errors import InputError, some
+from firstsight.storage.feature_columns import filled_columns
 from firstsight.storage.labels import CLASS_NAMES, column_text
 from firstsight.storage.locations import Location, PathLike
 from firstsight.storage.numbers import number_columns, number_lists
@@ -129,7 +130,9 @@ def _table_attributes(table: Table) -> tuple[NDArray[Any], NDArray[Any]]:
     """A row per class: its name, in a column of a usual name or else the first, and its numbers."""
     name = find_column(table.columns, _NAMES, table.file, required=False) or table.columns[0]
     counters = ("id", "index", "class_id", "Unnamed: 0", "column0")
-    columns = [c for c in table.columns if c != name and not find_column([c], counters, "", required=False)]
+    columns = [
+        c for c in filled_columns(table) if c != name and not find_column([c], counters, "", required=False)
+    ]
     batches = table.rows.to_arrow_table().combine_chunks().to_batches()
     if not columns or not batches:
         raise InputError(

@@ -53,7 +53,8 @@ def choose_columns(
     index = _pandas_index(table)
     if ids is None and index and not all(map(str.isdecimal, table.sample(index))):
         ids = index
-    rest = [column for column in table.columns if column not in (ids, labels, index)]
+    columns = filled_columns(table)
+    rest = [column for column in columns if column not in (ids, labels, index)]
     if given and given not in rest and (matches := [c for c in rest if fnmatchcase(c, given)]):
         return ids, _numbered(matches) if len(_numbered(matches)) == len(matches) else matches, False
     lists = [column for column in rest if table.types[column].endswith("]")]
@@ -66,11 +67,19 @@ def choose_columns(
     if not rest:
         raise InputError(f"{table.file} has no features, only {some(table.columns)}: pass it with --labels")
     numbered = _numbered(rest)
-    if 2 * len(numbered) <= len(rest) or rest[-1] == f"column{len(table.columns) - 1}" or "column0" in rest:
+    if 2 * len(numbered) <= len(rest) or rest[-1] == f"column{len(columns) - 1}" or "column0" in rest:
         return ids, rest, len(rest) > 1
     if ignored := sorted(set(rest) - set(numbered)):
         log.warning("%s: the features are %s; ignored %s", table.file, some(numbered, 2), some(ignored))
     return ids, numbered, False
+
+
+def filled_columns(table: Table) -> list[str]:
+    """Without the nameless, empty ones that separators at the end of each line make."""
+    columns = table.columns
+    while len(columns) > 1 and columns[-1] == f"column{len(columns) - 1}" and not table.sample(columns[-1]):
+        columns = columns[:-1]
+    return columns
 
 
 def _pandas_index(table: Table) -> str | None:

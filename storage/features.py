@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from firstsight.storage.arrays import Arrays, Stored, holds_arrays, open_arrays
@@ -20,6 +21,8 @@ from firstsight.storage.tables import Table, find_column, scan_table
 T = TypeVar("T")
 
 MOST_DIMS = 8192
+_FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
+_BATCH_ROWS = 2048
 _PIECE = 1 << 21  # numbers
 
 
@@ -144,8 +147,8 @@ def _array_pieces(arrays: Arrays, file: Location, layout: Layout) -> Pieces:
 def _table_pieces(table: Table, layout: Layout) -> Pieces:
     ids, labels = layout.find(table.columns, table.file)
     ids, columns, guessed = choose_columns(table, layout.features, ids, labels)
-    start, width = 0, None
-    for batch in table.batches(2048):
+    start, width, last_id = 0, None, ""
+    for batch in _batches(table, [*columns, *filter(None, (ids, labels))]):
 
         def place(row: int, start: int = start) -> str:
             return table.place(start + row)
@@ -164,6 +167,23 @@ def _table_pieces(table: Table, layout: Layout) -> Pieces:
         )
         yield Piece(_floats(values), own_ids, own_labels, columns if guessed else ())
         start, width = start + len(values), values.shape[1]
+        last_id = "" if own_ids is None else own_ids[-1]
+    if table.dialect and last_id.casefold() in _FOOTERS:
+        raise InputError(
+            f'{table.place(start - 1)}: "{last_id}" reads as a summary: delete or rename the row'
+        )
+
+
+def _batches(table: Table, columns: list[str]) -> Iterator[Any]:
+    """Arrow reads Parquet a page at a time. DuckDB holds a row group, which may be a million images."""
+    if table.format != "parquet":
+        yield from table.batches(_BATCH_ROWS)
+        return
+    try:
+        with pq.ParquetFile(table.scratch / "source", buffer_size=1 << 16, pre_buffer=False) as file:
+            yield from file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
+    except (OSError, ValueError) as error:
+        raise table.explain(error) from None
 
 
 def _refuse_counters(values: NDArray[Any], columns: Sequence[str], file: Location) -> None:

@@ -28,8 +28,12 @@ def number_columns(batch: Any, columns: Sequence[str], place: Callable[[int], st
 def number_lists(batch: Any, column: str, place: Callable[[int], str], width: int | None) -> NDArray[Any]:
     """The same from a column of lists, or of text such as ``[0.1, 0.2]``. `width` is their length."""
     lists = batch.column(column)
-    if pa.types.is_string(lists.type):
-        lists = pc.split_pattern_regex(pc.utf8_trim(lists, "[](){} \t\r\n"), r"\s*[,;]\s*|\s+")
+    if isinstance(lists, pa.ExtensionArray):  # such as a tensor
+        lists = lists.storage
+    if lists.type in (pa.string(), pa.large_string(), pa.string_view()):
+        lists = pc.split_pattern_regex(
+            pc.utf8_trim(lists.cast(pa.string()), "[](){} \t\r\n"), r"\s*[,;]\s*|\s+"
+        )
     elif not hasattr(lists, "value_lengths"):
         return number_columns(batch, [column], place)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()

@@ -2,7 +2,9 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,6 +44,7 @@ def apply_side_tables(
             labels |= _in_order(side_labels, "labels", side, sizes)
             if side_ids is not None:
                 ids |= _in_order(side_ids, "ids", side, sizes)
+                log.info("The dumps have no ids, so the rows of %s are matched to them in order", side)
     return {file: Names(ids[file], labels[file]) for file in inside}
 
 
@@ -74,15 +77,13 @@ def _by_id(
     ids: Mapping[Location, Array],
     inside: Mapping[Location, Array | None],
 ) -> dict[Location, Array]:
-    table = pd.DataFrame(
-        {"id": side_ids.astype(object), "label": side_labels.astype(object)}
-    ).drop_duplicates()
+    table = pd.DataFrame({"id": _composed(side_ids), "label": side_labels.astype(object)}).drop_duplicates()
     index, labels = pd.Index(table["id"]), np.asarray(table["label"].to_numpy(), TEXT)
     if not index.is_unique:
         raise InputError(
             f"{side} gives different labels to {some(index[index.duplicated()].unique())}: keep one"
         )
-    rows = {file: index.get_indexer(pd.Index(own.astype(object))) for file, own in ids.items()}
+    rows = {file: index.get_indexer(_composed(own)) for file, own in ids.items()}
     matched, images = sum(int((found >= 0).sum()) for found in rows.values()), sum(map(len, rows.values()))
     if not matched:
         raise InputError(
@@ -95,3 +96,8 @@ def _by_id(
         file: np.where(found >= 0, labels[found], "" if (own := inside[file]) is None else own)
         for file, found in rows.items()
     }
+
+
+def _composed(ids: Array) -> "pd.Index[Any]":
+    """File names from macOS spell an accent as a character of its own."""
+    return pd.Index([unicodedata.normalize("NFC", name) for name in ids.tolist()], dtype=object)

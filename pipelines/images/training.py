@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -121,6 +122,9 @@ def _check_classes(seen: Sequence[str], images: int, sample: int, where: str) ->
             f"{where} has {len(seen):,} classes, and the limit is {MOST_CLASSES:,}: "
             f"check that {some(seen, 3)} are labels and not ids"
         )
+    spellings = Counter(map(name_key, seen))
+    if alike := sorted((name for name in seen if spellings[name_key(name)] > 1), key=name_key):
+        log.warning("%s: %s differ only in spelling, and are learned as separate classes", where, some(alike))
     if images == len(seen):
         raise InputError(f"{where} has one image of each class: label more, so that some can be held out")
     if sample < 2 * len(seen):

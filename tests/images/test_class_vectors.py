@@ -45,6 +45,7 @@ FILES = {
     "attributes.csv": TABLE.to_csv().encode(),
     "unnamed.csv": TABLE.rename_axis(None).to_csv().encode(),
     "numbered.csv": TABLE.reset_index().to_csv().encode(),
+    "trailing.csv": TABLE.to_csv(lineterminator=",\n").encode(),
     "german.csv": TABLE.to_csv(sep=";", decimal=",").encode(),
     "attributes.parquet": TABLE.to_parquet(),
 }

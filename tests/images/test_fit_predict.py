@@ -119,6 +119,14 @@ def test_tiny_classes_of_identical_rows_are_recognised(world, options):
     assert np.isfinite(found[["novelty", "confidence"]].to_array()).all()
 
 
+def test_labels_that_differ_only_in_spelling_are_pointed_out(world, caplog):
+    labels = world.train["label"].values.copy()
+    labels[np.flatnonzero(labels == "truck")[:5]] = "Truck"
+    model = images.fit(world.train.assign(label=("image", labels)))
+    assert {"Truck", "truck"} <= set(model["seen_class"].values)
+    assert '"Truck", "truck" differ only in spelling' in caplog.text
+
+
 def test_labels_do_not_depend_on_chunks_or_company_and_stay_lazy(world):
     model = images.fit(world.train, world.words, unseen=world.unseen)
     whole = images.predict(world.new, model).compute()

@@ -53,12 +53,18 @@ WRITERS = {
     "columns.mat": lambda p: savemat(p, {"features": X.T, "ids": np.array(IDS, object), "labels": LABELS}),
     "wide.parquet": WIDE.to_parquet,
     "lists.parquet": LISTS.to_parquet,
+    "categories.parquet": LISTS.astype({"label": "category"}).set_index("id").rename_axis(None).to_parquet,
+    "text.parquet": LISTS.assign(embedding=[str(row) for row in X.tolist()]).to_parquet,
+    "tensors.parquet": lambda p: pq.write_table(
+        pa.table({**NAMES, "v": pa.FixedShapeTensorArray.from_numpy_ndarray(X)}), p
+    ),
     "fixed.parquet": fixed_lists,
     "wide.csv": lambda p: WIDE.to_csv(p, index=False),
     "index.csv.gz": WIDE.to_csv,
     "sorted.csv": lambda p: WIDE[sorted(WIDE)].assign(width=32).to_csv(p, index=False),
     "counting.csv": lambda p: pd.DataFrame(X, IDS).assign(Label=LABELS).to_csv(p),
     "german.csv": lambda p: WIDE.to_csv(p, sep=";", decimal=",", index=False, encoding="utf-8-sig"),
+    "trailing.csv": lambda p: WIDE.to_csv(p, index=False, lineterminator=",\r\n"),
     "lists.csv": lambda p: LISTS.to_csv(p, index=False),
     "lists.jsonl": lambda p: LISTS.to_json(p, orient="records", lines=True, double_precision=15),
     "wide.jsonl": lambda p: WIDE.to_json(p, orient="records", lines=True, double_precision=15),
@@ -112,7 +118,7 @@ def test_a_single_vector_is_one_image():
         ("y.npy", lambda p: np.save(p, LABELS)),
         ("y.txt", lambda p: np.savetxt(p, LABELS, "%s")),
         ("y.csv", lambda p: NAMES[["label"]].to_csv(p, index=False)),
-        ("y.tsv", lambda p: NAMES[::-1].to_csv(p, sep="\t")),
+        ("y.tsv", lambda p: NAMES[::-1].replace("b é", "b e\u0301").to_csv(p, sep="\t")),
     ],
 )
 def test_labels_and_ids_may_lie_beside_the_shards(tmp_path, name, write):
@@ -218,6 +224,7 @@ def text(name, content):
         (lambda: text("x.csv", "f0,f1\n1,2\n3,oops\n"), {}, 'x.csv line 3: "oops" in "f1"'),
         (lambda: text("x.csv", 'f0,f1\n"1,234",2\n'), {}, '"1,234" in "f0" is not a plain number'),
         (lambda: text("x.csv", "1,.5,.2\n2,.1,.3\n"), {}, '"column0" holds whole numbers'),
+        (lambda: text("x.csv", "id,f0,f1\na,1,2\nTotal,1,2\n"), {}, 'line 3: "Total" reads as a summary'),
         (lambda: text("x.csv", "id,f0,f1\n"), {}, "holds no images"),
         (lambda: text("x.csv", "id,f0,f1\n,1,2\n"), {}, "line 2: the id is empty"),
         (lambda: text("x.jsonl", '{"v":[1,2]}\n{"v":[1]}\n{"v":[1,2]}\n'), {}, "line 2.* 1 numbers.* have 2"),
@@ -257,7 +264,7 @@ def text(name, content):
         (lambda: text("x.npz", "<html>Forbidden</html>"), {}, "not NumPy, HDF5 or MATLAB"),
         *(
             (lambda n=name: cut(n), {}, f"{name}.*cut short")
-            for name in ("a.npz", "a.h5", "rows.mat", "index.csv.gz")
+            for name in ("a.npz", "a.h5", "rows.mat", "index.csv.gz", "lists.parquet")
         ),
     ],
 )
