@@ -50,7 +50,7 @@ def choose_columns(
     table: Table, given: str | None, ids: str | None, labels: str | None
 ) -> tuple[str | None, list[str], bool]:
     """The column of ids, those of features, and whether the latter are just whatever was left."""
-    index = _pandas_index(table)
+    index = pandas_index(table)
     if ids is None and index and not all(map(str.isdecimal, table.sample(index))):
         ids = index
     columns = filled_columns(table)
@@ -82,7 +82,7 @@ def filled_columns(table: Table) -> list[str]:
     return columns
 
 
-def _pandas_index(table: Table) -> str | None:
+def pandas_index(table: Table) -> str | None:
     unnamed = table.dialect and not table.dialect.header[0] and table.columns[1:2] != ["column1"]
     names = [table.columns[0]] if unnamed else ["Unnamed: 0", "__index_level_0__"]
     return next((name for name in names if name in table.types), None)
