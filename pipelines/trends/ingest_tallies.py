@@ -119,8 +119,7 @@ def _tally(span: Span, folder: Location, threads: int) -> dict[str, Any]:
         db.execute("SET preserve_insertion_order = false")
         cells, totals = [], []
         if span.posts:
-            posts = _posts_once(db, span)
-            tags = f"SELECT unnest(topics) AS topic, bucket FROM ({posts})"
+            posts, tags = _posts_once(db, span)
             cells.append(
                 f"SELECT topic, bucket, count(*)::DOUBLE AS count, false AS listed FROM ({tags}) "
                 "WHERE topic <> '' GROUP BY ALL"
@@ -157,24 +156,29 @@ def _bounds(span: Span) -> tuple[int, int, str]:
     return span.origin + span.start * span.bin, span.origin + span.stop * span.bin, bucket
 
 
-def _posts_once(db: Database, span: Span) -> str:
-    """Hashes find the few ids that may repeat, and only those are compared in full."""
+def _posts_once(db: Database, span: Span) -> tuple[str, str]:
+    """SQL with a row for each post, and SQL with a row for each of their topics.
+
+    Hashes find the few ids that may repeat, and only those are compared in full.
+    """
     start, stop, bucket = _bounds(span)
     posts = f"SELECT {bucket} AS bucket, id, topics FROM posts WHERE time >= {start} AND time < {stop}"
     db.execute(
         f"""CREATE TEMP TABLE twice AS SELECT hash(id) AS mark FROM ({posts})
             WHERE id IS NOT NULL GROUP BY mark HAVING count(*) > 1"""
     )
-    if not db.execute("FROM twice LIMIT 1").fetchall():
-        return posts
-    suspect = "id IS NOT NULL AND hash(id) IN (FROM twice)"
-    # Copies may differ, as when one is cut short. Taking the topics of all keeps the order out of it.
-    copies = f"SELECT id, bucket, unnest(list_append(topics, NULL)) AS topic FROM ({posts}) WHERE {suspect}"
-    db.execute(
-        f"""CREATE TEMP TABLE once AS SELECT bucket, topics FROM ({posts}) WHERE NOT ({suspect})
-            UNION ALL SELECT bucket, list_distinct(list(topic)) FROM ({copies}) GROUP BY id, bucket"""
-    )
-    return "SELECT bucket, topics FROM once"
+    repeats = db.execute("FROM twice LIMIT 1").fetchall()
+
+    def once(columns: str) -> str:
+        if not repeats:
+            return f"SELECT {columns} FROM ({posts})"
+        suspect = "id IS NOT NULL AND hash(id) IN (FROM twice)"
+        # Copies may differ, as when one is cut short. Taking the topics of all keeps the order out of it.
+        copies = f"SELECT DISTINCT * FROM (SELECT id, {columns} FROM ({posts}) WHERE {suspect})"
+        others = f"SELECT {columns} FROM ({posts}) WHERE NOT ({suspect})"
+        return f"{others} UNION ALL SELECT * EXCLUDE id FROM ({copies})"
+
+    return once("bucket"), once("unnest(topics) AS topic, bucket")
 
 
 def _table_cells(span: Span) -> str:
@@ -199,5 +203,6 @@ def _table_cells(span: Span) -> str:
 
 
 def _sum(span: Span) -> str:
-    """Fractions are added in a fixed order, or their last digit would depend on threads."""
-    return "sum(count ORDER BY count)" if span.fractional else "sum(count)"
+    """Three or more fractions are added as decimals, or the last digit would depend on their order."""
+    exact = "CASE WHEN count(*) < 3 THEN sum(count) ELSE sum(count::DECIMAL(38, 18))::DOUBLE END"
+    return exact if span.fractional else "sum(count)"

@@ -31,6 +31,12 @@ def test_a_single_count_of_any_size_is_exact(tmp_path, count):
     assert series(ingest(save_counts(tmp_path / "c.csv", [(0, "a", count)]))) == {"a": [count]}
 
 
+def test_fractions_add_up_the_same_in_any_order(tmp_path):
+    rows = [(0, "a", 0.1), (0, "a", 0.2), (0, "a", 0.3)]
+    forward, back = (series(ingest(save_counts(tmp_path / "c.csv", rows[::way]))) for way in (1, -1))
+    assert forward == back == {"a": [pytest.approx(0.6, abs=1e-15)]}
+
+
 def test_a_wide_table_has_a_column_for_each_topic(tmp_path):
     text = f',"it\'s ""a""",A,a,1e5\n{at(0)},1,,2,NA\n{at(60)},3,4,5,6\n'
     expected = {'it\'s "a"': [1, 3], "A": [0, 4], "a": [2, 5], "1e5": [0, 6]}
