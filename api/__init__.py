@@ -18,6 +18,9 @@ __getattr__, __dir__ = lazy_names(
     {
         "images": "images",
         "trends": "trends",
+        "demo": "flows.demo",
+        "describe": "pipelines.show",
+        "show": "pipelines.show",
         "InputError": "storage.errors",
         "series": "series",
         "nearest_neighbors": "arrays",
@@ -25,6 +28,7 @@ __getattr__, __dir__ = lazy_names(
         "shifted_distances": "arrays",
         "shifted_votes": "arrays",
         "LocalOutlierProbability": "estimators.outliers",
+        "ShiftVotingClassifier": "estimators.shift_voting",
         "ZeroShotClassifier": "estimators.zero_shot",
     },
 )

@@ -1,10 +1,13 @@
 """A pipeline step as a Prefect task."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+
+log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = [5.0, 30.0, 120.0]
 _LASTING = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
@@ -13,7 +16,9 @@ _LASTING = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectory
 def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
     """A lost connection or a full disk may be gone in a minute; bad input or a missing file will not."""
     error = state.result(raise_on_failure=False)
-    return isinstance(error, OSError) and not isinstance(error, _LASTING)
+    if passing := isinstance(error, OSError) and not isinstance(error, _LASTING):
+        log.warning("Trying again after: %s", error)
+    return passing
 
 
 def run_step(name: str, step: Callable[..., Any], *paths: Any, **options: Any) -> None:

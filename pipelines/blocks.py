@@ -11,9 +11,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from firstsight.pipelines.cluster import as_node, check_visible, run_tasks
-from firstsight.storage.drafts import BlockWriter
+from firstsight.storage.drafts import BlockWriter, read_attrs
 from firstsight.storage.inputs import open_store
-from firstsight.storage.locations import PathLike
+from firstsight.storage.ledger import read_record
+from firstsight.storage.locations import Location, PathLike
 from firstsight.storage.outputs import Output, open_output
 from firstsight.storage.plans import Block, Plan
 from firstsight.storage.schemas import Kind
@@ -67,6 +68,12 @@ def deliver_whole(
         else:
             write(output, Plan(kind, settings, build(), records={"inputs": inputs.encode()}), "Writing")
         return open_store(output.store, lazy=False).load()
+
+
+def made_from(path: PathLike) -> tuple[bytes | None, Any]:
+    """The inputs and settings of a store from `deliver_whole`."""
+    store = Location.of(path)
+    return read_record(store, "inputs"), (read_attrs(store) or {}).get("settings")
 
 
 def _lazy(plan: Plan) -> xr.Dataset:

@@ -98,8 +98,7 @@ class Draft:
                 "use shared storage, such as S3"
             )
         for name, content in plan.records.items():
-            if (record := store / PRIVATE / "records" / name).read() != content:
-                record.write(content)
+            (store / PRIVATE / "records" / name).write_if_changed(content)
         attrs = plan.frame.attrs | {"settings": dict(plan.settings)}
         attrs["fingerprint"] = fingerprint(ledger.layout, ledger.axes, self._wanted, plan.frame)
         if (read_attrs(store) or {}).get("fingerprint") == attrs["fingerprint"]:

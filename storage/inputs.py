@@ -39,6 +39,11 @@ def open_store(store: Location, group: str | None = None, lazy: bool = True) -> 
     return dataset
 
 
+def open_any(given: DatasetLike) -> xr.Dataset:
+    """A dataset of any kind, from itself or its path."""
+    return given if isinstance(given, xr.Dataset) else open_store(Location.of(given), lazy=False)
+
+
 class Slab:
     """A region of a stored variable. `numpy.asarray` reads it, on whichever machine asks."""
 

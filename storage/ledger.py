@@ -72,6 +72,10 @@ def report_done(store: Location, key: str, fingerprint: str, rows: pd.DataFrame 
     (store / PRIVATE / "done" / f"{key}-{fingerprint}").write(content)
 
 
+def read_record(store: Location, name: str) -> bytes | None:
+    return (store / PRIVATE / "records" / name).read()
+
+
 def read_rows(store: Location) -> pd.DataFrame:
     """The rows that the store's blocks returned, with each one's block."""
     content = (store / PRIVATE / "rows.parquet").read()

@@ -86,6 +86,10 @@ class Location:
         self.fs.pipe_file(partial, data)
         os.replace(partial, self.url)
 
+    def write_if_changed(self, data: bytes) -> None:
+        if self.read() != data:
+            self.write(data)
+
     def remove(self) -> None:
         """Delete the file or folder, if it is there."""
         with suppress(FileNotFoundError):

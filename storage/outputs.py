@@ -9,7 +9,7 @@ from typing import Any
 from firstsight.storage.drafts import ROOT, Draft, clear, continues, read_attrs
 from firstsight.storage.errors import InputError
 from firstsight.storage.lease import Lease
-from firstsight.storage.ledger import PRIVATE, Ledger
+from firstsight.storage.ledger import PRIVATE, Ledger, read_record
 from firstsight.storage.locations import Location, PathLike
 from firstsight.storage.plans import Plan
 from firstsight.storage.schemas import Kind
@@ -35,7 +35,7 @@ class Output:
     def record(self, name: str) -> bytes | None:
         """One of the `Plan.records` that the store was last written with; None when starting afresh."""
         fresh = self.overwrite or self.attrs is None
-        return None if fresh else (self.store / PRIVATE / "records" / name).read()
+        return None if fresh else read_record(self.store, name)
 
     def check_settings(self, settings: Mapping[str, Any]) -> None:
         """Refuse to replace a store that has other settings, unless told to."""

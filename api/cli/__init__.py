@@ -10,8 +10,11 @@ import typer
 from firstsight.storage.errors import InputError
 
 _COMMANDS = {
+    "demo": "Run both jobs on generated data.",
     "trends": "Forecast which topics will trend.",
     "images": "Flag and name images of classes never trained on.",
+    "series": "Compare whole series with one another.",
+    "show": "Say what a store holds, and list its alerts or labels.",
 }
 
 

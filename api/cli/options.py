@@ -14,9 +14,15 @@ from firstsight.pipelines.settings import Settings, format_duration
 _METAVARS = {int: "N", float: "NUMBER", timedelta: "DURATION", tuple: "A,B"}
 
 
-def with_options(settings: type[Settings]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command an option for each field. Those that the user set arrive as its ``**options``."""
-    own = [name for name in settings.model_fields if name not in Settings.model_fields]
+def with_options(
+    settings: type[Settings], cluster: bool = True
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command an option for each field. Those that the user set arrive as its ``**options``.
+
+    A command that computes and writes nothing has no use for the `cluster` options that all steps share.
+    """
+    names = [name for name in settings.model_fields if name not in Settings.model_fields]
+    names += Settings.model_fields if cluster else []
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
@@ -24,7 +30,7 @@ def with_options(settings: type[Settings]) -> Callable[[Callable[..., None]], Ca
             command(**{k: v for k, v in values.items() if v is not None or k not in settings.model_fields})
 
         declared = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-        added = [_option(name, settings.model_fields[name]) for name in [*own, *Settings.model_fields]]
+        added = [_option(name, settings.model_fields[name]) for name in names]
         call.__signature__ = inspect.Signature(declared + added)  # type: ignore[attr-defined]
         call.__annotations__ = {parameter.name: parameter.annotation for parameter in declared + added}
         return call

@@ -7,6 +7,7 @@ import typer
 from firstsight import trends
 from firstsight.cli.options import with_options
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
+from firstsight.pipelines.trends.run_settings import ReportSettings, RunSettings, ShapesSettings
 from firstsight.pipelines.trends.settings import BacktestSettings, FitSettings, ScanSettings
 
 app = typer.Typer(no_args_is_help=True)
@@ -14,6 +15,7 @@ app = typer.Typer(no_args_is_help=True)
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders, globs or URLs.")]
 Counts = Annotated[str, typer.Argument(metavar="COUNTS", help="A store from `trends ingest`.")]
 Onsets = Annotated[str | None, typer.Option(metavar="FILE", help="A table of topic, onset: past trends.")]
+Model = Annotated[str, typer.Option(metavar="STORE", help="A store from `trends fit`.")]
 Store = Annotated[str, typer.Option(metavar="STORE", help="The Zarr store to write.")]
 Folder = Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")]
 
@@ -38,12 +40,7 @@ def fit(counts: Counts, out: Store, onsets: Onsets = None, **options: Any) -> No
 
 @app.command(epilog="Example: firstsight trends scan counts.zarr --model model.zarr --out scores.zarr")
 @with_options(ScanSettings)
-def scan(
-    counts: Counts,
-    model: Annotated[str, typer.Option(metavar="STORE", help="A store from `trends fit`.")],
-    out: Store,
-    **options: Any,
-) -> None:
+def scan(counts: Counts, model: Model, out: Store, **options: Any) -> None:
     """Score every topic at every time, and raise alerts."""
     trends.scan(counts, model, out, **options)
 
@@ -53,3 +50,44 @@ def scan(
 def backtest(counts: Counts, out: Folder, onsets: Onsets = None, **options: Any) -> None:
     """Judge forecasts on held-out data, beside the paper's method and simple rules."""
     print(trends.backtest_table(trends.backtest(counts, onsets, out, **options)))
+
+
+@app.command(epilog="Example: firstsight trends shapes model.zarr --out shapes.zarr")
+@with_options(ShapesSettings)
+def shapes(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A store from `trends fit`.")],
+    out: Store,
+    **options: Any,
+) -> None:
+    """Cluster the model's past trends by their shape."""
+    trends.shapes(model, out, **options)
+
+
+@app.command(epilog="Example: firstsight trends report scores.zarr --counts counts.zarr --model model.zarr")
+@with_options(ReportSettings)
+def report(
+    scores: Annotated[str, typer.Argument(metavar="SCORES", help="A store from `trends scan`.")],
+    counts: Annotated[str, typer.Option(metavar="STORE", help="The counts that were scanned.")],
+    model: Model,
+    backtest: Annotated[str | None, typer.Option(metavar="STORE", help="From `trends backtest`.")] = None,
+    out: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = "report.html",
+    **options: Any,
+) -> None:
+    """Write a page of the alerts, the trend shapes and the backtest, which works offline."""
+    print(trends.report(scores, counts, model, backtest, out, **options))
+
+
+@app.command(epilog="Example: firstsight trends run dumps/ --onsets onsets.csv --out run/")
+@with_options(RunSettings)
+def run(
+    sources: Sources,
+    out: Folder,
+    onsets: Onsets = None,
+    model: Annotated[str | None, typer.Option(metavar="STORE", help="Use this model; fit none.")] = None,
+    **options: Any,
+) -> None:
+    """Ingest, fit, scan, backtest and report, as a Prefect flow."""
+    from firstsight.pipelines.trends.run_steps import run_summary
+
+    trends.run(sources, onsets, model, out, **options)
+    print(run_summary(out))

@@ -19,7 +19,7 @@ def shifted_distances(queries: Any, references: Any) -> da.Array:
     check_shapes(queries.shape, references.shape, "queries", None)
     dtype = result_type(queries.dtype, references.dtype)
     result: da.Array = da.blockwise(
-        _distances, "qr", _series(queries, _TILE_SIDE), "qct", _series(references, _TILE_SIDE), "rdu",
+        distance_tile, "qr", _series(queries, _TILE_SIDE), "qct", _series(references, _TILE_SIDE), "rdu",
         meta=np.empty((0, 0), dtype), concatenate=True,
     )  # fmt: skip
     return result
@@ -78,7 +78,7 @@ def _series(array: Any, most: int | None) -> da.Array:
     return _with_channels(_rows(array, most))
 
 
-def _distances(queries: NDArray[Any], references: NDArray[Any]) -> NDArray[Any]:
+def distance_tile(queries: NDArray[Any], references: NDArray[Any]) -> NDArray[Any]:
     tile = shifted.shifted_distances(queries, references)
     dtype = result_type(queries.dtype, references.dtype)
     # A Dask array's type is fixed in advance. Only distances that are tiny beside the others may round to 0.

@@ -1,0 +1,21 @@
+"""`firstsight demo`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from firstsight.cli.options import with_options
+from firstsight.pipelines.settings import Settings
+
+
+def register(root: typer.Typer, summary: str) -> None:
+    root.command(help=summary, epilog="Example: firstsight demo demo/")(demo)
+
+
+@with_options(Settings)
+def demo(
+    out: Annotated[str, typer.Argument(metavar="OUT", help="The folder to write.")], **options: Any
+) -> None:
+    from firstsight.flows.demo import demo
+
+    print(demo(out, **options))

@@ -1,0 +1,42 @@
+"""`firstsight show`."""
+
+import sys
+from typing import Annotated, Any, Literal
+
+import typer
+
+from firstsight.cli.options import with_options
+from firstsight.pipelines.show_settings import ShowSettings
+
+_ROWS_IN_A_TABLE = 20
+
+
+def register(root: typer.Typer, summary: str) -> None:
+    root.command(help=summary, epilog="Example: firstsight show scores.zarr --top 20 --since 1h")(show)
+
+
+@with_options(ShowSettings, cluster=False)
+def show(
+    store: Annotated[str, typer.Argument(metavar="STORE", help="Any store that firstsight wrote.")],
+    form: Annotated[
+        Literal["table", "csv", "json"],
+        typer.Option(
+            "--format", case_sensitive=False, help="A table shows the top 20; CSV and JSON, every row."
+        ),
+    ] = "table",
+    **options: Any,
+) -> None:
+    from firstsight.pipelines import exports
+    from firstsight.pipelines import show as step
+
+    if form != "table":
+        rows = step.show(store, **options)
+        sys.stdout.write(exports.as_csv(rows) if form == "csv" else exports.as_json(rows))
+        return
+    rows = step.show(store, **options | {"top": options.get("top", sys.maxsize)})
+    print(step.describe(store))
+    if len(rows.columns):
+        shown = rows if "top" in options else rows.head(_ROWS_IN_A_TABLE)
+        print("\n" + (exports.as_table(shown) if len(rows) else "No rows."))
+        if len(rows) > len(shown):
+            print(f"... and {len(rows) - len(shown):,} more: use --top, or --format csv")

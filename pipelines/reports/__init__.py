@@ -1,0 +1,1 @@
+"""What the reports of all jobs share: the page, and the look of its charts."""

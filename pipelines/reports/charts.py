@@ -1,0 +1,43 @@
+"""Charts as plain Plotly specifications, which a page draws without Python having built a figure."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Chart = dict[str, Any]
+
+# Okabe and Ito's colours, which readers with any kind of colour vision can tell apart.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
+
+
+def chart(traces: Sequence[Any], **layout: Any) -> Chart:
+    axis = {"gridcolor": "#ececec", "zerolinecolor": "#d0d0d0", "automargin": True}
+    look = {
+        "template": {"layout": {"xaxis": axis, "yaxis": axis, "font": {"family": "system-ui, sans-serif"}}},
+        "height": 380,
+        "margin": {"l": 60, "r": 60, "t": 40, "b": 50},
+        "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.02},
+    }
+    return {"data": list(traces), "layout": look | layout}
+
+
+def as_figure(specification: Chart) -> Any:
+    from plotly.graph_objects import Figure
+
+    return Figure(specification)
+
+
+def label(text: str) -> str:
+    """Users' text for a chart, which would otherwise obey tags in it."""
+    return html.escape(text, quote=False)
+
+
+def numbers(values: ArrayLike) -> list[float | None]:
+    """Short JSON numbers: whole ones exactly, others to four digits, and null for a gap."""
+    return [
+        (int(value) if value.is_integer() else float(f"{value:.4g}")) if value - value == 0 else None
+        for value in np.asarray(values, float).tolist()
+    ]

@@ -1,0 +1,79 @@
+"""`series distances`: the whole matrix, written tile by tile."""
+
+from typing import Any
+
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from firstsight.kernels.checks import check_shapes, result_type
+from firstsight.pipelines.blocks import deliver, write
+from firstsight.pipelines.cluster import check_visible, use_cluster
+from firstsight.pipelines.series.settings import DistancesSettings
+from firstsight.pipelines.series.sides import Side, as_side, part_values
+from firstsight.pipelines.series.tiling import distance_tile
+from firstsight.storage.dumps import sweep_parts
+from firstsight.storage.errors import InputError
+from firstsight.storage.locations import Location, PathLike
+from firstsight.storage.outputs import open_output
+from firstsight.storage.plans import Block, Grid, Plan
+from firstsight.storage.schemas.series import DISTANCES
+
+
+def distances(
+    queries: PathLike | ArrayLike,
+    references: PathLike | ArrayLike,
+    out: PathLike | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """`shifted_distances` as a dataset. With an `out`, neither side nor the matrix has to fit in memory.
+
+    Args:
+        queries: Files of series, a row each, or a NumPy, Dask or xarray array.
+        references: Likewise. An empty cell or NaN is unknown, so shorter series end in those.
+        out: Where to write the matrix. With none, the result is lazy.
+        options: The fields of `DistancesSettings`.
+    """
+    settings = DistancesSettings.parse(options)
+
+    def plan(folder: Location | None) -> tuple[Plan, set[str]]:
+        sides = (
+            as_side(queries, "queries", settings, folder),
+            as_side(references, "references", settings, folder),
+        )
+        return _plan(*sides, settings), {mark for side in sides for mark, _ in side.parts}
+
+    with use_cluster(settings):
+        if out is None:
+            return deliver(plan(None)[0], None, False, "")
+        with open_output(out, DISTANCES, settings.overwrite) as output:
+            output.check_settings(settings.recorded())
+            check_visible(output.lease.file, output.store)
+            planned, parts = plan(output.parts)
+            result = write(output, planned, "Comparing")
+            sweep_parts(output, parts)
+            return result
+
+
+def _plan(queries: Side, references: Side, settings: DistancesSettings) -> Plan:
+    try:
+        check_shapes(queries.shape, references.shape, "queries", None)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    dtype = result_type(queries.dtype, references.dtype)
+    blocks = {
+        f"{row}.{column}": Block(mark + other, _tile, (first, second))
+        for row, (mark, first) in enumerate(queries.parts)
+        for column, (other, second) in enumerate(references.parts)
+    }
+    grid = Grid(
+        {"query": queries.shape[0], "reference": references.shape[0]},
+        {"query": queries.rows, "reference": references.rows},
+    )
+    frame = DISTANCES.dataset(
+        {"query": queries.labels, "reference": references.labels}, window=queries.shape[-1]
+    )
+    return Plan(DISTANCES, settings.recorded(), frame, grid, {"distance": dtype}, blocks)
+
+
+def _tile(*sides: Any) -> dict[str, Any]:
+    return {"distance": distance_tile(*map(part_values, sides))}

@@ -1,0 +1,123 @@
+"""Queries or references, from files or arrays, cut into equal parts that workers can read."""
+
+import io
+import math
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from firstsight.pipelines.cluster import check_visible, run_tasks
+from firstsight.pipelines.series.settings import DistancesSettings
+from firstsight.storage.errors import InputError, some
+from firstsight.storage.fingerprints import fingerprint
+from firstsight.storage.locations import Location, find_files
+from firstsight.storage.series import Piece, scan_series
+
+_MOST_ROWS = 2048  # a tile's side: 16 MB of float32
+_MOST_VALUES = 1 << 23  # of one side in a tile
+
+Part = tuple[str, Any]
+"""A fingerprint, and what a task passes to `part_values`."""
+
+
+@dataclass(frozen=True)
+class Side:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    labels: NDArray[Any]
+    parts: list[Part]
+
+    @property
+    def rows(self) -> int:
+        """In each part but the last."""
+        return min(_rows(self.shape), self.shape[0])
+
+
+class _Progress(NamedTuple):
+    """How far the files have been cut. `rest` is too short for a part so far."""
+
+    rows: int = 0
+    parts: tuple[Part, ...] = ()
+    ids: tuple[Any, ...] = ()
+    rest: NDArray[Any] | None = None
+
+
+def as_side(given: Any, name: str, settings: DistancesSettings, folder: Location | None) -> Side:
+    """The parts of files go to `folder`, or stay in memory if there is none."""
+    if isinstance(given, str | os.PathLike):
+        files = find_files(given)
+        for file in files:
+            check_visible(file)
+        read = partial(_read, files, name, settings.first_column, folder)
+        sides: list[Side] = list(run_tasks([(read, ())], f"Reading {name}"))
+        return sides[0]
+    labelled = isinstance(given, xr.DataArray)
+    values = given.data if labelled else given if hasattr(given, "dask") else np.asarray(given)
+    if values.ndim not in (2, 3) or not len(values):
+        raise InputError(f"{name} must have the shape (n, time) or (n, channel, time), not {values.shape}")
+    rows = _rows(values.shape)
+    pieces = (values[start : start + rows] for start in range(0, len(values), rows))
+    parts = [(uuid.uuid4().hex if hasattr(part, "dask") else fingerprint(part), part) for part in pieces]
+    labels = given[given.dims[0]].values if labelled else np.arange(len(values))
+    return Side(values.shape, values.dtype, labels, parts)
+
+
+def part_values(part: Any) -> Any:
+    return np.load(io.BytesIO(part.fs.cat_file(part.url))) if isinstance(part, Location) else part
+
+
+def _rows(shape: tuple[int, ...]) -> int:
+    return max(min(_MOST_ROWS, _MOST_VALUES // max(math.prod(shape[1:]), 1)), 1)
+
+
+def _read(files: list[Location], name: str, first_column: str | None, folder: Location | None) -> Side:
+    progress = _Progress()
+    for file in files:
+        progress = scan_series(file, first_column, partial(_cut, progress, file, name, folder))
+    count, parts, ids, rest = progress
+    if rest is None or not count:
+        raise InputError(f"{files[0]} holds no series: fetch it again")
+    labels: NDArray[Any] = np.arange(count)
+    if all(some_ids is not None for some_ids in ids):
+        labels = np.concatenate(ids).astype(object)
+        if (repeated := pd.Index(labels).duplicated()).any():
+            raise InputError(f"the {name} repeat the id {some(labels[repeated])}: give each its own")
+    last = [_kept(rest, folder)] if len(rest) else []
+    return Side((count, *rest.shape[1:]), rest.dtype, labels, [*parts, *last])
+
+
+def _cut(
+    progress: _Progress, file: Location, name: str, folder: Location | None, pieces: Iterator[Piece]
+) -> _Progress:
+    count, parts, ids, rest = progress
+    for values, names, place in pieces:
+        bad = ~np.isfinite(values) if name == "queries" else np.isinf(values)
+        if len(rows := np.flatnonzero(bad.any(axis=(1, 2)))):
+            fault = "a missing or infinite value" if name == "queries" else "an infinite value"
+            raise InputError(f"{place(int(rows[0]))} has {fault}, which {name} may not: mend or delete it")
+        if rest is not None and rest.shape[1:] != values.shape[1:]:
+            raise InputError(
+                f"{file} has series of (channels, steps) {values.shape[1:]}, and the files before it "
+                f"{rest.shape[1:]}: give all the same, padding references with empty cells"
+            )
+        count, ids = count + len(values), (*ids, names)
+        rest = values if rest is None else np.concatenate([rest, values])
+        while len(rest) >= (size := _rows(values.shape)):
+            parts, rest = (*parts, _kept(rest[:size], folder)), rest[size:]
+    return _Progress(count, parts, ids, rest)
+
+
+def _kept(values: NDArray[Any], folder: Location | None) -> Part:
+    mark, content = fingerprint(values), io.BytesIO()
+    if folder and not (folder / mark).exists():
+        np.save(content, values)
+        (folder / mark).write(content.getvalue())
+    return mark, folder / mark if folder else values

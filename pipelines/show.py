@@ -1,0 +1,107 @@
+"""`show`: what a store holds, and its alerts or labels as rows."""
+
+from datetime import timedelta
+from typing import Any
+
+import pandas as pd
+
+from firstsight.pipelines.settings import format_duration
+from firstsight.pipelines.show_settings import ShortList, ShowSettings
+from firstsight.pipelines.trends.settings import parse_moment
+from firstsight.storage.errors import InputError
+from firstsight.storage.inputs import DatasetLike, open_any
+from firstsight.storage.locations import Location
+from firstsight.storage.topics import fold
+
+# The dimension that a kind's rows lie along, and the column that ranks them.
+_ROWS = {
+    "scores": ("alert", "score"),
+    "predictions": ("image", "novelty"),
+    "features": ("image", None),
+    "trend model": ("reference", None),
+    "trend shapes": ("reference", None),
+    "counts": ("topic", None),
+}
+_UNSAID = {"kind", "format_version", "fingerprint", "settings", "signals", "calibration"}
+
+
+def describe(store: DatasetLike) -> str:
+    """A few lines on what a store holds."""
+    dataset = open_any(store)
+    sizes = ", ".join(f"{dim} {size:,}" for dim, size in dataset.sizes.items())
+    lines = [f"{dataset.attrs.get('kind', 'dataset')}: {sizes}"]
+    if "time" in dataset.dims and "bin_seconds" in dataset.attrs:
+        first, last = (pd.Timestamp(time) for time in dataset["time"].values[[0, -1]])
+        size = format_duration(timedelta(seconds=dataset.attrs["bin_seconds"]))
+        lines.append(f"  buckets of {size}, from {first} to {last} UTC")
+    lines.append(f"  variables: {', '.join(map(str, dataset.data_vars))}")
+    facts = {name: value for name, value in dataset.attrs.items() if name not in {*_UNSAID, "bin_seconds"}}
+    groups = {name: value for name, value in facts.items() if isinstance(value, dict)}
+    groups["settings"] = dataset.attrs.get("settings", {})
+    groups["facts"] = {name: value for name, value in facts.items() if name not in groups}
+    for name, group in groups.items():
+        if said := [f"{key} {_spell(value)}" for key, value in group.items() if value not in (None, [])]:
+            lines.append(f"  {name}: {', '.join(said)}")
+    return "\n".join(lines)
+
+
+def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
+    """The store's rows: alerts for scores, images for features and predictions, and so on.
+
+    The options are the fields of `ShowSettings`. With ``top``, the rows come ranked.
+    """
+    settings, dataset = ShowSettings.parse(options), open_any(store)
+    kind = dataset.attrs.get("kind")
+    dim, rank = _ROWS.get(str(kind), (None, None))
+    if kind == "scores":
+        from firstsight.pipelines.trends.alerts import alerts
+
+        rows = alerts(store)
+        if "neighbor_topic" in rows:
+            rows["looks_like"] = rows["neighbor_topic"].str[0]
+        rows = rows.loc[:, ~rows.columns.str.startswith("neighbor_")]
+    else:
+        columns = {name: array.values for name, array in dataset.variables.items() if array.dims == (dim,)}
+        rows = pd.DataFrame(
+            {name: v.astype(object) if v.dtype.kind == "T" else v for name, v in columns.items()}
+        )
+        rows = rows[sorted(rows.columns, key=lambda name: (name != dim, str(name)))]
+
+    if settings.since:
+        if kind != "scores":
+            raise InputError(f"--since picks alerts, and this store holds {kind}: name a store of scores")
+        start = parse_moment(settings.since)
+        if isinstance(start, timedelta):
+            end = dataset["time"].values[-1] + pd.Timedelta(seconds=dataset.attrs["bin_seconds"])
+            start = end - start
+        rows = rows[rows["time"] >= start]
+    return short_list(rows, settings, rank)
+
+
+def short_list(rows: pd.DataFrame, settings: ShortList, rank: str | None) -> pd.DataFrame:
+    """The rows without muted topics, and only the top ones by the column `rank` if that is asked for."""
+    muted = [*settings.mute, *(_lines(Location.of(settings.mute_file)) if settings.mute_file else ())]
+    if muted:
+        if "topic" not in rows:
+            raise InputError("--mute leaves out topics, and this store has none: leave the option out")
+        rows = rows[~rows["topic"].map(_plain).isin(set(map(_plain, muted)))]
+    if settings.top:
+        rows = (rows.sort_values(rank, ascending=False, kind="stable") if rank else rows).head(settings.top)
+    return rows.reset_index(drop=True)
+
+
+def _lines(file: Location) -> list[str]:
+    if (content := file.read()) is None:
+        raise InputError(f"{file}: no such file. --mute-file names a file with a topic on each line")
+    try:
+        return content.decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text: save it as UTF-8") from None
+
+
+def _plain(topic: str) -> str:
+    return fold(topic.strip().removeprefix("#"))
+
+
+def _spell(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,22 @@
+"""The options of `show`."""
+
+from pydantic import Field
+
+from firstsight.pipelines.settings import Names, Settings
+from firstsight.pipelines.trends.settings import Moment
+
+
+class ShortList(Settings):
+    """Which rows to list."""
+
+    top: int | None = Field(None, ge=1, description="List this many: the highest scores, or the most novel.")
+    mute: Names = Field((), description="Topics to leave out of the list.")
+    mute_file: str | None = Field(None, description="A file of such topics, one a line.")
+
+
+class ShowSettings(ShortList):
+    """Which rows of a store to list."""
+
+    since: Moment | None = Field(
+        None, description="Alerts from a UTC time on, or so long before the end (1h)."
+    )

@@ -1,0 +1,64 @@
+"""`firstsight show`."""
+
+import csv
+import io
+import json
+
+import pandas as pd
+import pytest
+import xarray as xr
+
+import firstsight
+
+
+@pytest.fixture
+def stored(trend_run):
+    return xr.open_zarr(trend_run.scores, group="alerts")[["topic", "time", "score"]].to_pandas()
+
+
+def test_a_table_says_what_the_store_holds_and_lists_the_highest_alerts(trend_run, stored, cli):
+    out = cli("show", trend_run.scores).out
+    assert "scores: topic 60, time 1,440" in out
+    assert "buckets of 2min, from 2024-05-01 00:00:00 to 2024-05-02 23:58:00 UTC" in out
+    assert f"and {len(stored) - 20} more" in out
+    assert "\x1b" not in cli("show", trend_run.scores, "--top", 1000).out
+
+
+def test_the_short_list_is_ranked_recent_and_without_muted_topics(trend_run, stored, tmp_path):
+    recent = stored[stored["time"] >= pd.Timestamp("2024-05-02 12:00")].sort_values("score", ascending=False)
+    first, second, *rest = recent["topic"].unique()
+    (tmp_path / "muted.txt").write_text(f"\ufeff#{second.upper()} \r\n\r\n", newline="")
+    rows = firstsight.show(trend_run.scores, since="12h", top=3, mute=first, mute_file=tmp_path / "muted.txt")
+    assert rows["topic"].tolist() == recent["topic"][recent["topic"].isin(rest)].tolist()[:3]
+
+
+def test_json_keeps_names_as_they_are_and_csv_keeps_them_from_running(trend_run, stored, cli):
+    rows = json.loads(cli("show", trend_run.scores, "--format", "json").out)
+    assert [row["topic"] for row in rows] == stored["topic"].tolist()
+    assert rows[0]["time"] == f"{stored['time'].iloc[0].isoformat()}Z"
+    cells = list(csv.DictReader(io.StringIO(cli("show", trend_run.scores, "--format", "CSV").out)))
+    assert {row["topic"] for row in cells} == set(stored["topic"].replace("=1+1", "'=1+1"))
+    assert "'=1+1" in {row["topic"] for row in cells}
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("counts", "counts: "), ("model", "trend model: "), ("backtest", "backtest: ")]
+)
+def test_every_kind_of_store_is_shown(trend_run, cli, name, start):
+    assert cli("show", getattr(trend_run, name)).out.startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["nowhere.zarr"], "no such store"),
+        (["{dump}"], "not a firstsight store"),
+        (["{counts}", "--since", "1h"], "--since picks alerts"),
+        (["{scores}", "--since", "yesterday"], "--since yesterday: give a time"),
+        (["{scores}", "--mute-file", "nowhere.txt"], "no such file"),
+    ],
+)
+def test_a_mistake_is_one_message(trend_run, cli, args, message):
+    result = cli("show", *(arg.format(**vars(trend_run)) for arg in args))
+    assert (result.code, result.out, result.err.count("\n")) == (1, "", 1)
+    assert message in result.err
