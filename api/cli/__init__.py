@@ -15,6 +15,7 @@ _COMMANDS = {
     "images": "Flag and name images of classes never trained on.",
     "series": "Compare whole series with one another.",
     "show": "Say what a store holds, and list its alerts or labels.",
+    "serve": "Serve the Prefect deployments, ready to trigger.",
 }
 
 
