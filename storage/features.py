@@ -145,6 +145,8 @@ def _array_pieces(arrays: Arrays, file: Location, layout: Layout) -> Pieces:
 
 
 def _table_pieces(table: Table, layout: Layout) -> Pieces:
+    if None in layout.find(table.columns, table.file):  # JSON may leave a key out of its first objects
+        table.declare_all_keys()
     ids, labels = layout.find(table.columns, table.file)
     ids, columns, guessed = choose_columns(table, layout.features, ids, labels)
     start, width, last_id = 0, None, ""
@@ -180,7 +182,7 @@ def _batches(table: Table, columns: list[str]) -> Iterator[Any]:
         yield from table.batches(_BATCH_ROWS)
         return
     try:
-        with pq.ParquetFile(table.scratch / "source", buffer_size=1 << 16, pre_buffer=False) as file:
+        with pq.ParquetFile(table.path, buffer_size=1 << 16, pre_buffer=False) as file:
             yield from file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
     except (OSError, ValueError) as error:
         raise table.explain(error) from None

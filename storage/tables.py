@@ -58,13 +58,13 @@ class Table:
 
     def __init__(self, file: Location, scratch: Path, db: Database, header: bool) -> None:
         self.file, self.scratch, self.db, self._header = file, scratch, db, header
-        self._source = self._path = stage(file, scratch)
+        self._source = self.path = stage(file, scratch)
         self.dialect: Dialect | None = None
         self.format = self._recognise()
         self._tidied, self._has_lines = False, True
 
     def _recognise(self) -> Literal["parquet", "json lines", "json", "delimited"]:
-        with open_bytes(self.file, self._path) as stream:
+        with open_bytes(self.file, self.path) as stream:
             start = stream.read(_SAMPLE_BYTES)
         if start.startswith(b"PAR1"):
             return "parquet"
@@ -85,7 +85,7 @@ class Table:
         starts = [line.startswith("{") for line in text[:100_000].split("\n", 20)[:20] if line.strip()]
         if starts[0] or 2 * sum(starts) > len(starts):  # a dump may start in the middle of a line
             return "json lines"
-        self.dialect = sniff(text_lines(self.file, self._path))
+        self.dialect = sniff(text_lines(self.file, self.path))
         return "delimited"
 
     @cached_property
@@ -110,7 +110,7 @@ class Table:
 
     def declare(self, types: Mapping[str, str] | None = None) -> None:
         """Make the view. For JSON, `types` names the keys to read, in place of those of the first objects."""
-        path = literal(self._path)
+        path = literal(self.path)
         if self.format == "parquet":
             query = f"FROM read_parquet({path}, hive_partitioning = false)"
         elif self.dialect:
@@ -155,7 +155,7 @@ class Table:
 
     def _json_options(self) -> str:
         layout = "newline_delimited" if self.format == "json lines" else "auto"
-        return f"{literal(self._path)}, format = '{layout}', hive_partitioning = false"
+        return f"{literal(self.path)}, format = '{layout}', hive_partitioning = false"
 
     @property
     def columns(self) -> list[str]:
@@ -206,8 +206,8 @@ class Table:
             dialect, self.dialect = self.dialect, replace(self.dialect, quoted=not self.dialect.quoted)
             if any(record.fault for record in self.records()):
                 self.dialect = dialect
-        self._path, self._tidied = self.scratch / "tidy", True
-        with self._path.open("w", encoding="utf-8", newline="") as copy:
+        self.path, self._tidied = self.scratch / "tidy", True
+        with self.path.open("w", encoding="utf-8", newline="") as copy:
             separator = self.dialect.separator if self.dialect else ","
             writer = csv.writer(copy, delimiter=separator, quoting=csv.QUOTE_ALL)
             for record in self.records():
@@ -221,7 +221,7 @@ class Table:
 
     def explain(self, error: Exception) -> InputError:
         """DuckDB's refusal, in the user's terms."""
-        reason = str(error).partition("\n")[0].replace(str(self._path), self.file.name)
+        reason = str(error).partition("\n")[0].replace(str(self.path), self.file.name)
         message = f"{self.file} is damaged or cut short ({reason}): mend it or fetch it again"
         may_tidy = self.format in ("delimited", "json lines") and not self._tidied
         return UntidyError(message) if may_tidy else InputError(message)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from firstsight import images
-from firstsight.cli.options import with_options
+from firstsight.cli.options import Folder, Sources, Store, with_options
 from firstsight.pipelines.images.settings import (
     EvaluateSettings,
     FitSettings,
@@ -16,12 +16,10 @@ from firstsight.pipelines.images.settings import (
 
 app = typer.Typer(no_args_is_help=True)
 
-Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders, globs or URLs.")]
 Features = Annotated[str, typer.Argument(metavar="FEATURES", help="A store from `images ingest`.")]
 Words = Annotated[
     str | None, typer.Option(metavar="FILE", help="Word vectors or attributes for the class names.")
 ]
-Store = Annotated[str, typer.Option(metavar="STORE", help="The Zarr store to write.")]
 
 
 def register(root: typer.Typer, summary: str) -> None:
@@ -75,7 +73,7 @@ def evaluate(
 def run(
     train: Annotated[str, typer.Argument(metavar="TRAIN", help="Labelled dumps, or a features store.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The dumps or store to label.")],
-    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")],
+    out: Folder,
     words: Words = None,
     **options: Any,
 ) -> None:

@@ -11,6 +11,10 @@ from pydantic.fields import FieldInfo
 
 from firstsight.pipelines.settings import Settings, format_duration
 
+Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders, globs or URLs.")]
+Store = Annotated[str, typer.Option(metavar="STORE", help="The Zarr store to write.")]
+Folder = Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")]
+
 _METAVARS = {int: "N", float: "NUMBER", timedelta: "DURATION", tuple: "A,B"}
 
 

@@ -5,19 +5,16 @@ from typing import Annotated, Any
 import typer
 
 from firstsight import trends
-from firstsight.cli.options import with_options
+from firstsight.cli.options import Folder, Sources, Store, with_options
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
 from firstsight.pipelines.trends.run_settings import ReportSettings, RunSettings, ShapesSettings
 from firstsight.pipelines.trends.settings import BacktestSettings, FitSettings, ScanSettings
 
 app = typer.Typer(no_args_is_help=True)
 
-Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders, globs or URLs.")]
 Counts = Annotated[str, typer.Argument(metavar="COUNTS", help="A store from `trends ingest`.")]
 Onsets = Annotated[str | None, typer.Option(metavar="FILE", help="A table of topic, onset: past trends.")]
 Model = Annotated[str, typer.Option(metavar="STORE", help="A store from `trends fit`.")]
-Store = Annotated[str, typer.Option(metavar="STORE", help="The Zarr store to write.")]
-Folder = Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")]
 
 
 def register(root: typer.Typer, summary: str) -> None:

@@ -83,8 +83,7 @@ def generate(folder: PathLike) -> Dumps:
         )
         files[f"new/{day}.jsonl"] = "".join(f"{line}\n" for line in lines).encode()
     for name, data in files.items():
-        if (root / name).read() != data:  # an untouched file is not read again by the next run
-            (root / name).write(data)
+        (root / name).write_if_changed(data)
     return Dumps((root / "train").url, (root / "new").url, (root / "words.txt").url, _UNSEEN)
 
 

@@ -273,3 +273,8 @@ def test_bad_input_gets_one_clear_error_and_leaves_nothing(tmp_path, write, opti
     with pytest.raises(InputError, match=message):
         images.ingest(".", "out.zarr", **options)
     assert not (tmp_path / "out.zarr").exists()
+
+
+def test_labels_that_start_late_in_json_are_kept(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"features": [1.5, 2]}\n' * 3000 + '{"features": [3, 4], "label": "cat"}\n')
+    assert images.ingest("a.jsonl")["label"].values[-2:].tolist() == ["", "cat"]

@@ -140,3 +140,10 @@ def test_real_posts_agree_with_plain_python(data):
     assert {k: n for k, n in found.items() if k.isascii()} == {
         k: n for k, n in expected.items() if k.isascii()
     }
+
+
+def test_ids_that_start_late_in_a_dump_still_merge_repeats(tmp_path):
+    post = {"time": "2024-01-01T00:00:00Z", "text": "#rain"}
+    lines = [post] * 3000 + [post | {"id": 7}] * 2
+    (tmp_path / "posts.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert series(ingest(tmp_path / "posts.jsonl")) == {"rain": [3001]}
