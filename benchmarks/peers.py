@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import scipy.fft
+import xarray as xr
 from shapes import RANDOM, series
 from timing import race, table
 
@@ -91,8 +92,6 @@ def mapped_images(data, name, count=40_000):
     rows = RANDOM.permutation(
         np.vstack([features, share * grouped[classes, first] + (1 - share) * grouped[classes, second]])
     )
-    import xarray as xr
-
     dataset = xr.Dataset({"feature": (("image", "dim"), rows)}, {"image": np.arange(count).astype(str)})
     return firstsight.images.predict(dataset, model)["embedding"].values
 

@@ -1,5 +1,6 @@
 """Whole jobs through Dask, with 1,000 references at 115 / 210: rate, growth and memory, start-up left out."""
 
+import itertools
 import tempfile
 import time
 from contextlib import contextmanager
@@ -7,9 +8,11 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import psutil
+import xarray as xr
 from distributed import Client, LocalCluster
-from timing import in_process, seconds, table
+from timing import in_process, race, seconds, table
 
 import firstsight
 
@@ -42,7 +45,74 @@ def peak_megabytes(client):
     return max(client.run(peak).values())
 
 
-def votes(side=100_000):
+def counts_store(folder, name, topics, steps, active=1.0):
+    """Poisson counts with bursts, through `trends ingest`. Returns the store and its onsets."""
+    random = np.random.default_rng(0)
+    busy = np.sort(random.permutation(topics)[: round(topics * active)])
+    onsets = random.integers(400, steps, len(busy))
+    rates = random.lognormal(2, 0.7, (len(busy), 1)) * (
+        1 + 8 * np.exp(-abs(np.arange(steps) - onsets[:, None]) / 20)
+    )
+    names, times = np.arange(topics).astype(str), pd.date_range("2024-01-01", periods=steps, freq="2min")
+    dense = pd.DataFrame({"time": np.tile(times, len(busy)), "topic": np.repeat(names[busy], steps)})
+    listed = pd.DataFrame({"time": times[0], "topic": names, "count": 0})
+    pd.concat([dense.assign(count=random.poisson(rates).ravel()), listed]).to_parquet(
+        folder / f"{name}.parquet"
+    )
+    firstsight.trends.ingest(folder / f"{name}.parquet", folder / f"{name}.zarr")
+    return folder / f"{name}.zarr", pd.DataFrame({"topic": names[busy], "onset": times[onsets]})
+
+
+def pipeline(topics=1024, steps=2048):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        dense, onsets = counts_store(folder, "dense", topics, steps)
+        model = firstsight.trends.fit(dense, onsets, folder / "model.zarr", method="paper")
+        assert model["reference"].shape == (LIBRARY, 1, LENGTH)
+        runs = [
+            ("Dense", dense, 1),
+            ("Dense", dense, 2),
+            ("95% of topics silent", counts_store(folder, "sparse", topics, steps, 0.05)[0], 1),
+            ("Dense, ten times as long", counts_store(folder, "long", topics, 10 * steps)[0], 2),
+        ]
+
+        def scan(title, counts, count):
+            with workers(count) as client:
+                firstsight.trends.scan(xr.open_zarr(counts)[{"topic": slice(60)}], model)["score"].compute()
+                out = tempfile.mkdtemp(dir=folder)
+                spent = seconds(lambda: firstsight.trends.scan(counts, model, out))
+                memory = peak_megabytes(client)
+            windows = int(xr.open_zarr(out)["score"].count())
+            return [
+                title,
+                count,
+                f"{windows:,}",
+                f"{spent:.2f}",
+                f"{windows * LIBRARY / spent / 1e6:.1f}",
+                f"{memory:.0f}",
+            ]
+
+        # The kernel alone, on streams that are strung together from the model's own signals.
+        references, labels = model["reference"].values, model["label"].values
+        streams = references[:200].reshape(10, 1, -1)
+        (bare,) = race(lambda: firstsight.scan_votes(streams, references, labels, WINDOW, model.gamma))
+        windows = len(streams) * (streams.shape[2] - WINDOW + 1)
+        kernel = [
+            "`scan_votes` alone",
+            "",
+            f"{windows:,}",
+            f"{bare:.2f}",
+            f"{windows * LIBRARY / bare / 1e6:.1f}",
+            "",
+        ]
+        table(
+            f"`trends scan`, Zarr to Zarr, {topics:,} topics",
+            ["Counts", "Workers", "Windows scored", "Seconds", "Million pairs a second", "Peak MB a worker"],
+            itertools.chain([kernel], itertools.starmap(scan, runs)),
+        )
+
+
+def all_pairs(side=100_000):
     random = da.random.default_rng(0)
     queries = random.standard_normal((side, WINDOW), np.float32, chunks=(10_000, -1))
     references = random.standard_normal((side, LENGTH), np.float32, chunks=(25_000, -1))

@@ -63,10 +63,9 @@ def recognise(table: Table, reading: Reading) -> Posts | Counts:
     usual = find_column(table.columns, _TEXT_NAMES + _COUNT_NAMES, table.file, required=False)
     if IS_EVENT not in table.types and (reading.wide or not usual or set(named) - {None, *table.columns}):
         table.declare_all_keys()
-    elif table.objects and IS_EVENT not in table.types and usual and usual.casefold() in _TEXT_NAMES:
+    elif table.objects and IS_EVENT not in table.types and _lacks_ids(table):
         # Ids may start after the objects that were sampled. Asking for the key costs less than a pass.
-        if not find_column(table.columns, _ID_NAMES, table.file, required=False):
-            table.declare(table.types | {"id": "VARCHAR"})
+        table.declare(table.types | {"id": "VARCHAR"})
     time = _time_column(table, reading)
     # A column with no name is an index that a data frame left, or comes from a separator at the line's end.
     rest = [
@@ -101,6 +100,13 @@ def recognise(table: Table, reading: Reading) -> Posts | Counts:
         _refuse_repeats(table, time, rest, others[1:])
         return _wide(table, time, rest)
     raise _unclear(table, rest)
+
+
+def _lacks_ids(table: Table) -> bool:
+    text, ids = (
+        find_column(table.columns, names, table.file, required=False) for names in (_TEXT_NAMES, _ID_NAMES)
+    )
+    return bool(text and not ids)
 
 
 def _time_column(table: Table, reading: Reading) -> str:

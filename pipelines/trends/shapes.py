@@ -51,7 +51,8 @@ def cluster_curves(
     labels = np.zeros(len(curves), np.intp)
     if len(curves) > 1:
         tree = linkage(apart[np.triu_indices(len(apart), 1)], "ward")
-        cuts = [fcluster(tree, wanted, "maxclust") - 1 for wanted in ([count] if count else _CHOICES)]
+        heights = np.append(tree[::-1, 2], np.zeros(max(_CHOICES)))  # cutting by height keeps copies together
+        cuts = [fcluster(tree, heights[n - 1], "distance") - 1 for n in ([count] if count else _CHOICES)]
         labels = max(cuts, key=lambda cut: _silhouette(apart, cut))
     labels = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
     members = [np.flatnonzero(labels == cluster) for cluster in range(labels.max() + 1)]

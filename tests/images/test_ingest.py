@@ -276,5 +276,7 @@ def test_bad_input_gets_one_clear_error_and_leaves_nothing(tmp_path, write, opti
 
 
 def test_labels_that_start_late_in_json_are_kept(tmp_path):
-    (tmp_path / "a.jsonl").write_text('{"features": [1.5, 2]}\n' * 3000 + '{"features": [3, 4], "label": "cat"}\n')
+    (tmp_path / "a.jsonl").write_text(
+        '{"features": [1.5, 2]}\n' * 3000 + '{"features": [3, 4], "label": "cat"}\n'
+    )
     assert images.ingest("a.jsonl")["label"].values[-2:].tolist() == ["", "cat"]

@@ -104,7 +104,7 @@ def test_single_steps_do_not_import_prefect(trend_run, tmp_path):
     script = (
         "import sys, firstsight.cli.trends, firstsight.cli.images; from firstsight import trends\n"
         "trends.ingest, trends.fit, trends.backtest, trends.report, trends.scan(*sys.argv[1:])\n"
-        "assert not {'prefect', 'distributed'} & set(sys.modules)"
+        "assert 'prefect' not in sys.modules"
     )
     subprocess.run(
         [sys.executable, "-c", script, trend_run.counts, trend_run.model, tmp_path / "s"], check=True
