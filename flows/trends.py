@@ -9,10 +9,9 @@ from prefect import flow
 from firstsight.flows.steps import run_step
 from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path, is_store
 from firstsight.pipelines.trends.fit import fit
-from firstsight.pipelines.trends.ingest import ingest
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
 from firstsight.pipelines.trends.run_settings import ReportSettings, RunSettings
-from firstsight.pipelines.trends.run_steps import adopt_model, backtest_if_possible, report_run
+from firstsight.pipelines.trends.run_steps import adopt_model, backtest_if_possible, ingest_dumps, report_run
 from firstsight.pipelines.trends.scan import scan
 from firstsight.pipelines.trends.settings import ScanSettings
 
@@ -42,7 +41,7 @@ def trends_flow(
     if is_store(sources):
         counts = sources[0]
     else:
-        run_step("ingest", ingest, sources, counts, **settings.given(IngestSettings))
+        run_step("ingest", ingest_dumps, sources, onsets, out, **settings.given(IngestSettings))
     if model:
         run_step("copy model", adopt_model, model, own, settings.overwrite)
     else:

@@ -8,17 +8,25 @@ from firstsight.pipelines.exports import as_table
 from firstsight.pipelines.run_folder import RunFolder
 from firstsight.pipelines.show import show
 from firstsight.pipelines.trends.backtest import backtest
+from firstsight.pipelines.trends.ingest import ingest
 from firstsight.pipelines.trends.model import Model
 from firstsight.pipelines.trends.report import report
 from firstsight.storage.drafts import read_attrs
 from firstsight.storage.errors import InputError
 from firstsight.storage.inputs import Input
-from firstsight.storage.locations import Location, PathLike
+from firstsight.storage.locations import Location, PathLike, find_files
 from firstsight.storage.schemas.trends import MODEL
 
 log = logging.getLogger(__name__)
 
 _TOP = 10
+
+
+def ingest_dumps(sources: list[str], onsets: str | None, out: str, **options: Any) -> None:
+    """Ingest into the run's folder. The onsets file and the run's report may lie among the dumps."""
+    others = {Location.of(out) / "report.html", Location.of(onsets) if onsets else None}
+    files = [file.url for file in find_files(sources) if file not in others]
+    ingest(files, RunFolder(out).store("counts"), **options)
 
 
 def adopt_model(model: str, out: str, overwrite: bool = False) -> None:

@@ -18,7 +18,7 @@ from firstsight.storage.locations import Location
 def test_a_run_on_s3_and_a_cluster_equals_the_single_steps(trend_run, prefect_server, bucket, scheduler, cli):
     for file in (trend_run.dump, trend_run.onsets):
         Location(f"{bucket}/{file.name}").write(file.read_bytes())
-    args = f"{bucket}/counts.parquet", "--onsets", f"{bucket}/onsets.parquet", "--out", f"{bucket}/run"
+    args = bucket, "--onsets", f"{bucket}/onsets.parquet", "--out", f"{bucket}/run"
     result = cli("trends", "run", *args, "--scheduler", scheduler)
     assert result.out.endswith(f"Open {bucket}/run/report.html\n"), result.err
     found, expected = xr.open_zarr(f"{bucket}/run/scores.zarr"), xr.open_zarr(trend_run.scores)
