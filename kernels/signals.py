@@ -14,16 +14,20 @@ SCALES = (1, 3, 8, 24, 64)
 """Buckets that a signal sums over."""
 RECENT = SCALES[-1]
 SIGNALS = (
-    *(f"{kind}_{scale}" for scale in SCALES for kind in ("volume", "ratio", "z")),
+    *(f"{kind}_{scale}" for scale in SCALES for kind in ("volume", "ratio", "z", "lift")),
     "volume_all",
 )
 """The rows that `describe` returns."""
 
 FRESH = 4
 """A window can be unusual only if one of its last so many buckets has a post."""
-SILENT, USUAL, UNUSUAL = 0, 1, 2
+SILENT, USUAL, MILD, UNUSUAL = range(4)
 
 _FEWEST_POSTS = 5  # in the recent buckets; fewer are strays
+_COLD = 12  # known buckets; with fewer, a topic that began busy cannot be told from a steady one
+_NEAR = 24  # the least buckets that a drift is measured against
+_LONG_DAY = 288  # buckets; with fewer, a daily cycle is as steep as a trend
+_DAILY_GROWTH = 11.0  # log growth a day at the steepest point of a sine whose peak is 15 times its trough
 _LOG_FLOOR = 0.1  # keeps the paper's logarithm finite on a flat stretch
 
 
@@ -54,16 +58,28 @@ def _exceeds(found: float, expected: float, margin: float) -> Any:
 
 
 @inlined
-def _is_steady(sums: Any, squares: Any, seen: Any, step: int, baseline: int) -> Any:
-    buckets = _last(seen, step, RECENT)
-    mean = _last(sums, step, RECENT) / buckets
-    if _last(squares, step, RECENT) / buckets - mean * mean > 2.5 * mean + (0.25 * mean) ** 2 + 1:
-        return False
+def _stands_out(found: float, expected: float, doubt: float) -> Any:
+    """`doubt` is the expected count's variance over the found one's: a short baseline is noisy too."""
+    return _exceeds(found, 1.25 * expected, 1.75 * np.sqrt(1 + doubt))
+
+
+@inlined
+def _is_even(sums: Any, squares: Any, seen: Any, step: int, width: int, slack: float) -> Any:
+    """Whether the last counts scatter no more than a constant rate's would, with some `slack`."""
+    buckets = _last(seen, step, width)
+    mean = _last(sums, step, width) / buckets
+    variance = _last(squares, step, width) / buckets - mean * mean
+    chance = 4 * np.sqrt(2 / buckets) * mean + 8 / buckets
+    return variance <= mean + chance + slack * mean + (slack * mean / 4) ** 2
+
+
+@inlined
+def _is_level(sums: Any, seen: Any, step: int, baseline: int) -> Any:
     for scale in SCALES:
         before = _last(seen, step - scale, baseline)
         if before:
-            expected = _last(sums, step - scale, baseline) / before * _last(seen, step, scale)
-            if _exceeds(_last(sums, step, scale), 1.25 * expected, 1.75):
+            part = _last(seen, step, scale) / before
+            if _stands_out(_last(sums, step, scale), _last(sums, step - scale, baseline) * part, part):
                 return False
     return True
 
@@ -74,24 +90,43 @@ def _repeats(sums: Any, seen: Any, earlier: Any, earlier_seen: Any, step: int, b
         return False
     mean = _last(sums, step, baseline) / _last(seen, step, baseline)
     now = then = 0.0
-    raised = False
+    raised = was_raised = False
     for scale in SCALES:
         now, buckets = _last(sums, step, scale), _last(seen, step, scale)
         then = _last(earlier, step, scale) / _last(earlier_seen, step, scale) * buckets
         if _exceeds(now, 1.5 * then, 2.1):
             return False
-        raised |= _exceeds(then, 1.1 * mean * buckets, 1.0)
+        raised |= _stands_out(now, mean * buckets, 0.0)
+        was_raised |= _exceeds(then, 1.1 * mean * buckets, 1.0)
     # Neither a small burst on a flat day nor one after a large burst is a cycle.
-    return raised and not _exceeds(then, 1.5 * now, 2.1)
+    return (was_raised or not raised) and not _exceeds(then, 1.5 * now, 2.1)
+
+
+@inlined
+def _drifts(sums: Any, seen: Any, step: int, growth: float) -> Any:
+    """Whether a topic that was active already has grown by no more than `growth` a bucket."""
+    for scale in SCALES:
+        width = max(scale, _NEAR)
+        before = _last(seen, step - scale, width)
+        if before:
+            earlier = _last(sums, step - scale, width)
+            if earlier < _FEWEST_POSTS:
+                return False
+            allowed = 1.15 * np.exp(growth * (scale + before) / 2) * earlier / before
+            if _exceeds(_last(sums, step, scale), allowed * _last(seen, step, scale), 1.75):
+                return False
+    return True
 
 
 @kernel
-def triage(counts: Any, known: Any, first: int, reach: int, baseline: int) -> Any:
-    """Sort each window that ends at `first` or later into SILENT, USUAL or UNUSUAL, as (row, step).
+def triage(counts: Any, known: Any, first: int, reach: int, baseline: int, day: int) -> Any:
+    """The state of each window that ends at `first` or later, as (row, step).
 
     `counts` is (season, row, step) and `known` (season, step): the present, then the same steps one
-    period earlier for each cycle. A window is silent if its last `reach` buckets hold no post. It is
-    usual if it holds only stray posts, is steady, or repeats what the topic did one period earlier.
+    period earlier for each cycle. A window is SILENT if its last `reach` buckets hold no post. It is
+    USUAL if it holds only stray posts, is steady, or repeats what the topic did one period earlier. It is
+    MILD if it is nearly steady, or steady in the few buckets known, or if the `day` before is unknown and
+    it rises as slowly as a daily cycle would. Any other is UNUSUAL.
     """
     seasons, rows, steps = counts.shape
     states = np.zeros((rows, steps), np.uint8)
@@ -108,11 +143,20 @@ def triage(counts: Any, known: Any, first: int, reach: int, baseline: int) -> An
             silence = 0 if counts[0, row, step] else silence + 1
             if step < first or silence >= reach or not known[0, step]:
                 continue
-            usual = silence >= FRESH or _last(present, step, RECENT) < _FEWEST_POSTS
-            usual = usual or _is_steady(present, squares, present_seen, step, baseline)
+            states[row, step] = USUAL
+            if silence >= FRESH or _last(present, step, RECENT) < _FEWEST_POSTS:
+                continue
+            level = _is_level(present, present_seen, step, baseline)
+            warm = _last(present_seen, step, RECENT) >= _COLD
+            usual = level and warm and _is_even(present, squares, present_seen, step, baseline, 0.3)
             for season in range(1, seasons):
                 usual = usual or _repeats(present, present_seen, sums[season], seen[season], step, baseline)
-            states[row, step] = USUAL if usual else UNUSUAL
+            if usual:
+                continue
+            mild = level and _is_even(present, squares, present_seen, step, RECENT, 1.0)
+            if not mild and day >= _LONG_DAY and not known[1, step]:
+                mild = _drifts(present, present_seen, step, _DAILY_GROWTH / day)
+            states[row, step] = MILD if mild else UNUSUAL
     return states
 
 
@@ -121,8 +165,9 @@ def describe(counts: Any, known: Any, rows: Any, steps: Any, baseline: int) -> A
     """The SIGNALS of each cell, as (signal, cell) float32.
 
     With m the mean of the last s buckets, and b and d the mean and deviation of the `baseline` buckets
-    before those: volume is log(1 + their sum), ratio is log((m + 1) / (b + 1)), and z is
-    asinh((m - b) / (d + 1)). Means skip unknown buckets; with no baseline yet, ratio and z are 0.
+    before those: volume is log(1 + their sum), ratio is log((m + 1) / (b + 1)), z is
+    asinh((m - b) / (d + 1)), and lift is log((s m + 5) / (s b + 5)), which sees a few posts on a quiet
+    topic. Unknown buckets are skipped; with no baseline yet, all but volume are 0.
     """
     signals = np.zeros((len(SIGNALS), len(rows)), np.float32)
     shape = (counts.shape[1] + 1, 2)
@@ -144,7 +189,9 @@ def describe(counts: Any, known: Any, rows: Any, steps: Any, baseline: int) -> A
                 z = (mean - usual) / (np.sqrt(max(variance, 0.0)) + 1)
                 signals[at + 1, cell] = np.log((mean + 1) / (usual + 1))
                 signals[at + 2, cell] = np.copysign(np.log(abs(z) + np.sqrt(z * z + 1)), z)
-            at += 3
+                expected = usual * _last(seen, step, scale)
+                signals[at + 3, cell] = np.log((recent + _FEWEST_POSTS) / (expected + _FEWEST_POSTS))
+            at += 4
         signals[at, cell] = np.log(1 + _last(sums, step, baseline))
     return signals
 

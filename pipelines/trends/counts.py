@@ -32,7 +32,7 @@ class Clock:
     seconds: int
 
     def times(self, steps: Any) -> Any:
-        return self.origin + np.asarray(steps, np.int64) * np.timedelta64(self.seconds, "s")
+        return self.origin + np.round(np.multiply(steps, self.seconds)).astype("m8[s]")
 
     def steps(self, times: Any) -> Any:
         """The inverse of `times`, with a fraction for a time inside a bucket."""
@@ -125,7 +125,11 @@ class Counts:
         lags = (round(days * DAY / self.clock.seconds) for days in (1, 7))
         return tuple(lag for lag in lags if lag > 1)
 
-    def regions(self) -> list[tuple[slice, slice]]:
+    def names(self, topics: NDArray[Any]) -> NDArray[Any]:
+        """The names of some topics, as text."""
+        return np.array([str(name) for name in self.topics[topics]], object)
+
+    def _regions(self) -> list[tuple[slice, slice]]:
         """The topics and steps of tiles that follow the store's blocks, joined where those are short."""
         size = self.chunks["time"]
         grid = Grid(
@@ -141,9 +145,11 @@ class Counts:
         margin: int = 0,
         reach: int = 0,
         cycles: Sequence[int] = (),
+        wanted: Callable[[slice, slice], bool] = lambda topics, steps: True,
     ) -> Iterator[Any]:
-        """``function(tile, rows, counts)`` of each tile that has posts, computed on Dask."""
-        tiles = filter(None, (self.tile(*region, margin, reach, cycles) for region in self.regions()))
+        """``function(tile, topics, counts)`` of each wanted tile that has posts, computed on Dask."""
+        regions = (region for region in self._regions() if wanted(*region))
+        tiles = filter(None, (self.tile(*region, margin, reach, cycles) for region in regions))
         shared = Shared(function)
         tasks = [(_visit, (shared, tile, reach, *slabs)) for tile, slabs, _ in tiles]
         return (result for result in run_tasks(tasks, description) if result is not None)
@@ -178,8 +184,8 @@ class Counts:
     def _clock(self, seconds: int) -> Clock:
         dataset = self.input.dataset
         times = dataset["time"].values
-        if times.dtype.kind != "M" or not len(times) or not len(self.topics):
-            raise InputError(f'{self.name} needs at least one topic, and dates in "time"')
+        if times.dtype.kind != "M" or not len(times):
+            raise InputError(f'{self.name} needs at least one bucket, and dates in "time"')
         gaps = np.diff(times) / np.timedelta64(1, "s")
         seconds = int(dataset.attrs.get("bin_seconds", seconds) if not len(gaps) else gaps[0])
         if len(gaps) and (seconds < 1 or (gaps != seconds).any()):

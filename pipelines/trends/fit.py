@@ -4,23 +4,18 @@ import logging
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
-from firstsight.pipelines.blocks import deliver_whole
-from firstsight.pipelines.cluster import use_cluster
 from firstsight.pipelines.trends.calibration import Calibration, alert_threshold
-from firstsight.pipelines.trends.counts import Counts
 from firstsight.pipelines.trends.figures import figures, spell_seconds
 from firstsight.pipelines.trends.history import History
 from firstsight.pipelines.trends.judge import Verdict
 from firstsight.pipelines.trends.methods import METHODS, Tuned
 from firstsight.pipelines.trends.model import Model
-from firstsight.pipelines.trends.outcomes import OnsetsLike, onsets_fingerprint, onsets_table
+from firstsight.pipelines.trends.outcomes import OnsetsLike
 from firstsight.pipelines.trends.settings import FitSettings
+from firstsight.pipelines.trends.study import study
 from firstsight.pipelines.trends.validation import false_alert_budget
-from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.inputs import DatasetLike
 from firstsight.storage.locations import PathLike
 from firstsight.storage.schemas.trends import MODEL
@@ -41,36 +36,22 @@ def fit(
         out: Where to write the model.
         options: The fields of `FitSettings`.
     """
-    settings = FitSettings.parse(options)
-    with use_cluster(settings):
-        source, table = Counts(counts, settings), onsets_table(onsets, settings)
-        inputs = fingerprint(source.input.version(), onsets_fingerprint(table))
-        return deliver_whole(
-            lambda: _learn(source, table, settings),
-            MODEL,
-            settings.recorded(),
-            inputs,
-            out,
-            settings.overwrite,
-        )
+    return study(_learn, MODEL, counts, onsets, out, FitSettings.parse(options))
 
 
-def _learn(counts: Counts, table: pd.DataFrame | None, settings: FitSettings) -> xr.Dataset:
-    history = History.read(counts, table, settings)
-    method = METHODS[settings.method](history, settings)
-    with threadpool_limits(1):  # BLAS rounds differently on more threads, and gains nothing here
-        tuned = method.tune(history.whole)
-        verdict = tuned.validation.verdict(tuned.design)
-        threshold = alert_threshold(tuned, verdict)
-        calibration = Calibration.learn(tuned, verdict, threshold)
-        voter = tuned.lesson.voter(tuned.design)
+def _learn(history: History) -> xr.Dataset:
+    counts, method = history.counts, METHODS[history.settings.method](history, history.settings)
+    tuned = method.tune(history.whole)
+    verdict = tuned.validation.verdict(tuned.design)
+    threshold = alert_threshold(tuned, verdict)
+    calibration, voter = Calibration.learn(tuned, verdict, threshold), tuned.lesson.voter(tuned.design)
     truth, sample, windows = method.truth, method.truth.sample, np.concatenate(tuned.lesson.windows)
-    onset_times = counts.clock.origin + np.round(history.onsets.step * counts.clock.seconds).astype("m8[s]")
+    onset_times = counts.clock.times(history.onsets.step)
     model = Model(
         sample.recipe,
         voter,
         calibration,
-        np.array([str(topic) for topic in counts.topics[sample.topic[windows]]], object),
+        counts.names(sample.topic[windows]),
         np.where(voter.labels, onset_times[truth.event[windows]], np.datetime64("NaT", "s")),
         counts.clock.seconds,
         threshold,

@@ -49,11 +49,16 @@ class Part:
 
 @dataclass(frozen=True)
 class Split:
-    """Folds of (learn, judge) parts, and all that the folds judge."""
+    """Folds of (learn, judge) parts."""
 
     kind: str
     folds: list[tuple[Part, Part]]
-    judged: Part
+
+    @property
+    def judged(self) -> Part:
+        """All that the folds judge."""
+        parts = [judge for _, judge in self.folds]
+        return Part(np.any([part.topics for part in parts], axis=0), parts[0].start, parts[-1].stop)
 
 
 @dataclass(frozen=True)
@@ -74,13 +79,15 @@ class History:
 
     @classmethod
     def read(cls, counts: Counts, table: pd.DataFrame | None, settings: FitSettings) -> Self:
+        if not len(counts.topics):
+            raise InputError(f"{counts.name} has no topics: add data, or ingest it with a lower --min-count")
         covered = int(counts.known[counts.start :].sum())
         if covered < LEAST_BUCKETS:
             raise InputError(
                 f"{counts.name} covers {covered} buckets, which is too little history: a model needs "
                 f"{LEAST_BUCKETS}. Add data, or ingest it with a smaller --bin"
             )
-        baseline = settings.baseline or min(counts.clock.buckets(3.5 * DAY, 128, 1024), counts.stop)
+        baseline = settings.baseline or min(_baseline(counts), counts.stop)
         fractional = counts.input.dataset["count"].dtype.kind == "f"
         unit = min(counts.visit(_unit, "Reading"), default=1.0) if fractional else 1.0
         onsets = (
@@ -145,7 +152,7 @@ class History:
                 (replace(part, stop=start), replace(part, start=start, stop=stop))
                 for start, stop in zip(cuts, [*cuts[1:], part.stop], strict=True)
             ]
-            return Split("forward in time", folds, replace(part, start=cuts[0]))
+            return Split("forward in time", folds)
         random, count = np.random.default_rng(self.settings.seed), min(_FOLDS, len(trending))
         fold = random.permutation(len(part.topics)) % count
         fold[trending] = random.permutation(len(trending)) % count
@@ -156,7 +163,7 @@ class History:
             )
             for at in range(count)
         ]
-        return Split("by topic", folds, part)
+        return Split("by topic", folds)
 
     def covered(self, start: Any, stop: Any) -> Any:
         """How many buckets between two steps are known."""
@@ -188,6 +195,12 @@ class History:
         raised = sample.places[sample.latest()[SIGNALS.index("ratio_8")] > 0.4] if sample else places[:0]
         running = np.isin(places[:, None] - np.arange(1, _LONGEST_RUN_UP), raised).cumprod(axis=1).sum(axis=1)
         return max(self._usual_horizon, int(np.quantile(running, 0.8)))
+
+
+def _baseline(counts: Counts) -> int:
+    """A whole week evens out both cycles. Where that is many buckets, every scan would pay for it."""
+    week = max(7 * DAY // counts.clock.seconds, 128)
+    return week if week <= 2048 else 1024
 
 
 def _whole(counts: Counts) -> Part:

@@ -1,6 +1,7 @@
 """Scores against the trends that followed: the alerts at every threshold, and what they were worth."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -102,18 +103,42 @@ class Verdict:
         return leads[self.truth.events(self.part)]
 
     def threshold(self, allowed: float, all_alerts: bool = False) -> float:
-        """The lowest threshold at which, and above which, new data should give so many false alerts."""
+        """The threshold at which new data should give so many false alerts, or so many of all."""
         counted = self.drawn & (all_alerts | (self.event == FALSE))
-        low, high = np.sort(self.low[counted]), np.sort(self.high[counted])
+        high = np.sort(self.high[counted])
         if not len(high):
             return 0.0
         if allowed < 1:  # rarer than anything seen: go on along an exponential tail
             tail = high[-6:] - high[-6:][0]
             return float(high[-1] - tail.sum() / max(len(tail) - 1, 1) * np.log(max(allowed, 1e-9)))
-        # The number just under each level, which is what new data gives on average just over it.
-        alerts = np.searchsorted(low, high) - np.searchsorted(high, high)
-        enough = np.flatnonzero(alerts > allowed - 0.5)
-        return float(high[enough[-1] if len(enough) else np.argmax(alerts)])
+        # New data has on average one alert more over a level than the data that the level came from.
+        return self._lowest(counted, allowed - 0.5)
+
+    def hindsight(self, allowed: float) -> float:
+        """The lowest threshold at which, and above which, this data gives at most so many false alerts."""
+        counted = self.drawn & (self.event == FALSE)
+        return self._lowest(counted, allowed + 1e-6) if counted.any() else float(self.high.min(initial=0) - 1)
+
+    def _lowest(self, counted: NDArray[np.bool_], most: float) -> float:
+        """Bursts merge as a threshold falls, so their number peaks: it goes no lower than that."""
+        low, high = np.sort(self.low[counted]), np.sort(self.high[counted])
+        just_under = np.searchsorted(low, high) - np.searchsorted(high, high)
+        too_many = np.flatnonzero(just_under > most)
+        return float(high[too_many[-1] if len(too_many) else np.argmax(just_under)])
+
+    def within(self, part: Part) -> "Verdict":
+        kept = part.holds(self.truth.sample.places[self.windows])
+        return Verdict(self.truth, part, self.windows[kept], self.low[kept], self.high[kept])
+
+    def measured_from(self, threshold: float) -> "Verdict":
+        return replace(self, low=self.low - np.float32(threshold), high=self.high - np.float32(threshold))
+
+    @staticmethod
+    def joined(truth: Truth, part: Part, verdicts: Sequence["Verdict"]) -> "Verdict":
+        """The verdicts on the folds of a part, as one."""
+        windows = np.concatenate([np.empty(0, np.intp), *(verdict.windows for verdict in verdicts)])
+        low, high = np.hstack([np.empty((2, 0), np.float32), *((v.low, v.high) for v in verdicts)])
+        return Verdict(truth, part, windows, low, high)
 
     @property
     def stretches(self) -> float:

@@ -20,8 +20,10 @@ from firstsight.storage.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_WINDOWS, _SHIFTS = (4, 8, 16), (48, 16, 96)
-_SHARPNESS = (3.0, 1.0, 8.0)  # γ times the window
+_WINDOWS, _SHIFTS = (8, 4, 16), (48, 16, 96)
+_SHARPNESS = (3.0, 0.4, 1.2, 8.0)  # γ times the window
+_PLENTY = 60  # trends
+_MILD_WORTH = 0.05  # voting on mild windows lets cycles through, so it must win one trend in twenty
 _PAPER = {"window": 115, "history": 210, "smoothing": 80}
 _PAPER_CELLS = 600_000  # the paper votes on every window, with a large library
 
@@ -46,15 +48,26 @@ class Auto:
         self.truth = Truth(history, history.draw(history.recipe, min(window, FRESH), length))
 
     def tune(self, part: Part) -> Tuned:
-        settings, truth = self._settings, self.truth
+        settings, truth, split = self._settings, self.truth, self.truth.history.split(part)
         lessons = {shape: Lesson(truth, part, shape, self._references) for shape in SHAPES}
-        tried = {shape: Validation(truth, part, shape, self._references) for shape in SHAPES}
-        shape = choose(SHAPES, lambda shape: tried[shape].judge(tried[shape].momentum))
+        tried = {shape: Validation(truth, split, shape, self._references) for shape in SHAPES}
+        # A few trends cannot weigh many signals, nor fill the space between them with votes, so the
+        # choice starts from a plain burst and a broad vote.
+        plenty = truth.events(part).sum() >= _PLENTY
+        shapes = dict.fromkeys(["rise" if plenty else "burst", *SHAPES])
+        shape = choose(shapes, lambda shape: tried[shape].momentum_verdict())
         channels = tuple((name, 1.0) for name in ("momentum", *SHAPES[shape].channels))
-        design = self._sized(Design(channels, 1, 1, _SHARPNESS[0], 0.5), _WINDOWS[0], _SHIFTS[0])
+        design = self._sized(
+            Design(channels, 1, 1, _SHARPNESS[0] if plenty else _SHARPNESS[1], 0.5), _WINDOWS[0], _SHIFTS[0]
+        )
         design = replace(
             design, persistence=settings.persistence or 1, warm_up=self._warm_up(settings.warm_up or 1)
         )
+        # Short series whose volume decides begin at their topics' birth: a busy start is no steady state.
+        if shape == "volume" and truth.history.is_short:
+            design = replace(design, mild=True)
+        else:
+            design = choose([design, replace(design, mild=True)], tried[shape].verdict, _MILD_WORTH)
         for alternatives in self._alternatives():
             design = choose(dict.fromkeys([design, *alternatives(design)]), tried[shape].verdict)
         return Tuned(lessons[shape], design, tried[shape])
@@ -124,7 +137,11 @@ class Paper:
 
     def tune(self, part: Part) -> Tuned:
         lesson = Lesson(self.truth, part, None, self._references)
-        return Tuned(lesson, self._design, Validation(self.truth, part, None, self._references))
+        return Tuned(
+            lesson,
+            self._design,
+            Validation(self.truth, self.truth.history.split(part), None, self._references),
+        )
 
     def sweep(self, design: Design) -> Iterator[Design]:
         for window in (design.window, max(design.window // 8, 1)):

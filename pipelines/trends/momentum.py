@@ -35,9 +35,8 @@ SHAPES = {
     "burst": Shape(("ratio_1", "ratio_3", "ratio_8"), (), 3e-2, ("ratio_8", "ratio_3")),
     "spike": Shape(("ratio_1",), (), 1e-2, ("ratio_3", "ratio_1")),
     "rise": Shape(SIGNALS, (), 5e-3, ("ratio_24", "ratio_3")),
-    "volume": Shape(_VOLUMES, _CHANGES, 1e-3, ("volume_24", "volume_3")),
+    "volume": Shape(_VOLUMES, _CHANGES, 3e-4, ("volume_24", "volume_3")),
 }
-"""From the one that needs the fewest examples to the one that needs the most."""
 
 _BENDS = (0.275, 0.5, 0.725)  # quantiles of each signal on the way to a trend
 _BEYOND = 20.0  # how far a rising line goes on past the data

@@ -13,9 +13,9 @@ from firstsight.kernels.bursts import burst_levels
 from firstsight.pipelines.trends.counts import Counts, Tile
 from firstsight.pipelines.trends.settings import FitSettings
 from firstsight.storage.errors import InputError, some
-from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.locations import PathLike
 from firstsight.storage.onsets import read_onsets
+from firstsight.storage.times import Clock
 
 log = logging.getLogger(__name__)
 
@@ -48,14 +48,16 @@ class Onsets:
         return self.topic * APART + np.floor(self.step).astype(np.int64)
 
 
-def onsets_table(onsets: OnsetsLike, settings: FitSettings) -> pd.DataFrame | None:
-    """The onsets as text and naive UTC."""
+def onsets_table(onsets: OnsetsLike, counts: Counts, settings: FitSettings) -> pd.DataFrame | None:
+    """The onsets as text and naive UTC. A file's times are read as those of the counts' dumps were."""
     if onsets is None:
         return None
     if settings.outcomes:
         raise InputError(f"--onsets and {settings.outcomes[0]} both say what a trend is: give one of them")
     if not isinstance(onsets, pd.DataFrame):
-        return read_onsets(onsets)
+        attrs = counts.input.dataset.attrs
+        zone = attrs.get("settings", {}).get("timezone", "UTC")
+        return read_onsets(onsets, Clock(zone, attrs.get("hints", {}).get("date_order")))
     if not {"topic", "onset"} <= set(onsets.columns):
         raise InputError(f'the onsets have columns {some(onsets.columns)}, and need "topic" and "onset"')
     times = pd.to_datetime(onsets["onset"], utc=True, format="ISO8601", errors="coerce")
@@ -64,10 +66,6 @@ def onsets_table(onsets: OnsetsLike, settings: FitSettings) -> pd.DataFrame | No
             f"the onset {some(onsets['onset'][times.isna()], 1)} is not a time: write it as 2024-05-01T12:00"
         )
     return pd.DataFrame({"topic": onsets["topic"].astype(str), "onset": times.dt.tz_localize(None)})
-
-
-def onsets_fingerprint(table: pd.DataFrame | None) -> str:
-    return "" if table is None else fingerprint(table["topic"].tolist(), table["onset"].to_numpy())
 
 
 def match_onsets(table: pd.DataFrame, counts: Counts) -> Onsets:

@@ -1,15 +1,15 @@
 """The windows that a model is learned from: all of a small store, and a stated sample of a large one."""
 
 import logging
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
-from firstsight.kernels.signals import SILENT, UNUSUAL, USUAL
+from firstsight.kernels.signals import MILD, SILENT, USUAL
 from firstsight.pipelines.trends.counts import Counts, Tile
 from firstsight.pipelines.trends.outcomes import APART
 from firstsight.pipelines.trends.signals import Recipe, Stream, lead_ups
@@ -34,18 +34,23 @@ class Sample:
     recipe: Recipe
     stream: Stream
     places: NDArray[np.int64]
-    unusual: NDArray[np.bool_]
+    states: NDArray[np.uint8]
     age: NDArray[np.intp]
     drawn: NDArray[np.bool_]
     share: float
 
-    @property
+    @cached_property
     def topic(self) -> NDArray[np.int64]:
         return self.places // APART
 
-    @property
+    @cached_property
     def step(self) -> NDArray[np.int64]:
         return self.places % APART
+
+    @cached_property
+    def unusual(self) -> NDArray[np.bool_]:
+        """Whether a model may vote on each window."""
+        return self.states >= MILD
 
     def latest(self, windows: Any = slice(None)) -> NDArray[np.float32]:
         """The (signal, window) values at the last step of some windows."""
@@ -76,7 +81,7 @@ class Draw:
 
     def fitting(self, counts: Counts, most_cells: int) -> Self:
         """This draw with as large a share as fits, and with a few usual windows."""
-        cells, usual = sum(self._visit(counts, self._survey, "Surveying"), np.zeros(2, int)).tolist()
+        cells, usual = sum(counts.visit(self._survey, "Surveying", *self._reading), np.zeros(2, int)).tolist()
         share = most_cells / max(cells, most_cells)
         if share < 1:
             log.info("Using the windows near onsets, and a random %.2g%% of the others", 100 * share)
@@ -84,16 +89,27 @@ class Draw:
 
     def take(self, counts: Counts) -> Sample | None:
         """The sample, read tile by tile; None if it is empty."""
-        parts = [part for part in self._visit(counts, self._take, "Sampling") if len(part.places)]
+        tiles = counts.visit(self._take, "Sampling", *self._reading, self._wants)
+        parts = [part for part in tiles if len(part.places)]
         return _joined(parts) if parts else None
 
-    def _visit(self, counts: Counts, function: Callable[..., Any], description: str) -> Iterator[Any]:
-        margin = self.recipe.look_back + max(self.length, self.reach)
-        return counts.visit(function, description, margin, self.reach, self.recipe.cycles)
+    @property
+    def _reading(self) -> tuple[int, int, tuple[int, ...]]:
+        """A tile's margin, reach and cycles."""
+        return self.recipe.look_back + max(self.length, self.reach), self.reach, self.recipe.cycles
+
+    def _wants(self, topics: slice, steps: slice) -> bool:
+        first, last = self._onsets_near(np.arange(topics.start, topics.stop), steps.start, steps.stop)
+        return bool(self.share or (first < last).any())
+
+    def _onsets_near(self, topics: NDArray[Any], start: int, stop: int) -> Any:
+        """For each topic, the first and the stop of the onsets that are near some steps."""
+        bounds = np.array([[start - self.around], [stop + self.around]])
+        return self.onsets.searchsorted(topics * APART + bounds)
 
     def _states(self, tile: Tile, counts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         states = self.recipe.triage(counts, tile.known, tile.margin, self.reach)
-        return states, states != SILENT if self.every else states == UNUSUAL
+        return states, states != SILENT if self.every else states >= MILD
 
     def _survey(self, tile: Tile, topics: NDArray[Any], counts: NDArray[Any]) -> NDArray[Any]:
         states, wanted = self._states(tile, counts)
@@ -107,8 +123,7 @@ class Draw:
         spans, span = np.unique(np.arange(tile.start - tile.margin, tile.stop) // _SPAN, return_inverse=True)
         drawn = self._lots(topics[:, None] * APART - spans - 2) < self.share
         origins = topics * APART + tile.start - tile.margin
-        first = np.searchsorted(self.onsets, origins + tile.margin - self.around)
-        last = np.searchsorted(self.onsets, topics * APART + tile.stop + self.around)
+        first, last = self._onsets_near(topics, tile.start, tile.stop)
         rows = np.flatnonzero(drawn[:, span[tile.margin] :].any(axis=1) | (first < last))
         counts, origins, drawn = counts.take(rows, axis=1), origins[rows], drawn[rows][:, span]
         states, wanted = self._states(tile, counts)
@@ -124,7 +139,7 @@ class Draw:
             self.recipe,
             self.recipe.stream(counts[0], tile.known[0], wanted, self.length),
             origins[row_of] + step_of,
-            states[wanted] == UNUSUAL,
+            states[wanted],
             self.recipe.ages(tile.known[0])[step_of],
             drawn[wanted],
             self.share,
@@ -142,6 +157,6 @@ def _joined(parts: list[Sample]) -> Sample:
     )
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])[order]
-        for name in ("places", "unusual", "age", "drawn")
+        for name in ("places", "states", "age", "drawn")
     }
     return replace(parts[0], stream=stream, **columns)

@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from firstsight.kernels.bursts import burst_levels
-from firstsight.kernels.signals import UNUSUAL, USUAL
+from firstsight.kernels.signals import MILD, SILENT, UNUSUAL
 from firstsight.pipelines.blocks import deliver
 from firstsight.pipelines.cluster import Shared, use_cluster
 from firstsight.pipelines.settings import format_duration
@@ -122,7 +122,8 @@ def _scores(model: Model, counts: NDArray[Any], known: NDArray[Any], first: int)
     recipe, design = model.recipe, model.voter.design
     states = recipe.triage(counts, known, first, design.window)
     states *= recipe.ages(known[0]) >= design.warm_up
-    scores, voted = np.where(states == USUAL, np.float32(FLOOR), np.float32(np.nan)), states == UNUSUAL
+    scores = np.where(states == SILENT, np.float32(np.nan), np.float32(FLOOR))
+    voted = states >= (MILD if design.mild else UNUSUAL)
     if voted.any():
         scores[voted] = model.voter.scores(recipe.stream(counts[0], known[0], voted, design.window))
     return scores

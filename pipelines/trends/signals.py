@@ -55,7 +55,9 @@ class Recipe:
 
     def triage(self, counts: NDArray[Any], known: NDArray[Any], first: int, reach: int) -> NDArray[np.uint8]:
         """The state of each window of a tile. The paper votes on every one that is not silent."""
-        states: NDArray[np.uint8] = triage(self._posts(counts), known, first, reach, self.baseline)
+        states: NDArray[np.uint8] = triage(
+            self._posts(counts), known, first, reach, self.baseline, min(self.cycles, default=0)
+        )
         return np.where(states == SILENT, states, np.uint8(UNUSUAL)) if self.chain else states
 
     def ages(self, known: NDArray[Any]) -> NDArray[np.intp]:

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.pipelines.trends.history import Part, TooLittleError
+from firstsight.kernels.signals import MILD
+from firstsight.pipelines.trends.history import Split, TooLittleError
 from firstsight.pipelines.trends.judge import Truth, Verdict
 from firstsight.pipelines.trends.library import Lesson
 from firstsight.pipelines.trends.voter import Design, blend, gather
@@ -54,56 +55,59 @@ def worth(verdict: Verdict) -> NDArray[np.float64]:
     return np.asarray(values.mean(axis=0))
 
 
-def choose(choices: Iterable[Choice], judge: Callable[[Choice], Verdict]) -> Choice:
-    """The first choice, unless a later one is clearly better, trend by trend."""
+def choose(choices: Iterable[Choice], judge: Callable[[Choice], Verdict], least: float = 0.0) -> Choice:
+    """The first choice, unless a later one is clearly better, trend by trend, and by `least` in `worth`."""
     best, *others = choices
     held = worth(judge(best)) if others else np.empty(0)
     for choice in others:
         found = worth(judge(choice))
         gain = found - held
-        if len(gain) > 1 and gain.mean() > _CLEARLY * gain.std(ddof=1) / np.sqrt(len(gain)):
+        if len(gain) > 1 and gain.mean() > max(_CLEARLY * gain.std(ddof=1) / np.sqrt(len(gain)), least):
             best, held = choice, found
     return best
 
 
 class Validation:
-    """The folds of a part, each with the lesson of the data outside it.
+    """The folds of a split that have enough to learn from, each with its lesson.
 
     Attributes:
         folds: Each lesson, and the windows that it is tried on.
         momentum: Of every window that a fold holds, and -inf of the others.
     """
 
-    def __init__(self, truth: Truth, part: Part, shape: str | None, most_references: int) -> None:
-        self.truth, self.split, sample = truth, truth.history.split(part), truth.sample
+    def __init__(self, truth: Truth, split: Split, shape: str | None, most_references: int) -> None:
+        self.truth, sample, usable = truth, truth.sample, []
         self.folds: list[tuple[Lesson, NDArray[np.intp]]] = []
         self.momentum = np.full(len(sample.places), -np.inf)
         self._votes: dict[Design, NDArray[Any]] = {}
-        for learn, judge in self.split.folds:
+        for learn, judge in split.folds:
             with suppress(TooLittleError):
                 lesson = Lesson(truth, learn, shape, most_references)
                 windows = np.flatnonzero(judge.holds(sample.places) & sample.unusual)
                 self.folds.append((lesson, windows))
+                usable.append((learn, judge))
                 self.momentum[windows] = lesson.momentum(sample.latest(windows)) if lesson.momentum else 0
         if not self.folds:
             raise TooLittleError(
                 f"{truth.history.counts.name} is too little history to check a model on: no part of it holds "
                 "both trends and other posts to learn from. Add data, with topics that did not trend"
             )
+        self.split = replace(split, folds=usable)
 
-    def judge(self, scores: NDArray[Any], persistence: int = 1, warm_up: int = 1) -> Verdict:
-        warm = self.truth.sample.age >= warm_up
-        return self.truth.judge(np.where(warm, scores, -np.inf), self.split.judged, persistence)
+    def momentum_verdict(self) -> Verdict:
+        return self.truth.judge(self.momentum, self.split.judged)
 
     def verdict(self, design: Design) -> Verdict:
         """Designs that differ only in what follows the vote share it."""
-        voting = replace(design, mix=1.0, persistence=1, warm_up=1)
+        voting = replace(design, mix=1.0, persistence=1, warm_up=1, mild=False)
         if voting not in self._votes:
             self._votes[voting] = self._vote(voting)
         scored, scores = self.momentum > -np.inf, self.momentum.copy()
         votes = self._votes[voting][scored]
         scores[scored] = blend(votes, scores[scored], design.mix) if self.folds[0][0].shape else votes
-        return self.judge(scores, design.persistence, design.warm_up)
+        sample = self.truth.sample
+        scores[(sample.age < design.warm_up) | ((sample.states == MILD) & (not design.mild))] = -np.inf
+        return self.truth.judge(scores, self.split.judged, design.persistence)
 
     def _vote(self, design: Design) -> NDArray[Any]:
         stream, votes = self.truth.sample.stream, np.zeros(len(self.momentum), np.float32)

@@ -23,6 +23,7 @@ class Design:
         channels: The name and weight of each: "momentum", one of SIGNALS, or "paper".
         history: Steps in a reference.
         mix: The vote's part in the score; the rest is the latest momentum.
+        mild: Whether to vote on windows that are hard to tell from steady ones, as `triage` finds them.
     """
 
     channels: tuple[tuple[str, float], ...]
@@ -32,6 +33,7 @@ class Design:
     mix: float = 1.0
     persistence: int = 1
     warm_up: int = 1
+    mild: bool = False
 
 
 @dataclass(frozen=True)

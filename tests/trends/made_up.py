@@ -11,7 +11,7 @@ DAY = 144
 def as_counts(values, bin=BIN, topics=None, **variables):
     values = np.asarray(values)
     coords = {
-        "topic": topics or [f"tag{row}" for row in range(len(values))],
+        "topic": np.array(topics or [f"tag{row}" for row in range(len(values))], object),
         "time": pd.date_range(START, periods=values.shape[1], freq=bin),
     }
     others = {name: ("time", value) for name, value in variables.items()}

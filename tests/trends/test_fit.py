@@ -112,6 +112,13 @@ def test_with_no_onsets_a_trend_is_an_outcome(options, step):
     assert trends_of(fit(as_counts(values), **options)) == expected
 
 
+def test_an_onsets_file_is_read_in_the_time_zone_of_the_dumps(model, tmp_path):
+    counts, onsets = world(0)
+    onsets.assign(onset=onsets["onset"] + pd.Timedelta("9h")).to_csv(tmp_path / "onsets.csv", index=False)
+    local = counts.assign_attrs(settings={"timezone": "Asia/Tokyo"})
+    assert trends_of(fit(local, tmp_path / "onsets.csv")) == trends_of(model)
+
+
 def test_shares_work_as_counts_do():
     (counts, onsets), (new, truth) = world(0), world(2)
     found = alerts(scan(new / 1e6, fit(counts / 1e6, onsets)))
@@ -166,6 +173,7 @@ BLIP = as_counts(np.pad([[30]], ((0, 2), (200, 199))))
         (ONES * 0, table(("tag0", NOON), ("tag1", NOON)), {}, "no posts"),
         (BLIP, table(("tag1", NOON), ("tag2", NOON)), {}, "no posts on the trending topics"),
         (ONES, None, {}, "too little history.*give --onsets"),
+        (ONES.isel(topic=[]), None, {}, "no topics"),
         (BLIP, None, {}, "too little history"),
         (ONES.isel(time=[0]), None, {}, "too little history"),
         (ONES.isel(time=slice(5)), None, {}, "covers 5 buckets"),

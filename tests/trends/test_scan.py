@@ -13,6 +13,7 @@ from trends.made_up import BIN, DAY, START, as_counts, burst, leads, world
 
 from firstsight import InputError
 from firstsight.pipelines.trends.alerts import alerts
+from firstsight.pipelines.trends.fit import fit
 from firstsight.pipelines.trends.scan import scan
 
 
@@ -208,8 +209,9 @@ def test_an_alert_unlike_the_library_is_novel(model, tmp_path):
     assert alerts(scan(as_counts(values), model, tmp_path / "out"))["novelty"].item() > 0.9
 
 
-def test_a_scan_with_no_alert_has_an_empty_table(model, tmp_path):
-    scan(as_counts([[3]]), model, tmp_path / "out")
+@pytest.mark.parametrize("values", [[[3]], np.zeros((0, 20), int)])
+def test_one_bucket_or_no_topic_gives_an_empty_table(model, tmp_path, values):
+    scan(as_counts(values), model, tmp_path / "out")
     assert len(alerts(tmp_path / "out")) == xr.open_zarr(tmp_path / "out", group="alerts").sizes["alert"] == 0
 
 
@@ -230,3 +232,14 @@ def test_bad_input_is_one_error_and_leaves_nothing(paper_model, tmp_path, counts
     with pytest.raises(InputError, match=message):
         scan(counts, paper_model, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_smooth_daily_cycle_raises_no_alert_even_on_its_first_day():
+    counts, onsets = world(0)
+    model = fit(
+        as_counts(counts["count"].values, bin="2min"),
+        onsets.assign(onset=START + (onsets["onset"] - START) / 5),
+    )
+    phases = np.arange(1500) / 720 + np.arange(8)[:, None] / 8
+    values = np.random.default_rng(0).poisson(300 * (1 + 0.85 * np.sin(2 * np.pi * phases)))
+    assert alert_steps(values, model, bin="2min") == []

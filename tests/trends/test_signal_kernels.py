@@ -45,6 +45,7 @@ def test_signals_are_volume_ratio_and_z_score_over_known_buckets(series):
             if len(past):
                 cell[f"ratio_{scale}"] = np.log((recent.mean() + 1) / (past.mean() + 1))
                 cell[f"z_{scale}"] = np.arcsinh((recent.mean() - past.mean()) / (past.std() + 1))
+                cell[f"lift_{scale}"] = np.log((recent.sum() + 5) / (past.mean() * len(recent) + 5))
         expected.append([cell.get(name, 0) for name in SIGNALS])
     found = describe(counts, known, rows.copy(), steps.copy(), BASELINE)
     np.testing.assert_allclose(found.T, expected, rtol=1e-5, atol=1e-5)
@@ -74,7 +75,7 @@ def test_triage_tells_silence_strays_steadiness_and_repeats_from_bursts():
     counts[0, 2] = 40
     counts[0, 3:, 145:] = 40
     counts[1, 4, 145:] = 35
-    states = triage(counts, np.ones((2, 200), bool), 100, 4, BASELINE)
+    states = triage(counts, np.ones((2, 200), bool), 100, 4, BASELINE, 0)
     assert states[:, 150].tolist() == [SILENT, USUAL, USUAL, UNUSUAL, USUAL]
     assert np.flatnonzero(states[1]).tolist() == [149, 150, 151, 152]
     assert not states[:, :100].any()
