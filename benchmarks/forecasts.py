@@ -69,14 +69,22 @@ def interval(count: int, exposure: float) -> str:
 
 
 def short_series(data: Path, folder: Path, name: str) -> None:
-    """Fit on half of the topics and judge on the others."""
     counts, onsets = (
         ingest(data / name / "counts.parquet", folder).load(),
         read_onsets(data / name / "onsets.csv"),
     )
-    train, test = counts.isel(topic=~is_held_out(counts)), counts.isel(topic=is_held_out(counts))
-    bucket = pd.Timedelta(seconds=counts.attrs["bin_seconds"])
-    days = counts.sizes["time"] * bucket / pd.Timedelta("1D")
+    path = data / name / "quiet_counts.parquet"
+    thinned = ingest(path, folder).load() if path.exists() else None
+    for title, held_out in (("held-out half", True), ("half used in designing the method", False)):
+        print(f"-- judged on the {title}, fitted on the other")
+        train, test = (counts.isel(topic=is_held_out(counts) == side) for side in (not held_out, held_out))
+        judge_half(train, test, onsets, thinned and thinned.isel(topic=is_held_out(thinned) == held_out))
+    print(f"fit on all topics took {timed_fit(counts, onsets)[1]:.1f} s")
+
+
+def judge_half(train: xr.Dataset, test: xr.Dataset, onsets: pd.DataFrame, thinned: xr.Dataset | None) -> None:
+    bucket = pd.Timedelta(seconds=test.attrs["bin_seconds"])
+    days = test.sizes["time"] * bucket / pd.Timedelta("1D")
     onset = onsets.set_index("topic")["onset"].reindex(test["topic"].values.tolist()).to_numpy()
     quiet = np.isnat(onset)
     lead = (onset[~quiet, None] - test["time"].values - bucket.to_numpy()) / np.timedelta64(1, "m")
@@ -114,11 +122,9 @@ def short_series(data: Path, folder: Path, name: str) -> None:
             f"false alerts per topic-day: asked {model.attrs['validation']['false_alarms_asked']:.3f}", end=""
         )
         print(f"{'' if asked else ' by default'}, got {interval(false, quiet.sum() * days)}")
-        if (path := data / name / "quiet_counts.parquet").exists():
-            thinned = ingest(path, folder)
-            alert = trends.scan(thinned, model)["alert"].values[is_held_out(thinned)]
+        if thinned:
+            alert = trends.scan(thinned, model)["alert"].values
             print(f"  on quiet_counts {interval(int(alert.sum()), len(alert) * days)}")
-    print(f"fit on all topics took {timed_fit(counts, onsets)[1]:.1f} s")
 
 
 def tickers(data: Path, folder: Path, name: str) -> None:
@@ -161,8 +167,10 @@ def tickers(data: Path, folder: Path, name: str) -> None:
         scores, label = xr.concat(parts, "topic"), "firstsight" if method == "auto" else method
         results[label] = at_rate(scores["score"].values)
         results[f"{label}, its own threshold"] = events(scores["alert"].values)
-    for rule, values in rules(counts, (288, 1008, 2016)):
-        results[rule] = max(results.get(rule, (0, 0)), at_rate(values))
+    settings = [(rule, at_rate(values)) for rule, values in rules(counts, (288, 1008, 2016))]
+    for rule in dict(settings):
+        found = sorted(result for name, result in settings if name == rule)
+        results[rule], results[f"{rule}, median setting"] = found[-1], found[len(found) // 2]
     print(f"events found of {len(onsets)}, at {TICKER_RATE} false alerts per topic-day")
     for label, (found, false) in results.items():
         print(f"{label:32}{found:3}  {interval(false, days)}")

@@ -54,12 +54,12 @@ def _run_method(
             verdicts.append([chosen, *(held_out.verdict(design) for design in method.sweep(tuned.design))])
             folds.append((learn, judge))
     if not all_folds:
-        if not folds:
-            raise TooLittleError(
-                f"{history.counts.name} has too little history for a backtest, which needs past trends "
-                "to learn from, to set the threshold on and to be judged on. Add data"
-            )
         split = replace(split, folds=folds)
+        if not folds or not history.quiet_buckets(split.judged):
+            raise TooLittleError(
+                f"{history.counts.name} has too little history for a backtest, which needs trends and "
+                "quiet time to learn from, to set the threshold on and to be judged on. Add data"
+            )
     by_setting = list(zip(*verdicts, strict=True)) or [()]
     chosen, *sweep = (Verdict.joined(method.truth, split.judged, found) for found in by_setting)
     return split, Trial(chosen, sweep)

@@ -93,10 +93,9 @@ def _validation(tuned: Tuned, verdict: Verdict, threshold: float) -> dict[str, A
     if budget < _SUPPORT and not settings.theta:
         log.warning(
             "There is too little history to support this rate of alerts: it allows %.2g in the %.3g "
-            "topic-days held out, so the threshold is an estimate. Fit on %.0f times the data to check it",
+            "topic-days held out, so the threshold is an estimate. Fit on more data to check it",
             budget,
             verdict.quiet_days,
-            np.ceil(_SUPPORT / max(budget, 1e-9)),
         )
     found["mean_lead_seconds"] = found.pop("mean_lead")
     return {

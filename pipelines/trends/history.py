@@ -187,8 +187,9 @@ class History:
         counts, onsets = self.counts, self.onsets
         if self.settings.horizon:
             return counts.clock.buckets(self.settings.horizon.total_seconds(), 1, counts.stop)
-        # Short series that each trend once, or never, are examples: all of a series is its run-up.
-        if onsets.given and self.is_short and len(np.unique(onsets.topic)) == len(onsets):
+        # Short series that trend once, beside many that never do, are examples: all of one is its run-up.
+        once = len(np.unique(onsets.topic)) == len(onsets) <= 0.8 * len(counts.topics)
+        if onsets.given and self.is_short and once:
             return counts.stop - counts.start
         places = onsets.places[self.studied]
         sample = Draw(self.recipe, FRESH, 1, places, _LONGEST_RUN_UP, self.settings.seed).take(counts)
