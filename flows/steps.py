@@ -2,26 +2,31 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import deployment
+
+from firstsight.pipelines.faults import may_pass
+from firstsight.pipelines.run_folder import is_store
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = [5.0, 30.0, 120.0]
-_LASTING = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
+
+Result = TypeVar("Result")
 
 
 def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
-    """A lost connection or a full disk may be gone in a minute; bad input or a missing file will not."""
     error = state.result(raise_on_failure=False)
-    if passing := isinstance(error, OSError) and not isinstance(error, _LASTING):
+    # Deployments share a folder and wait their turn. A person at a terminal is told at once.
+    if passing := may_pass(error, wait_for_others=deployment.id is not None):
         log.warning("Trying again after: %s", error)
     return passing
 
 
-def run_step(name: str, step: Callable[..., Any], *paths: Any, **options: Any) -> None:
+def run_step(name: str, step: Callable[..., Result], *paths: Any, **options: Any) -> Result:
     """Run a step as a task. Steps hand each other paths, and a retry resumes where the store left off."""
 
     @task(
@@ -32,7 +37,19 @@ def run_step(name: str, step: Callable[..., Any], *paths: Any, **options: Any) -
         retry_delay_seconds=_RETRY_SECONDS,
         retry_condition_fn=_may_pass,
     )
-    def call() -> None:
-        step(*paths, **options)
+    def call() -> Result:
+        return step(*paths, **options)
 
-    call()
+    return call()
+
+
+def run_ingest(ingest: Callable[..., Any], sources: list[str], store: str, **options: Any) -> str:
+    """The store that holds the sources: `store`, brought up to date, unless they are a store themselves."""
+
+    def step() -> str:
+        if is_store(sources):
+            return sources[0]
+        ingest(sources, store, **options)
+        return store
+
+    return run_step("ingest", step)

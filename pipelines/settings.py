@@ -1,13 +1,24 @@
 """What the options of every step share. Each option is declared once, as a field of a `Settings`."""
 
+import os
 import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from firstsight.storage.errors import InputError
+from firstsight.storage.locations import SECRET_URL, refuse_secret
 
 _UNITS = {
     "w": (604_800, "w|weeks?"),
@@ -45,19 +56,47 @@ def _split(value: Any) -> Any:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
 
 
-Duration = Annotated[timedelta, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
+Duration = Annotated[
+    timedelta,
+    BeforeValidator(parse_duration),
+    PlainSerializer(format_duration),
+    WithJsonSchema({"type": "string"}),
+]
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 """A list of names, which may be given as one text with commas."""
+
+# In a deployment's schema, this makes the Prefect server refuse a run before it stores the parameter.
+_NO_SECRET: dict[str, Any] = {"not": {"type": "string", "pattern": SECRET_URL}}
+Url = Annotated[str, Field(json_schema_extra=_NO_SECRET)]
+"""A path or URL, as a flow's parameter."""
 
 
 class Settings(BaseModel):
     """The options of a step, starting with those that say how it runs and do not affect its result."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+        json_schema_extra={"patternProperties": {"": _NO_SECRET}},
+    )
 
     overwrite: bool = Field(False, description="Replace an output that was made with other settings.")
     scheduler: str | None = Field(None, description="Address of a Dask cluster to run on.")
     workers: int | None = Field(None, ge=1, description="Cores to use on this machine. Default: all.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain_text(cls, options: Any) -> Any:
+        """Paths become text, and no text may hold a secret."""
+        if not isinstance(options, Mapping):
+            return options
+        options = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
+        for value in options.values():
+            if isinstance(value, str):
+                refuse_secret(value)
+        return options
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> Self:

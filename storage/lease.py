@@ -12,10 +12,16 @@ from typing import Any
 import psutil
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.locations import Location
+from firstsight.storage.locations import STORAGE_FAULTS, Location
 
 HEARTBEAT_SECONDS = 10
 EXPIRY_SECONDS = 60
+
+_abandoned: set[str] = set()  # leases of this process that it gave up but could not delete
+
+
+class BusyError(InputError):
+    """Another run holds the output."""
 
 
 class Lease:
@@ -29,7 +35,7 @@ class Lease:
             if holder is None or _has_ended(holder):
                 file.remove()
             if not self._create():
-                raise InputError(
+                raise BusyError(
                     f"{store} is being written by another run: wait for it to end. "
                     f"If it died on another machine, try again in {EXPIRY_SECONDS} seconds"
                 )
@@ -48,8 +54,11 @@ class Lease:
     def release(self) -> None:
         self._released.set()
         self._heart.join()
-        if self.is_held():
-            self.file.remove()
+        try:
+            if self.is_held():
+                self.file.remove()
+        except STORAGE_FAULTS:  # it expires by itself, and a retry in this process need not wait for that
+            _abandoned.add(str(self._holder["id"]))
 
     def _content(self) -> bytes:
         return json.dumps(self._holder | {"beat": time.time()}).encode()
@@ -75,7 +84,7 @@ class Lease:
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT_SECONDS):
-            with suppress(OSError):  # the storage may be back by the next beat
+            with suppress(*STORAGE_FAULTS):  # the storage may be back by the next beat
                 if self.is_held():
                     self.file.write(self._content())
 
@@ -87,7 +96,7 @@ def _host() -> str:
 
 
 def _has_ended(holder: dict[str, Any]) -> bool:
-    if time.time() - holder["beat"] > EXPIRY_SECONDS:
+    if holder["id"] in _abandoned or time.time() - holder["beat"] > EXPIRY_SECONDS:
         return True
     try:
         return holder["host"] == _host() and psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import fsspec
+from botocore.exceptions import BotoCoreError
 
 from firstsight.storage.errors import InputError
 
@@ -20,6 +22,22 @@ PathLike = str | os.PathLike[str]
 # Other processes write these folders, so a remembered listing would be wrong.
 _OPTIONS = {"use_listings_cache": False}
 
+STORAGE_FAULTS = (OSError, BotoCoreError)
+"""What reading or writing may raise: s3fs passes on a lost connection as botocore's own error."""
+
+SECRET_URL = r"://[^/@:]*:(?!:|\d+/)[^@]*@|https?://[^/@]+@|://[^?]*\?[\w.%-]+="
+"""A URL with a password, a token for a user name, or a query, which may be a signature."""
+
+
+def refuse_secret(text: str) -> None:
+    """Paths are kept in stores, logs and flow parameters, so none may hold a secret."""
+    if re.search(SECRET_URL, text):
+        shown = re.sub(r"(?s)://.*@", "://***@", re.sub(r"(?s)\?[\w.%-]+=.*", "?***", text))
+        raise InputError(
+            f"{shown} has a password or a query, which stores and logs would keep: "
+            "give the plain URL, and put credentials in the AWS settings or fsspec's configuration"
+        )
+
 
 @dataclass(frozen=True, order=True)
 class Location:
@@ -30,6 +48,7 @@ class Location:
     @classmethod
     def of(cls, path: PathLike) -> Self:
         text = os.fspath(path).removeprefix("file://")
+        refuse_secret(text)
         return cls(text.rstrip("/") if "://" in text else os.path.abspath(os.path.expanduser(text)))
 
     def __str__(self) -> str:
@@ -83,8 +102,13 @@ class Location:
             self.fs.pipe_file(self.url, data)
             return
         partial = f"{self.url}.{uuid.uuid4().hex}.partial"
-        self.fs.pipe_file(partial, data)
-        os.replace(partial, self.url)
+        try:
+            self.fs.pipe_file(partial, data)
+            os.replace(partial, self.url)
+        except OSError:  # a full disk gets its space back
+            with suppress(OSError):
+                os.remove(partial)
+            raise
 
     def write_if_changed(self, data: bytes) -> None:
         if self.read() != data:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,8 +91,7 @@ def open_output(path: PathLike, kind: Kind, overwrite: bool = False) -> Iterator
             store.remove()
         raise
     finally:
-        with suppress(OSError):  # it expires by itself
-            lease.release()
+        lease.release()
 
 
 def _successor(store: Location) -> Location:

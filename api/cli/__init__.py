@@ -40,7 +40,11 @@ def main(args: Sequence[str] | None = None) -> None:
     log.propagate = False  # Prefect puts a handler of its own on the root logger
     try:
         app(args, prog_name="firstsight")
-    except (InputError, OSError) as error:
+    except Exception as error:
+        from firstsight.storage.locations import STORAGE_FAULTS  # too heavy to load for --help
+
+        if not isinstance(error, (InputError, *STORAGE_FAULTS)):
+            raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
     finally:

@@ -1,0 +1,37 @@
+"""Reading a user's copy of ``prefect.yaml``."""
+
+from typing import Any
+
+import yaml
+
+from firstsight.storage.errors import InputError, some
+from firstsight.storage.locations import Location
+
+_KEYS = {
+    "name",
+    "entrypoint",
+    "parameters",
+    "schedules",
+    "concurrency_limit",
+    "work_pool",
+    "description",
+    "tags",
+}
+
+
+def read_deployments(path: str) -> list[dict[str, Any]]:
+    file, cure = Location.of(path), "start from a copy of deploy/prefect.yaml"
+    if (content := file.read()) is None:
+        raise InputError(f"{file}: no such file: {cure}")
+    try:
+        entries = [dict(entry) for entry in yaml.safe_load(content)["deployments"]]
+    except (yaml.YAMLError, KeyError, TypeError, ValueError):
+        raise InputError(f"{file} is not YAML with a list of deployments: {cure}") from None
+    for number, entry in enumerate(entries, 1):
+        if missing := {"name", "entrypoint"} - entry.keys():
+            raise InputError(f"{file}: deployment {number} lacks {some(sorted(missing))}: {cure}")
+        if stray := entry.keys() - _KEYS:
+            raise InputError(
+                f"{file}: `serve` does not take {some(stray)}: remove it, or use `prefect deploy`"
+            )
+    return entries

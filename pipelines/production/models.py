@@ -1,0 +1,102 @@
+"""The trend models of a folder: a refit adds one if it validates, and an update takes up the latest."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from firstsight.pipelines.blocks import deliver_whole
+from firstsight.pipelines.production.settings import RefitSettings
+from firstsight.pipelines.run_folder import RunFolder
+from firstsight.pipelines.trends.figures import share, spell_seconds
+from firstsight.pipelines.trends.fit import fit
+from firstsight.pipelines.trends.model import Model
+from firstsight.pipelines.trends.run_steps import adopt_model
+from firstsight.pipelines.trends.settings import FitSettings
+from firstsight.storage.drafts import read_attrs
+from firstsight.storage.errors import InputError
+from firstsight.storage.inputs import open_any
+from firstsight.storage.locations import Location
+from firstsight.storage.schemas.trends import MODEL
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Refit:
+    """`model` is the one that applies from now on. `objection` says why that is not the new one."""
+
+    model: str
+    figures: Figures
+    objection: str | None
+
+    def __str__(self) -> str:
+        found = self.figures
+        verdict = f"Rejected: {self.objection}" if self.objection else "Accepted"
+        return (
+            f"{verdict}.\nOn {found['trends']:,} held-out trends: {found['tpr'] or 0:.0%} flagged in time, "
+            f"{found['late'] or 0:.0%} late, mean lead {spell_seconds(found['mean_lead_seconds'] or 0)}, "
+            f"{found['false_alarms'] or 0:.2g} false alerts per topic and day.\nModel in use: {self.model}"
+        )
+
+
+def refit(counts: str, onsets: str | None, out: str, settings: RefitSettings) -> Refit:
+    """Fit a model, and add it to ``models/`` if it validates. Earlier ones stay, so no reader loses one."""
+    fitted, current = fit(counts, onsets, **settings.given(FitSettings)), _current(out)
+    figures, mark = fitted.attrs["validation"], Model.read(fitted).fingerprint()
+    if reason := objection(figures, open_any(current).attrs["validation"] if current else None, settings):
+        if not current:
+            raise InputError(f"{out} has no model yet, and this one does not validate: {reason}")
+        return Refit(current, figures, reason)
+    if not current or Model.read(current).fingerprint() != mark:
+        latest = _latest(out)
+        number = int(latest.name.removesuffix(".zarr")) + 1 if latest else 1
+        current = RunFolder(out).store(f"models/{number:06}")
+        deliver_whole(lambda: fitted, MODEL, fitted.attrs["settings"], mark, current, overwrite=False)
+    return Refit(current, figures, None)
+
+
+def objection(new: Figures, old: Figures | None, settings: RefitSettings) -> str | None:
+    """Why a model with these validation figures should not be used, if there is a reason."""
+    if new["trends"] < settings.min_trends:
+        return (
+            f"it was judged on {new['trends']} trends, and min_trends is {settings.min_trends}. "
+            "Add history, or lower min_trends"
+        )
+    if (caught := new["tpr"] + new["late"]) < settings.min_caught:
+        return (
+            f"it alerts on {caught:.0%} of held-out trends, and min_caught is {settings.min_caught:.0%}. "
+            "Check the onsets, allow more false alarms, or lower min_caught"
+        )
+    # The two were judged on different data, so only intervals that do not overlap tell them apart.
+    if old and old["trends"] and _early(new)[2] < _early(old)[1]:
+        return (
+            f"it flags {new['tpr']:.0%} of trends by their onset, clearly less than the {old['tpr']:.0%} "
+            "of the model in use. Check the onsets and the new dumps"
+        )
+    return None
+
+
+def take_up_model(out: str, given: str | None) -> str:
+    """Make the folder's ``model.zarr`` the given model, or else the latest that validated."""
+    own, wanted = RunFolder(out).store("model"), given or _current(out)
+    if wanted is None:
+        raise InputError(
+            f"{out} has no model: run the refit deployment on this folder first, or name a model"
+        )
+    adopt_model(wanted, own, overwrite=True)
+    return own
+
+
+def _early(figures: Figures) -> tuple[float, float, float]:
+    return share(figures["tpr"] * figures["trends"], figures["trends"])
+
+
+def _latest(out: str) -> Location | None:
+    folder = Location.of(out) / "models"
+    stores = (folder / name for name in reversed(folder.children()) if name.removesuffix(".zarr").isdecimal())
+    return next((store for store in stores if read_attrs(store) is not None), None)
+
+
+def _current(out: str) -> str | None:
+    """A folder from `trends run` has a model before its first refit."""
+    store = _latest(out) or Location(RunFolder(out).store("model"))
+    return None if read_attrs(store) is None else store.url

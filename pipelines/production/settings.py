@@ -1,0 +1,29 @@
+"""The options of the deployments."""
+
+from pydantic import Field
+
+from firstsight.pipelines.images import settings as images
+from firstsight.pipelines.settings import Duration
+from firstsight.pipelines.trends.ingest_settings import IngestSettings
+from firstsight.pipelines.trends.run_settings import ReportSettings
+from firstsight.pipelines.trends.settings import FitSettings, ScanSettings
+
+
+class RefitSettings(FitSettings, IngestSettings):
+    """How a trend model is fitted, and what it must reach on held-out trends."""
+
+    min_trends: int = Field(5, ge=1, description="Held-out trends that a model must be judged on.")
+    min_caught: float = Field(0.3, ge=0, le=1, description="Share of them that it must alert on.")
+
+
+class UpdateSettings(ReportSettings, ScanSettings, IngestSettings):
+    """How new dumps become alerts."""
+
+    stale_after: Duration | None = Field(
+        None, description="Input is stale once its end is this old. Default: 30min, or 3 buckets if longer."
+    )
+    report: bool = Field(True, description="Write report.html.")
+
+
+class ImageFitSettings(images.FitSettings, images.IngestSettings):
+    """How labelled dumps become an image model."""
