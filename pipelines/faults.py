@@ -1,13 +1,18 @@
-"""Which failures are worth another try."""
+"""Which failures are not bugs, and which of those are worth another try."""
 
+import duckdb
 from botocore import exceptions
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.lease import BusyError
+from firstsight.storage.locations import STORAGE_FAULTS
 
-__all__ = ["InputError", "may_pass"]  # flows reach storage only through pipelines
+__all__ = ["NOT_BUGS", "InputError", "may_pass"]  # flows reach storage only through pipelines
 
-_PASSING = (OSError, exceptions.ConnectionError, exceptions.HTTPClientError)
+NOT_BUGS = (InputError, *STORAGE_FAULTS, duckdb.IOException)
+"""A user needs only the message of these. DuckDB has an error of its own for a full disk."""
+
+_PASSING = (OSError, duckdb.IOException, exceptions.ConnectionError, exceptions.HTTPClientError)
 _LASTING = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 

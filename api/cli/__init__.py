@@ -7,8 +7,6 @@ from importlib import import_module
 
 import typer
 
-from firstsight.storage.errors import InputError
-
 _COMMANDS = {
     "demo": "Run both jobs on generated data.",
     "trends": "Forecast which topics will trend.",
@@ -41,9 +39,9 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         app(args, prog_name="firstsight")
     except Exception as error:
-        from firstsight.storage.locations import STORAGE_FAULTS  # too heavy to load for --help
+        from firstsight.pipelines.faults import NOT_BUGS  # too heavy to load for --help
 
-        if not isinstance(error, (InputError, *STORAGE_FAULTS)):
+        if not isinstance(error, NOT_BUGS):
             raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -1,5 +1,6 @@
 """Secrets, retries and cluster classes."""
 
+import duckdb
 import pytest
 from botocore.exceptions import EndpointConnectionError, NoCredentialsError
 
@@ -44,8 +45,9 @@ def test_a_url_that_only_looks_like_one_is_taken(url):
     assert Location.of(url).url == url
 
 
-def test_s3_being_down_may_pass_and_missing_credentials_will_not():
+def test_an_outage_or_a_full_disk_may_pass_and_missing_credentials_will_not():
     assert may_pass(EndpointConnectionError(endpoint_url="http://127.0.0.1:9"))
+    assert may_pass(duckdb.IOException("No space left on device"))
     assert not may_pass(NoCredentialsError())
     assert may_pass(BusyError(), wait_for_others=True)
     assert not may_pass(BusyError())
