@@ -6,13 +6,27 @@ import typer
 
 from firstsight import series
 from firstsight.cli.options import with_options
-from firstsight.pipelines.series.settings import DistancesSettings
+from firstsight.pipelines.series.settings import ClassifySettings, DistancesSettings
 
 app = typer.Typer(no_args_is_help=True)
 
 
 def register(root: typer.Typer, summary: str) -> None:
     root.add_typer(app, name="series", help=summary)
+
+
+@app.command(
+    epilog="Example: firstsight series classify GunPoint_TRAIN.tsv GunPoint_TEST.tsv --out result.zarr"
+)
+@with_options(ClassifySettings)
+def classify(
+    train: Annotated[str, typer.Argument(metavar="TRAIN", help="Labelled series, a row each.")],
+    test: Annotated[str, typer.Argument(metavar="TEST", help="The series to label.")],
+    out: Annotated[str, typer.Option(metavar="STORE", help="The Zarr store to write.")],
+    **options: Any,
+) -> None:
+    """Label series by a vote of labelled ones, and record the nearest of those."""
+    typer.echo(series.classify_summary(series.classify(train, test, out, **options)))
 
 
 @app.command(epilog="Example: firstsight series distances queries.npy references.npy --out distances.zarr")

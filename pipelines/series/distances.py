@@ -1,22 +1,20 @@
 """`series distances`: the whole matrix, written tile by tile."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from firstsight.kernels.checks import check_shapes, result_type
-from firstsight.pipelines.blocks import deliver, write
-from firstsight.pipelines.cluster import check_visible, use_cluster
 from firstsight.pipelines.series.settings import DistancesSettings
-from firstsight.pipelines.series.sides import Side, as_side, part_values
+from firstsight.pipelines.series.sides import Side, as_side, deliver_sides, part_values
 from firstsight.pipelines.series.tiling import distance_tile
-from firstsight.storage.dumps import sweep_parts
 from firstsight.storage.errors import InputError
 from firstsight.storage.locations import Location, PathLike
-from firstsight.storage.outputs import open_output
 from firstsight.storage.plans import Block, Grid, Plan
 from firstsight.storage.schemas.series import DISTANCES
+from firstsight.storage.series import Layout
 
 
 def distances(
@@ -35,23 +33,14 @@ def distances(
     """
     settings = DistancesSettings.parse(options)
 
-    def plan(folder: Location | None) -> tuple[Plan, set[str]]:
+    def plan(folder: Location | None) -> tuple[Plan, Sequence[Side]]:
         sides = (
-            as_side(queries, "queries", settings, folder),
-            as_side(references, "references", settings, folder),
+            as_side(queries, "queries", Layout(settings.first_column), folder),
+            as_side(references, "references", Layout(settings.first_column), folder),
         )
-        return _plan(*sides, settings), {mark for side in sides for mark, _ in side.parts}
+        return _plan(*sides, settings), sides
 
-    with use_cluster(settings):
-        if out is None:
-            return deliver(plan(None)[0], None, False, "")
-        with open_output(out, DISTANCES, settings.overwrite) as output:
-            output.check_settings(settings.recorded())
-            check_visible(output.lease.file, output.store)
-            planned, parts = plan(output.parts)
-            result = write(output, planned, "Comparing")
-            sweep_parts(output, parts)
-            return result
+    return deliver_sides(plan, DISTANCES, settings, out, "Comparing")
 
 
 def _plan(queries: Side, references: Side, settings: DistancesSettings) -> Plan:

@@ -4,7 +4,7 @@ import io
 import math
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,12 +14,19 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from firstsight.pipelines.cluster import check_visible, run_tasks
-from firstsight.pipelines.series.settings import DistancesSettings
+from firstsight.pipelines.blocks import deliver, write
+from firstsight.pipelines.cluster import check_visible, run_tasks, use_cluster
+from firstsight.pipelines.series.lengths import lengths_of
+from firstsight.pipelines.settings import Settings
+from firstsight.storage.class_names import TEXT
+from firstsight.storage.dumps import sweep_parts
 from firstsight.storage.errors import InputError, some
 from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.locations import Location, find_files
-from firstsight.storage.series import Piece, scan_series
+from firstsight.storage.locations import Location, PathLike, find_files
+from firstsight.storage.outputs import open_output
+from firstsight.storage.plans import Plan
+from firstsight.storage.schemas import Kind
+from firstsight.storage.series import Layout, Piece, scan_series
 
 _MOST_ROWS = 2048  # a tile's side: 16 MB of float32
 _MOST_VALUES = 1 << 23  # of one side in a tile
@@ -34,6 +41,7 @@ class Side:
     dtype: np.dtype[Any]
     labels: NDArray[Any]
     parts: list[Part]
+    classes: NDArray[Any] | None = None  # each series' label, empty where it has none
 
     @property
     def rows(self) -> int:
@@ -47,16 +55,17 @@ class _Progress(NamedTuple):
     rows: int = 0
     parts: tuple[Part, ...] = ()
     ids: tuple[Any, ...] = ()
+    classes: tuple[Any, ...] = ()
     rest: NDArray[Any] | None = None
 
 
-def as_side(given: Any, name: str, settings: DistancesSettings, folder: Location | None) -> Side:
+def as_side(given: Any, name: str, layout: Layout, folder: Location | None) -> Side:
     """The parts of files go to `folder`, or stay in memory if there is none."""
     if isinstance(given, str | os.PathLike):
         files = find_files(given)
         for file in files:
             check_visible(file)
-        read = partial(_read, files, name, settings.first_column, folder)
+        read = partial(_read, files, name, layout, folder)
         sides: list[Side] = list(run_tasks([(read, ())], f"Reading {name}"))
         return sides[0]
     labelled = isinstance(given, xr.DataArray)
@@ -70,6 +79,26 @@ def as_side(given: Any, name: str, settings: DistancesSettings, folder: Location
     return Side(values.shape, values.dtype, labels, parts)
 
 
+def deliver_sides(
+    plan: Callable[[Location | None], tuple[Plan, Sequence[Side]]],
+    kind: Kind,
+    settings: Settings,
+    out: PathLike | None,
+    description: str,
+) -> xr.Dataset:
+    """The dataset of ``plan(folder)``, whose sides keep their parts in that folder of the store."""
+    with use_cluster(settings):
+        if out is None:
+            return deliver(plan(None)[0], None, False, "")
+        with open_output(out, kind, settings.overwrite) as output:
+            output.check_settings(settings.recorded())
+            check_visible(output.lease.file, output.store)
+            planned, sides = plan(output.parts)
+            result = write(output, planned, description)
+            sweep_parts(output, {mark for side in sides for mark, _ in side.parts})
+            return result
+
+
 def part_values(part: Any) -> Any:
     return np.load(io.BytesIO(part.fs.cat_file(part.url))) if isinstance(part, Location) else part
 
@@ -78,11 +107,11 @@ def _rows(shape: tuple[int, ...]) -> int:
     return max(min(_MOST_ROWS, _MOST_VALUES // max(math.prod(shape[1:]), 1)), 1)
 
 
-def _read(files: list[Location], name: str, first_column: str | None, folder: Location | None) -> Side:
+def _read(files: list[Location], name: str, layout: Layout, folder: Location | None) -> Side:
     progress = _Progress()
     for file in files:
-        progress = scan_series(file, first_column, partial(_cut, progress, file, name, folder))
-    count, parts, ids, rest = progress
+        progress = scan_series(file, layout, partial(_cut, progress, file, name, folder))
+    count, parts, ids, classes, rest = progress
     if rest is None or not count:
         raise InputError(f"{files[0]} holds no series: fetch it again")
     labels: NDArray[Any] = np.arange(count)
@@ -91,28 +120,40 @@ def _read(files: list[Location], name: str, first_column: str | None, folder: Lo
         if (repeated := pd.Index(labels).duplicated()).any():
             raise InputError(f"the {name} repeat the id {some(labels[repeated])}: give each its own")
     last = [_kept(rest, folder)] if len(rest) else []
-    return Side((count, *rest.shape[1:]), rest.dtype, labels, [*parts, *last])
+    known = np.concatenate(classes)
+    return Side(
+        (count, *rest.shape[1:]), rest.dtype, labels, [*parts, *last], known if (known != "").any() else None
+    )
 
 
 def _cut(
     progress: _Progress, file: Location, name: str, folder: Location | None, pieces: Iterator[Piece]
 ) -> _Progress:
-    count, parts, ids, rest = progress
-    for values, names, place in pieces:
-        bad = ~np.isfinite(values) if name == "queries" else np.isinf(values)
-        if len(rows := np.flatnonzero(bad.any(axis=(1, 2)))):
-            fault = "a missing or infinite value" if name == "queries" else "an infinite value"
-            raise InputError(f"{place(int(rows[0]))} has {fault}, which {name} may not: mend or delete it")
+    count, parts, ids, classes, rest = progress
+    for values, names, labels, place in pieces:
+        _check(values, name, place)
+        classes = (*classes, np.full(len(values), "", TEXT) if labels is None else labels)
         if rest is not None and rest.shape[1:] != values.shape[1:]:
             raise InputError(
                 f"{file} has series of (channels, steps) {values.shape[1:]}, and the files before it "
-                f"{rest.shape[1:]}: give all the same, padding references with empty cells"
+                f"{rest.shape[1:]}: give all the same, padding short ones with empty cells"
             )
         count, ids = count + len(values), (*ids, names)
         rest = values if rest is None else np.concatenate([rest, values])
         while len(rest) >= (size := _rows(values.shape)):
             parts, rest = (*parts, _kept(rest[:size], folder)), rest[size:]
-    return _Progress(count, parts, ids, rest)
+    return _Progress(count, parts, ids, classes, rest)
+
+
+def _check(values: NDArray[Any], name: str, place: Callable[[int], str]) -> None:
+    """Queries are whole, references may have gaps anywhere, and series to classify may end early."""
+    if name not in ("queries", "references"):
+        lengths_of(values, place)
+        return
+    bad = ~np.isfinite(values) if name == "queries" else np.isinf(values)
+    if len(rows := np.flatnonzero(bad.any(axis=(1, 2)))):
+        fault = "a missing or infinite value" if name == "queries" else "an infinite value"
+        raise InputError(f"{place(int(rows[0]))} has {fault}, which {name} may not: mend or delete it")
 
 
 def _kept(values: NDArray[Any], folder: Location | None) -> Part:

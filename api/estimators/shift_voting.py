@@ -1,0 +1,156 @@
+"""`ShiftVotingClassifier`."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from dask.delayed import delayed
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from firstsight.estimators.rows import FLOATS, is_dask_array
+from firstsight.pipelines.series.settings import VoterSettings
+from firstsight.pipelines.series.tuning import fit_voter
+from firstsight.pipelines.series.voter import Voter, probabilities
+from firstsight.storage.errors import InputError
+from firstsight.storage.series import stack_series
+
+
+class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Labels a series by a vote of the training series, each weighing ``exp(-gamma * shifted distance)``.
+
+    Series are (n, time), (n, channel, time), or a list of arrays of unequal lengths; NaN may pad their ends.
+    A series shorter than the training ones is compared with their first steps, so
+    ``predict(X[..., :T])`` is the decision after T steps.
+
+    Args:
+        max_shift: Steps that a reference may slide either way (Δmax); it is padded with its edge values.
+        gamma: How fast a vote fades with distance (γ). With ``"auto"``, both are chosen by leave-one-out.
+        rule: ``"vote"``, or ``"nearest"`` for the label of the nearest reference.
+        theta: With two classes, ``classes_[1]`` wins where the ratio of its votes exceeds this (θ).
+        window: Decide from this many first steps (T), and choose the settings for that many.
+
+    Attributes:
+        max_shift_: As given or chosen.
+        gamma_: Likewise; infinite for the nearest neighbour.
+        loo_error_: The leave-one-out error of those settings at θ = 1; NaN if there was nothing to choose.
+
+    >>> peaks = [[0, 5, 0, 0, 0], [0, -5, 0, 0, 0]]
+    >>> ShiftVotingClassifier(max_shift=2).fit(peaks, ["up", "down"]).predict([[0, 0, 0, 4, 0]]).tolist()
+    ['up']
+    """
+
+    voter_: Voter
+    n_features_in_: int
+
+    def __init__(
+        self,
+        max_shift: int | str = "auto",
+        gamma: float | str = "auto",
+        rule: str = "vote",
+        theta: float = 1.0,
+        window: int | None = None,
+    ) -> None:
+        self.max_shift, self.gamma, self.rule, self.theta, self.window = max_shift, gamma, rule, theta, window
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        settings, series = VoterSettings.parse(self.get_params()), _as_series(X)
+        validate_data(self, X if hasattr(X, "columns") else series[:, 0], y, skip_check_array=True)
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+        check_consistent_length(series, y)
+        check_classification_targets(y)
+        self.classes_, classes = np.unique(y, return_inverse=True)
+        self.voter_ = voter = fit_voter(series, classes, settings)
+        self.max_shift_, self.gamma_, self.loo_error_ = voter.max_shift, voter.gamma, voter.error
+        return self
+
+    def predict(self, X: Any) -> Any:
+        return self._map(lambda self, series: self.classes_[_shares(self, series).argmax(axis=1)], X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """(series, class): each class's share of the votes, after θ."""
+        return self._map(_shares, X, "class")
+
+    def votes(self, X: Any) -> Any:
+        """(series, class): the log of each class's sum of weights, before θ."""
+        return self._map(lambda self, series: self.voter_.judge(series).votes, X, "class")
+
+    def neighbors(self, X: Any, k: int = 1) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """The distances, training rows and shifts of the `k` nearest references, each (series, k).
+
+        With a shift of 3, step 0 of the series lines up with step 3 of the reference.
+        """
+        check_is_fitted(self)
+        if not 1 <= k <= (count := len(self.voter_.library.rows)):
+            raise InputError(f"k is {k}: give a number from 1 to {count}, the number of references")
+        verdict = self.voter_.judge(self._checked(X), k)
+        return verdict.distances, verdict.neighbors, verdict.shifts
+
+    def _map(self, function: Callable[[Any, NDArray[Any]], NDArray[Any]], X: Any, dim: str = "") -> Any:
+        """As `map_rows`, for rows that may be shorter than in training and have channels."""
+        check_is_fitted(self)
+        if isinstance(X, xr.DataArray):
+            values, first = self._map(function, X.data), X.dims[0]
+            coords = {first: X[first]} if first in X.coords else {}
+            return xr.DataArray(
+                values, coords | ({dim: self.classes_} if dim else {}), (first, dim)[: values.ndim]
+            )
+        if not is_dask_array(X):
+            return function(self, self._checked(X))
+        empty = function(self, self._checked(np.zeros((1, *X.shape[1:]), X.dtype)))[:0]
+        rows = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
+        return (rows if X.ndim == 3 else rows[:, None]).map_blocks(
+            _on_block,
+            delayed(self, traverse=False),
+            function,
+            chunks=(rows.chunks[0], *empty.shape[1:]),
+            drop_axis=list(range(empty.ndim, 3)),
+            meta=empty,
+        )
+
+    def _checked(self, X: Any) -> NDArray[Any]:
+        series = _as_series(X)
+        steps, library = series.shape[2], self.voter_.library
+        # One step, or more than equally long references have, is a transposed or mislabelled array.
+        longer = steps > self.n_features_in_ == library.lengths.min() and not _is_ragged(X)
+        if longer or steps in (1, self.n_features_in_):
+            table = X if hasattr(X, "columns") else series[:, 0]
+            validate_data(self, table, reset=False, skip_check_array=True)
+        library.check_channels(series.shape[1])
+        return series
+
+
+def _on_block(series: NDArray[Any], estimator: ShiftVotingClassifier, function: Any) -> Any:
+    return function(estimator, series)
+
+
+def _shares(estimator: ShiftVotingClassifier, series: NDArray[Any]) -> NDArray[Any]:
+    return probabilities(estimator.voter_.judge(series).votes, estimator.voter_.settings.theta)
+
+
+def _is_ragged(X: Any) -> bool:
+    return isinstance(X, list | tuple) and len({np.shape(one) for one in X}) > 1
+
+
+def _as_series(X: Any) -> NDArray[Any]:
+    array = check_array(
+        stack_series(X) if _is_ragged(X) else X, dtype=FLOATS, allow_nd=True, ensure_all_finite=False
+    )
+    if array.ndim > 3 or not array.size:
+        raise InputError(f"series must have the shape (n, time) or (n, channel, time), not {array.shape}")
+    series: NDArray[Any] = array if array.ndim == 3 else array[:, None]
+    return series

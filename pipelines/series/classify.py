@@ -1,0 +1,178 @@
+"""`series classify`: label series by a vote of labelled ones."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from firstsight.pipelines.cluster import Shared, run_tasks
+from firstsight.pipelines.series.lengths import Array
+from firstsight.pipelines.series.settings import ClassifySettings
+from firstsight.pipelines.series.sides import Side, as_side, deliver_sides, part_values
+from firstsight.pipelines.series.tuning import fit_voter
+from firstsight.pipelines.series.voter import Voter, probabilities
+from firstsight.storage.class_names import as_text
+from firstsight.storage.errors import InputError, some
+from firstsight.storage.fingerprints import fingerprint
+from firstsight.storage.labels import read_labels
+from firstsight.storage.locations import Location, PathLike
+from firstsight.storage.plans import Block, Grid, Plan
+from firstsight.storage.schemas.series import SERIES_LABELS
+from firstsight.storage.series import Layout
+
+_WHOLE = re.compile(r"[+-]?\d+\.0*|[+-]?\d\.\d{6,}[eE]\+\d\d")
+
+
+def classify(
+    train: PathLike | ArrayLike,
+    test: PathLike | ArrayLike,
+    out: PathLike | None = None,
+    labels: PathLike | ArrayLike | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """`ShiftVotingClassifier` as a dataset. With an `out`, the test series do not have to fit in memory.
+
+    Args:
+        train: Files of labelled series, a row each, or a NumPy, Dask or xarray array.
+        test: Likewise. Any labels that these have are kept as ``true_label``.
+        out: Where to write the result. With none, it is lazy.
+        labels: The training labels or their file, if `train` does not hold them.
+        options: The fields of `ClassifySettings`.
+    """
+    settings = ClassifySettings.parse(options)
+
+    def plan(folder: Location | None) -> tuple[Plan, Sequence[Side]]:
+        known = as_side(train, "training series", Layout("label" if labels is None else "value"), None)
+        named = _training_labels(known, labels, train)
+        new = as_side(test, "test series", Layout(settings.first_column, known.shape[-1]), folder)
+        return _plan(known, named, new, settings), [new]
+
+    return deliver_sides(plan, SERIES_LABELS, settings, out, "Classifying")
+
+
+def classify_summary(result: xr.Dataset) -> str:
+    """What was chosen, and the error if the series had labels."""
+    facts = result.attrs
+    lines = [
+        f"{result.sizes['series']:,} series, {result.sizes['class']} classes, max_shift {facts['max_shift']}"
+    ]
+    if "gamma" in facts:
+        lines[0] += f", gamma {facts['gamma']:.3g}"
+    if "loo_error" in facts:
+        lines.append(f"Leave-one-out error on the training series: {facts['loo_error']:.4f}")
+    if "true_label" in result:
+        truth, label = result["true_label"].values, result["label"].values
+        wrong = (truth != label)[truth != ""]
+        lines.append(f"Error: {wrong.mean():.4f} ({wrong.sum():,} of {len(wrong):,})")
+        if strange := sorted(set(truth.tolist()) - {"", *result["class"].values.tolist()}):
+            lines.append(f"No training series has the label {some(strange)}")
+    return "\n".join(lines)
+
+
+def _training_labels(known: Side, given: Any, train: Any) -> Array:
+    where = train if isinstance(train, str | os.PathLike) else "the training array"
+    if isinstance(given, str | os.PathLike):
+        ids, labels = read_labels(Location.of(given), None, None)
+        if ids is not None:
+            table = pd.DataFrame({"id": ids.tolist(), "label": labels.tolist()}).drop_duplicates()
+            if len(twice := table["id"][table["id"].duplicated()]):
+                raise InputError(f"{given} gives {some(twice.tolist())} two labels: keep one")
+            labels = (
+                table.set_index("id")["label"].reindex(known.labels.astype(str), fill_value="").to_numpy()
+            )
+    elif given is not None:
+        labels = as_text(np.asarray(given).ravel(), "labels")
+    elif known.classes is not None:
+        labels = known.classes
+    else:
+        raise InputError(f'{where} has no labels: add a column called "label", or pass --labels')
+    if len(labels) != known.shape[0]:
+        raise InputError(f"{where} has {known.shape[0]:,} series and {len(labels):,} labels: give one each")
+    if (missing := labels == "").any():
+        raise InputError(
+            f"{where} has no label for series {some(known.labels[missing].astype(str))}: label or delete it"
+        )
+    if len(labels) > 2 and len(set(labels.tolist())) == len(labels) and "." in "".join(_plain(labels)):
+        raise InputError(
+            f"{where}: the labels {some(labels.tolist(), 3)} all differ, and look like values: "
+            "start each row with its label, or pass --labels"
+        )
+    return _plain(labels)
+
+
+def _plain(labels: Array) -> Array:
+    """With 1.0 and 1.0000000e+00 spelled 1."""
+    codes, names = pd.factorize(labels.astype(object))
+    whole = [_WHOLE.fullmatch(name) and float(name).is_integer() for name in names]
+    plain = [str(int(float(name))) if is_whole else name for name, is_whole in zip(names, whole, strict=True)]
+    return np.array(plain, object)[codes]
+
+
+def _in_order(labels: Array) -> Array:
+    """The distinct labels, sorted as numbers if they all are."""
+    names = sorted(set(labels))
+    try:
+        return np.array(sorted(names, key=float), object)
+    except ValueError:
+        return np.array(names, object)
+
+
+def _plan(known: Side, labels: Array, new: Side, settings: ClassifySettings) -> Plan:
+    names = _in_order(labels)
+    series = _with_channels(np.concatenate([np.asarray(part) for _, part in known.parts]))
+    (voter,) = run_tasks(
+        [(fit_voter, (series, pd.Categorical(labels, names).codes.astype(np.intp), settings))], "Fitting"
+    )
+    library = voter.library
+    library.check_channels(math.prod(new.shape[1:-1]))
+    if new.shape[-1] > known.shape[-1] == library.lengths.min() and not settings.window:
+        raise InputError(
+            f"the test series have {new.shape[-1]} steps and the training series {known.shape[-1]}: "
+            f"take out columns that are not steps, or pass --window {known.shape[-1]} to use only the first"
+        )
+    model = Shared((voter, names, known.labels, labels))
+    mark = fingerprint(series, labels, known.labels, voter.max_shift, voter.gamma)
+    blocks = {
+        str(row): Block(mark + other, _label, (part, model, settings.neighbors))
+        for row, (other, part) in enumerate(new.parts)
+    }
+    facts = {"max_shift": voter.max_shift, "gamma": voter.gamma, "loo_error": voter.error}
+    frame = SERIES_LABELS.dataset(
+        {"series": new.labels, "class": names}
+        | ({} if new.classes is None else {"true_label": _plain(new.classes)}),
+        **{name: value for name, value in facts.items() if math.isfinite(value)},
+    )
+    sizes = {"series": new.shape[0], "neighbor": min(settings.neighbors, len(series))}
+    types: dict[str, Any] = {
+        **dict.fromkeys(["label", "neighbor_label"], object),
+        **dict.fromkeys(["confidence", "vote", "probability", "neighbor_distance"], np.float64),
+        "neighbor_reference": known.labels.dtype,
+        "neighbor_shift": np.int64,
+    }
+    return Plan(SERIES_LABELS, settings.recorded(), frame, Grid(sizes, {"series": new.rows}), types, blocks)
+
+
+def _with_channels(series: Array) -> Array:
+    return series if series.ndim == 3 else series[:, None]
+
+
+def _label(part: Any, model: tuple[Voter, Array, Array, Array], neighbors: int) -> dict[str, Array]:
+    voter, names, ids, labels = model
+    verdict = voter.judge(_with_channels(part_values(part)), neighbors)
+    shares = probabilities(verdict.votes, voter.settings.theta)
+    return {
+        "label": names[shares.argmax(axis=1)],
+        "confidence": shares.max(axis=1),
+        "vote": verdict.votes,
+        "probability": shares,
+        "neighbor_reference": ids[verdict.neighbors],
+        "neighbor_label": labels[verdict.neighbors],
+        "neighbor_distance": verdict.distances,
+        "neighbor_shift": verdict.shifts,
+    }
