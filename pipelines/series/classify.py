@@ -48,7 +48,8 @@ def classify(
     settings = ClassifySettings.parse(options)
 
     def plan(folder: Location | None) -> tuple[Plan, Sequence[Side]]:
-        known = as_side(train, "training series", Layout("label" if labels is None else "value"), None)
+        layout = Layout("label" if labels is None else settings.first_column)
+        known = as_side(train, "training series", layout, None)
         named = _training_labels(known, labels, train)
         new = as_side(test, "test series", Layout(settings.first_column, known.shape[-1]), folder)
         return _plan(known, named, new, settings), [new]
