@@ -1,0 +1,297 @@
+"""Break `ingest` and `scan` in every way we know, on disk and on SeaweedFS (`weed` must be on the PATH).
+
+After each fault the job runs again. A trial passes if every read during and after the fault was allowed,
+the rerun computed just the blocks that were unfinished, and its result equals that of an undisturbed run.
+"""
+
+import argparse
+import logging
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from timing import table
+
+from firstsight.pipelines.faults import may_pass
+from firstsight.pipelines.trends.fit import fit
+from firstsight.pipelines.trends.ingest import ingest
+from firstsight.pipelines.trends.scan import scan
+from firstsight.storage.lease import BusyError
+from firstsight.storage.ledger import PRIVATE, Ledger
+from firstsight.storage.locations import Location
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from production.history import between, make_history
+from production.servers import Seaweed, dask_cluster, wait_for
+
+# Clients are forked with everything imported, so that a seeded moment falls in the work.
+PROCESSES = multiprocessing.get_context("forkserver")
+STORES = {"counts": ("count", 0), "scores": ("score", np.nan)}
+ATTEMPTS = 5
+CHECKS = ("Struck a run", "Reads allowed", "Only unfinished blocks redone", "Result right")
+
+
+def work(pipe, dumps, model, out, scheduler, largest_file):
+    """The client. It reports how many blocks it computed, and its error."""
+    computed, handler, log = [], logging.Handler(), logging.getLogger("firstsight")
+    handler.emit = lambda record: computed.append(record.args[1]) if "computed %s of" in record.msg else None
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    if largest_file:  # writes are cut short and then fail, as on a full disk
+        resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
+    try:
+        ingest(dumps, f"{out}/counts.zarr", scheduler=scheduler)
+        scan(f"{out}/counts.zarr", model, f"{out}/scores.zarr", scheduler=scheduler)
+    except Exception as error:
+        pipe.send(
+            (0, "busy" if isinstance(error, BusyError) else "passing" if may_pass(error) else repr(error))
+        )
+    else:
+        pipe.send((sum(computed), None))
+
+
+class Client:
+    def __init__(self, site, dumps, out, scheduler=None, largest_file=None):
+        self._answer, pipe = PROCESSES.Pipe(duplex=False)
+        self.process = PROCESSES.Process(
+            target=work, args=(pipe, dumps, site.model, out, scheduler, largest_file)
+        )
+        self.process.start()
+
+    def result(self):
+        self.process.join()
+        return (0, "killed") if self.process.exitcode else self._answer.recv()
+
+    def finish(self):
+        computed, error = self.result()
+        if error:
+            raise RuntimeError(error)
+        return computed
+
+
+def read(out, name):
+    """As a notebook would. None if there is no store yet."""
+    if not Location(f"{out}/{name}.zarr/zarr.json").exists():
+        return None
+    options = None if Location(out).is_local else {"use_listings_cache": False}
+    return xr.open_zarr(f"{out}/{name}.zarr", storage_options=options)[STORES[name][0]].load()
+
+
+def each_chunk_is_from(found, versions, fill):
+    versions = [version.reindex_like(found, fill_value=fill).values for version in versions]
+    height, width = found.encoding["chunks"]
+    return all(
+        any(
+            np.allclose(found.values[chunk], version[chunk], 1e-3, 1e-3, equal_nan=True)
+            for version in versions
+        )
+        for top in range(0, found.shape[0], height)
+        for left in range(0, found.shape[1], width)
+        for chunk in [np.s_[top : top + height, left : left + width]]
+    )
+
+
+def blocks(out):
+    """Each block that a store has finished, with its fingerprint."""
+    stores = {name: Location(f"{out}/{name}.zarr") for name in STORES}
+    return {
+        (name, *block)
+        for name, store in stores.items()
+        for block in [
+            *Ledger.read(store).blocks.items(),
+            *(report.rsplit("-", 1) for report in (store / PRIVATE / "done").children()),
+        ]
+    }
+
+
+def alert_ids(out):
+    return xr.open_zarr(f"{out}/scores.zarr", group="alerts")["id"].values.tolist()
+
+
+class Site:
+    """Dumps and a model under one root, with the stores of undisturbed runs before and after an update."""
+
+    def __init__(self, root, counts, onsets, days):
+        self.root, self.model, self._runs = root, f"{root}/model.zarr", 0
+        # The update brings new time, and late rows for the old.
+        late, cut = np.arange(len(counts)) % 50 == 0, 0.6 * days
+        files = {"old/1": between(counts[~late], 0, cut), "new/late": between(counts[late], 0, cut)}
+        for name, content in (files | {"new/2": between(counts, cut, days)}).items():
+            Location(f"{root}/dumps/{name}.parquet").write(content)
+        self.dumps, self.whole, self.before = f"{root}/dumps", f"{root}/whole", f"{root}/before"
+        fit(ingest(self.dumps, f"{root}/history.zarr"), onsets, self.model)
+        Client(self, f"{self.dumps}/old", self.before).finish()
+        self.seconds = {}
+        for update in (True, False):
+            out, start = self.new_folder(update), time.perf_counter()
+            Client(self, self.dumps, out).finish()
+            self.seconds[update], self.whole = time.perf_counter() - start, out
+        self.old, self.new = ({name: read(out, name) for name in STORES} for out in (self.before, self.whole))
+        assert int(self.new["counts"].sum()) == counts["count"].sum()
+
+    def new_folder(self, update):
+        self._runs += 1
+        out = f"{self.root}/run-{self._runs}"
+        if update:
+            Client(self, f"{self.dumps}/old", out).finish()
+        return out
+
+    def reads_well(self, out, update):
+        """Nothing or the whole new store; during an update, the old shape with each chunk old or new."""
+        for name, (_, fill) in STORES.items():
+            found, old, new = read(out, name), self.old[name], self.new[name]
+            if found is None:
+                allowed = not update
+            elif found.shape == new.shape:
+                allowed = each_chunk_is_from(found, [new], fill)
+            else:
+                allowed = update and found.shape == old.shape and each_chunk_is_from(found, [old, new], fill)
+            if not allowed:
+                return False
+        return True
+
+
+class Trial:
+    """One run to break. Each fault is a method that says whether it struck the run."""
+
+    def __init__(self, site, update, share, bench):
+        self.site, self.update, self.bench, self.out = site, update, bench, site.new_folder(update)
+        self.share, self.reads, self.errors = share, [], []
+
+    def start(self, **options):
+        return Client(self.site, self.site.dumps, self.out, **options)
+
+    def wait(self):
+        time.sleep(self.share * self.site.seconds[self.update])
+
+    def watch(self, client):
+        """Read until the client ends, and give its error."""
+        while client.process.is_alive():
+            self.reads.append(self.site.reads_well(self.out, self.update))
+        self.errors.append(client.result()[1])
+        return self.errors[-1]
+
+    def kill_client(self):
+        client = self.start()
+        self.wait()
+        client.process.kill()
+        return client.result()[1] == "killed"
+
+    def kill_worker(self):
+        from distributed import Client as DaskClient
+
+        with dask_cluster(self.bench.scratch / "dask") as (address, workers), DaskClient(address) as dask:
+            dask.wait_for_workers(2)
+            pids, client, busy = dask.run(os.getpid), self.start(scheduler=address), []
+            self.wait()
+            while client.process.is_alive() and not busy:
+                busy = [pids[worker] for worker, tasks in dask.processing().items() if tasks]
+            for worker in workers:
+                if busy[:1] == [worker.pid]:
+                    worker.kill()
+            self.watch(client)
+        return bool(busy)
+
+    def stop_s3(self):
+        client = self.start()
+        self.wait()
+        struck = client.process.is_alive()
+        self.bench.s3_running.close()
+        time.sleep(self.bench.outage)
+        self.bench.s3_running.enter_context(self.bench.s3.up())
+        wait_for(self._s3_is_whole)
+        self.watch(client)
+        return struck
+
+    def _s3_is_whole(self):
+        with suppress(OSError):  # it takes new files a little before it serves the old ones
+            return read(self.site.before, "counts") is not None
+
+    def fill_disk(self):
+        return bool(self.watch(self.start(largest_file=int(2 ** (7 + 10 * self.share)))))
+
+    def run_twice(self):
+        first = self.start()
+        self.wait()
+        return "busy" in [self.watch(client) for client in (self.start(), first)]
+
+    def judge(self, fault):
+        struck, site = fault(self), self.site
+        self.reads.append(site.reads_well(self.out, self.update))
+        finished, computed = blocks(self.out), self.start().finish()
+        right = all(
+            (found := read(self.out, name)).shape == site.new[name].shape
+            and each_chunk_is_from(found, [site.new[name]], fill)
+            for name, (_, fill) in STORES.items()
+        )
+        right = right and alert_ids(self.out) == alert_ids(site.whole)
+        unexpected = [error for error in self.errors if error not in (None, "busy", "passing")]
+        for error in unexpected:
+            print(f"{fault.__name__}: a flow would not retry {error}", file=sys.stderr)
+        return struck, all(self.reads), computed == len(blocks(self.out) - finished), right and not unexpected
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--kills", type=int, default=20, help="of the client, in a first run and in an update"
+    )
+    parser.add_argument("--others", type=int, default=4, help="trials of each other fault")
+    parser.add_argument("--outage", type=float, default=30, help="seconds for which S3 is down")
+    parser.add_argument("--topics", type=int, default=600)
+    parser.add_argument("--days", type=int, default=4)
+    parser.add_argument("--on", nargs="+", choices=["disk", "S3"], default=["disk", "S3"])
+    parser.add_argument("--only", default="", metavar="TEXT", help="just the faults with this in their name")
+    bench, random, failed = parser.parse_args(), np.random.default_rng(0), []
+    others = [number % 2 == 0 for number in range(bench.others)]
+    faults = [
+        ("`kill -9`, first run", Trial.kill_client, [False] * bench.kills),
+        ("`kill -9`, update", Trial.kill_client, [True] * bench.kills),
+        ("Dask worker killed", Trial.kill_worker, others),
+        ("Full disk", Trial.fill_disk, others),
+        ("Two runs", Trial.run_twice, others),
+        (f"S3 down for {bench.outage:g} s", Trial.stop_s3, others),
+    ]
+
+    faults = [fault for fault in faults if bench.only in fault[0]]
+
+    def rows():
+        history = make_history(bench.days, bench.topics, usual=0.3)
+        for place in bench.on:
+            site = Site(
+                bench.s3.bucket if place == "S3" else str(bench.scratch / "disk"), *history, bench.days
+            )
+            for name, fault, updates in faults:
+                if fault is Trial.stop_s3 and place != "S3":
+                    continue
+                tally = Counter()
+                for update in updates:
+                    # A fault that comes after the run has ended shows nothing, so it is tried earlier.
+                    for share in random.uniform() * 0.7 ** np.arange(ATTEMPTS):
+                        verdicts = Trial(site, update, share, bench).judge(fault)
+                        if verdicts[0] or not all(verdicts[1:]):
+                            break
+                    tally.update(dict(zip(CHECKS, map(int, verdicts), strict=True)))
+                    failed.append(not all(verdicts[1:]))
+                yield place, name, len(updates), *(tally[check] for check in CHECKS)
+
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as bench.s3_running:
+        bench.scratch, bench.s3 = Path(scratch), Seaweed(Path(scratch) / "s3")
+        os.environ.update(bench.s3.env)
+        PROCESSES.set_forkserver_preload([step.__module__ for step in (ingest, scan)] + ["s3fs"])
+        if "S3" in bench.on:
+            bench.s3_running.enter_context(bench.s3.up())
+        table("Faults", ["Storage", "Fault", "Trials", *CHECKS], rows())
+    sys.exit(any(failed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""The cost of an update as history grows: a dump every ten minutes, and new hashtags every day.
+
+Each day's dumps are taken in together, but for the last. That one is the update which is measured, in a
+fresh process. The same number of hashtags is new each day, and silent afterwards.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from timing import in_process, machine, seconds, table
+
+from firstsight.pipelines.production.health import check_health
+from firstsight.pipelines.production.models import refit, take_up_model
+from firstsight.pipelines.production.sent import send_new_alerts
+from firstsight.pipelines.production.settings import RefitSettings, UpdateSettings
+from firstsight.pipelines.trends.ingest import ingest
+from firstsight.pipelines.trends.run_steps import report_run
+from firstsight.pipelines.trends.scan import scan
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from production.history import START, between, make_history
+
+FIT_DAYS, ONE_DAY = 2, pd.Timedelta(days=1)
+
+
+def update(dumps, out):
+    """The seconds that each step of the deployment takes."""
+    counts = f"{out}/counts.zarr"
+    steps = [
+        lambda: ingest(dumps, counts),
+        lambda: scan(counts, take_up_model(out, None), f"{out}/scores.zarr"),
+        lambda: (send_new_alerts(out, lambda rows: None, UpdateSettings()), check_health(counts, out)),
+        lambda: report_run(counts, out),
+    ]
+    return [seconds(step) for step in steps]
+
+
+def days_dumps(lasting, day, posts, tags):
+    """A table of posts for each ten minutes."""
+    random, start = np.random.default_rng(day), START + day * ONE_DAY
+    rows = lasting[lasting["time"].between(start, start + ONE_DAY, inclusive="left")]
+    weights = 1 / np.arange(1, tags + 1)
+    passing = {
+        "time": start + pd.to_timedelta(random.integers(86_400, size=posts), "s"),
+        "topic": [f"day{day}tag{tag}" for tag in random.choice(tags, posts, p=weights / weights.sum())],
+    }
+    rows = pd.concat([rows.loc[rows.index.repeat(rows["count"])], pd.DataFrame(passing)], ignore_index=True)
+    dump = pd.DataFrame(
+        {"id": day * 10**9 + rows.index, "time": rows["time"], "text": "see #" + rows["topic"]}
+    )
+    return list(dump.groupby(dump["time"].dt.floor("10min").dt.strftime("%Y%m%d-%H%M")))
+
+
+def month(root, days, posts, tags, every):
+    lasting, onsets = (rows[rows["topic"].str.isalnum()] for rows in make_history(days, usual=1.0))
+    (dumps := root / "dumps").mkdir()
+    (root / "onsets.parquet").write_bytes(between(onsets, 0, FIT_DAYS, "onset"))
+    out = str(root / "out")
+    code = "import sys, month; print(month.update(*sys.argv[1:]))"
+    for day in range(1, days + 1):
+        *earlier, (last_name, last) = days_dumps(lasting, day - 1, posts, tags)
+        for name, dump in earlier:
+            dump.to_parquet(dumps / f"{name}.parquet", index=False)
+        if measured := day in (FIT_DAYS, days) or (day > FIT_DAYS and day % every == 0):
+            topics = ingest(dumps, f"{out}/counts.zarr").sizes["topic"]
+            if day == FIT_DAYS:
+                refit(f"{out}/counts.zarr", str(root / "onsets.parquet"), out, RefitSettings(min_caught=0))
+            update(dumps, out)
+        last.to_parquet(dumps / f"{last_name}.parquet", index=False)
+        if measured:
+            times, peak = in_process(code, dumps, out, PYTHONPATH=str(Path(__file__).parent))
+            files = len(list(dumps.iterdir()))
+            yield (
+                day,
+                f"{files:,}",
+                f"{topics:,}",
+                *(f"{time:.1f}" for time in json.loads(times)),
+                f"{peak:.0f}",
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--days", type=int, default=30)
+    parser.add_argument("--posts", type=int, default=100_000, help="a day, on that day's new hashtags")
+    parser.add_argument("--tags", type=int, default=2_000, help="new hashtags a day")
+    parser.add_argument("--every", type=int, default=5, help="days between measured updates")
+    args = parser.parse_args()
+    print(machine())
+    header = ["Day", "Dumps", "Topics", "Ingest (s)", "Scan (s)", "Alerts (s)", "Report (s)", "Peak (MB)"]
+    with tempfile.TemporaryDirectory() as scratch:
+        table("An update of ten minutes", header, month(Path(scratch), **vars(args)))
