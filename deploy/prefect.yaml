@@ -45,6 +45,15 @@ deployments:
     collision_strategy: ENQUEUE
   work_pool:
     name: firstsight
+- name: series-classify
+  entrypoint: firstsight.flows.deployed_series.classify
+  parameters: {}
+  schedules: []
+  concurrency_limit:
+    limit: 1
+    collision_strategy: ENQUEUE
+  work_pool:
+    name: firstsight
 - name: series-distances
   entrypoint: firstsight.flows.deployed_series.distances
   parameters: {}

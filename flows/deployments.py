@@ -27,6 +27,7 @@ DEPLOYMENTS = [
     _deployment("trends", "update", minutes=5),
     _deployment("images", "fit"),
     _deployment("images", "predict", minutes=15),
+    _deployment("series", "classify"),
     _deployment("series", "distances"),
 ]
 

@@ -60,6 +60,8 @@ def test_each_deployment_runs_on_a_worker_a_cluster_and_s3(fitted, tmp_path, sit
         for name, values in {"queries": queries, "references": references}.items():
             np.save(content := io.BytesIO(), values)
             s3.fs.pipe(f"{bucket}/{name}.npy", content.getvalue())
+        s3.fs.pipe(f"{bucket}/train.tsv", b"1\t1\t2\t3\n1\t1\t2\t4\n2\t3\t2\t1\n2\t4\t2\t1\n")
+        s3.fs.pipe(f"{bucket}/test.tsv", b"2\t5\t2\t1\n1\t1\t2\t5\n")
         wait_for(lambda: api.get("work_pools/firstsight").is_success)
         file = DEPLOY / "prefect.yaml"
         subprocess.run(
@@ -100,6 +102,11 @@ def test_each_deployment_runs_on_a_worker_a_cluster_and_s3(fitted, tmp_path, sit
         artifacts |= run(
             {
                 "trends-update": trends,
+                "series-classify": {
+                    "train": f"{bucket}/train.tsv",
+                    "test": f"{bucket}/test.tsv",
+                    "out": f"{bucket}/labels.zarr",
+                },
                 "images-predict": {"sources": [f"{bucket}/images-in/new"], "out": f"{bucket}/images"},
             }
         )
@@ -114,6 +121,7 @@ def test_each_deployment_runs_on_a_worker_a_cluster_and_s3(fitted, tmp_path, sit
         assert events(api, "model.accepted")
         predictions = opened("images/predictions").load()
         assert (predictions["label"] == predictions["true_label"]).mean() > 0.6
+        assert opened("labels")["label"].values.tolist() == ["2", "1"]
         windows = np.lib.stride_tricks.sliding_window_view(references, 8, axis=1)
         expected = ((queries[:, None, None] - windows) ** 2).sum(axis=3).min(axis=2)
         np.testing.assert_allclose(opened("distances")["distance"], expected, rtol=1e-3)
