@@ -21,6 +21,7 @@ _ROWS = {
     "trend model": ("reference", None),
     "trend shapes": ("reference", None),
     "counts": ("topic", None),
+    "series labels": ("series", None),
 }
 _UNSAID = {"kind", "format_version", "fingerprint", "settings", "signals", "calibration"}
 
