@@ -133,7 +133,10 @@ def outliers():
     rows = series(4000, 50)[:, 0].astype(float)
     mine, *others = race(
         lambda: firstsight.LocalOutlierProbability().fit(rows),
-        *(lambda jit=jit: LocalOutlierProbability(rows, 3, 20, use_numba=jit).fit() for jit in (False, True)),
+        *(
+            lambda jit=jit: LocalOutlierProbability(rows, extent=3, n_neighbors=20, use_numba=jit).fit()
+            for jit in (False, True)
+        ),
         rounds=2,
     )
     table(

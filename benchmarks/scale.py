@@ -9,10 +9,9 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import pandas as pd
-import psutil
 import xarray as xr
 from distributed import Client, LocalCluster
-from timing import in_process, race, seconds, table
+from timing import PEAK, in_process, race, seconds, table
 
 import firstsight
 
@@ -36,13 +35,7 @@ def workers(count):
 
 def peak_megabytes(client):
     """The most that any worker has held since it started."""
-
-    def peak():
-        import resource
-
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if psutil.MACOS else 2**10)
-
-    return max(client.run(peak).values())
+    return max(client.run(lambda: eval(PEAK)).values())
 
 
 def counts_store(folder, name, topics, steps, active=1.0):
@@ -63,6 +56,12 @@ def counts_store(folder, name, topics, steps, active=1.0):
     return folder / f"{name}.zarr", pd.DataFrame({"topic": names[busy], "onset": times[onsets]})
 
 
+def scan_a_little(counts, model):
+    """Loads the rest of the code that a scan needs. It runs on each worker."""
+    few = xr.open_zarr(counts, chunks=None).isel(topic=slice(60), time=slice(600)).load()
+    firstsight.trends.scan(few, model)["score"].compute(scheduler="sync")
+
+
 def pipeline(topics=1024, steps=2048):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -78,7 +77,10 @@ def pipeline(topics=1024, steps=2048):
 
         def scan(title, counts, count):
             with workers(count) as client:
-                firstsight.trends.scan(xr.open_zarr(counts)[{"topic": slice(60)}], model)["score"].compute()
+                for worker in client.nthreads():
+                    client.submit(
+                        scan_a_little, counts, folder / "model.zarr", workers=worker, pure=False
+                    ).result()
                 out = tempfile.mkdtemp(dir=folder)
                 spent = seconds(lambda: firstsight.trends.scan(counts, model, out))
                 memory = peak_megabytes(client)

@@ -93,7 +93,7 @@ def random_shapes(count, seed):
             yield shape
 
 
-def grid(count=120, seed=2027):
+def grid(count=80, seed=2027):
     """How near the chosen route is to the quickest, and to the peer, on shapes that nothing was tuned to."""
     losses, ratios = [], {}
     for shape in random_shapes(count, seed):

@@ -40,17 +40,15 @@ def table(title, header, rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
+# This process's peak memory in MB, on Linux. getrusage would give the parent's, which a child inherits.
+PEAK = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) / 1024"
+
+
 def in_process(code, *args, **variables):
     """Run Python in a fresh process. Gives the last line that it prints and its peak memory in MB."""
-    command = [sys.executable, "-c", code, *map(str, args)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{code} failed")
-    return output.strip().rpartition("\n")[2], usage.ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
+    command = [sys.executable, "-c", f"{code}\nprint({PEAK})", *map(str, args)]
+    *_, line, peak = subprocess.check_output(command, text=True, env=os.environ | variables).splitlines()
+    return line, float(peak)
 
 
 def machine():

@@ -31,6 +31,8 @@ from firstsight.kernels.lanes import (
     lowest,
     maximum,
     minimum,
+    quick_maximum,
+    quick_minimum,
     splat,
     sqrt,
     store,
@@ -181,11 +183,11 @@ def _three_steps(
         a, b, c = _advanced(before, gaps, sums, slides, to + 2 * shift * WIDTH)
         before = load(row, shift * WIDTH), a, b
         store(row, shift * WIDTH, c)
-        peak = maximum(peak, c)
+        peak = quick_maximum(peak, c)
         if gated:
             shut = load(gates, gate + shift * WIDTH)
             a, b, c = a + shut, b + shut, c + shut
-        x, y, z = minimum(x, a), minimum(y, b), minimum(z, c)
+        x, y, z = quick_minimum(x, a), quick_minimum(y, b), quick_minimum(z, c)
     store(room.least, t * WIDTH, x)
     store(room.least, (t + 1) * WIDTH, y)
     store(room.least, (t + 2) * WIDTH, z)
@@ -247,6 +249,7 @@ def _run_on(library: Library, room: Room, group: int, fresh: int, steps: int, pe
     window, shifts, nearest = library.window, library.groups[group, 2], room.nearest
     direct_terms = min(window, _STRETCH) + len(room.moves) * (window // _STRETCH + 1)
     allowed, epoch, earlier = splat(VOTE_ERROR / gamma), fresh, splat(0)
+    per_window = 1 / window
     for t in range(fresh + 1, steps, 3):
         best, top = _advance(library, room, group, t)
         if t - epoch > shifts:  # no diagonal lives longer, so older peaks are forgotten
@@ -254,9 +257,9 @@ def _run_on(library: Library, room: Room, group: int, fresh: int, steps: int, pe
         peak = maximum(top, peak)
         age, held = min(t + 2 - fresh, shifts - 1), maximum(earlier, peak)
         # One rounding of the sum for each addition, and one of the values behind each term.
-        size = _energy(room.energy, max(t - age, fresh), t + window + 2) * (1 + age / window)
+        size = _energy(room.energy, max(t - age, fresh), t + window + 2) * (1 + age * per_window)
         error = held * splat(ROUNDING * (6 + (age + direct_terms) / 4))
-        error = error + sqrt(held) * sqrt(splat(16 * ROUNDING**2 * size))
+        error = error + sqrt(held * splat(16 * ROUNDING**2 * size))
         doubtful = below(fma(best, splat(TOLERANCE), allowed), error)
         if doubtful:
             rival = maximum(load(nearest, t * WIDTH), load(nearest, (t + 1) * WIDTH))

@@ -7,7 +7,9 @@ from firstsight.kernels.checks import Floats
 from firstsight.kernels.jit import inlined, kernel
 from firstsight.kernels.lanes import WIDTH, load, minimum, splat, store
 from firstsight.kernels.packing import expand
-from firstsight.kernels.products import COLUMNS, ROWS, Row, add_tile, load_row, multiply_add
+from firstsight.kernels.products import COLUMNS, ROWS, SPAN, Row, add_tile, load_row, multiply_add, store_row
+
+Offsets = tuple[int, int, int]
 
 STRETCH = 2048 // WIDTH
 """Terms summed at a time: their references fill most of the first cache, and rounding stays small."""
@@ -22,13 +24,32 @@ def list_windows(spans: NDArray[np.intp], shape: tuple[int, ...], shifts: int) -
 
 
 @inlined
-def _keep_least(out: Floats, at: int, a: int, b: int, c: int, row: Row) -> None:
-    if a == c:
-        store(out, at + a, minimum(minimum(minimum(row[0], row[1]), row[2]), load(out, at + a)))
+def _keep_least(out: Floats, at: int, columns: Offsets, one_group: bool, row: Row) -> None:
+    a, b, c = at + columns[0], at + columns[1], at + columns[2]
+    if one_group:
+        store(out, a, minimum(minimum(minimum(row[0], row[1]), row[2]), load(out, a)))
     else:
-        store(out, at + a, minimum(row[0], load(out, at + a)))
-        store(out, at + b, minimum(row[1], load(out, at + b)))
-        store(out, at + c, minimum(row[2], load(out, at + c)))
+        store(out, a, minimum(row[0], load(out, a)))
+        store(out, b, minimum(row[1], load(out, b)))
+        store(out, c, minimum(row[2], load(out, c)))
+
+
+@inlined
+def _in_one_go(
+    queries: Floats, tiles: int, panel: Floats, terms: int, columns: Offsets, one_group: bool, out: Floats
+) -> None:
+    """`one_group` is a constant where this is called: the loop is short, and every instruction counts."""
+    stride, here, at = out.shape[1], 0, 0
+    for _ in range(tiles):
+        norm = load_row(panel, terms * SPAN, terms * SPAN + WIDTH, terms * SPAN + 2 * WIDTH)
+        tile = multiply_add((norm, norm, norm, norm), queries, here, panel, 0, WIDTH, 2 * WIDTH, terms, SPAN)
+        _keep_least(out, at, columns, one_group, tile[0])
+        _keep_least(out, at + stride, columns, one_group, tile[1])
+        _keep_least(out, at + 2 * stride, columns, one_group, tile[2])
+        _keep_least(out, at + 3 * stride, columns, one_group, tile[3])
+        at, here = at + ROWS * stride, here + ROWS
+        if not here & WIDTH - 1:
+            here += (terms - 1) * WIDTH
 
 
 @kernel
@@ -38,47 +59,46 @@ def least_by_products(
     references: Floats,
     norms: Floats,
     windows: NDArray[np.intp],
-    sums: Floats,
+    work: Floats,
     out: Floats,
 ) -> None:
     """Lower ``out[query, reference]`` to the least ``norm + query . window``, for `rows` queries.
 
-    Three windows stay in cache while all the queries pass by. `sums` is room for three vectors a query,
-    where long products are gathered stretch by stretch.
+    Three windows stay in cache while all the queries pass by. `work` is room for three vectors a term of a
+    stretch and their norms, or three a query, in which longer products are gathered.
     """
-    channels, window, length, stride = queries.shape[1], queries.shape[2], references.shape[2], out.shape[1]
-    zero = splat(0), splat(0), splat(0)
+    channels, window, length = queries.shape[1], queries.shape[2], references.shape[2]
+    terms, zero = channels * window, (splat(0), splat(0), splat(0))
     for first in range(0, len(windows), COLUMNS):
         a, b, c = windows[first, 0], windows[first + 1, 0], windows[first + 2, 0]
-        x, y, z = windows[first, 2], windows[first + 1, 2], windows[first + 2, 2]
-        if channels * window <= STRETCH:
-            for row in range(0, rows, ROWS):
-                at = row // WIDTH * channels * window * WIDTH + row % WIDTH
-                norm = load_row(norms, windows[first, 1], windows[first + 1, 1], windows[first + 2, 1])
-                tile = norm, norm, norm, norm
-                for channel in range(channels):
-                    here, there = at + channel * window * WIDTH, channel * length * WIDTH
-                    tile = multiply_add(
-                        tile, queries, here, references, a + there, b + there, c + there, window
-                    )
-                _keep_least(out, row * stride, x, y, z, tile[0])
-                _keep_least(out, (row + 1) * stride, x, y, z, tile[1])
-                _keep_least(out, (row + 2) * stride, x, y, z, tile[2])
-                _keep_least(out, (row + 3) * stride, x, y, z, tile[3])
+        columns = windows[first, 2], windows[first + 1, 2], windows[first + 2, 2]
+        norm = load_row(norms, windows[first, 1], windows[first + 1, 1], windows[first + 2, 1])
+        if terms <= STRETCH:
+            for channel in range(channels):
+                for step in range(window):
+                    there = (channel * length + step) * WIDTH
+                    values = load_row(references, a + there, b + there, c + there)
+                    store_row(work, (channel * window + step) * SPAN, values)
+            store_row(work, terms * SPAN, norm)
+            if columns[0] == columns[2]:
+                _in_one_go(queries, (rows + ROWS - 1) // ROWS, work, terms, columns, True, out)
+            else:
+                _in_one_go(queries, (rows + ROWS - 1) // ROWS, work, terms, columns, False, out)
             continue
         for row in range(rows + -rows % ROWS):
-            for column in range(COLUMNS):
-                store(sums, (row * COLUMNS + column) * WIDTH, load(norms, windows[first + column, 1]))
+            store_row(work, row * SPAN, norm)
         for channel in range(channels):
             for done in range(0, window, STRETCH):
-                there, terms = (channel * length + done) * WIDTH, min(STRETCH, window - done)
+                there, count = (channel * length + done) * WIDTH, min(STRETCH, window - done)
                 for row in range(0, rows, ROWS):
-                    here = ((row // WIDTH * channels + channel) * window + done) * WIDTH + row % WIDTH
+                    here = (row & -WIDTH) * terms + (channel * window + done) * WIDTH + (row & WIDTH - 1)
                     tile = zero, zero, zero, zero
                     tile = multiply_add(
-                        tile, queries, here, references, a + there, b + there, c + there, terms
+                        tile, queries, here, references, a + there, b + there, c + there, count, WIDTH
                     )
-                    add_tile(sums, row * COLUMNS * WIDTH, tile)
+                    add_tile(work, row * SPAN, tile)
         for row in range(rows):
-            at = row * COLUMNS * WIDTH
-            _keep_least(out, row * stride, x, y, z, load_row(sums, at, at + WIDTH, at + 2 * WIDTH))
+            at = row * SPAN
+            _keep_least(
+                out, row * out.shape[1], columns, False, load_row(work, at, at + WIDTH, at + 2 * WIDTH)
+            )

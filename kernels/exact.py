@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.kernels.checks import Floats
-from firstsight.kernels.jit import kernel, summing_kernel
+from firstsight.kernels.jit import inlined_sums, kernel
 
 _STRETCH = 64  # terms between looks at whether a shift has already lost
 
 
-@summing_kernel
+@inlined_sums
 def best_window(
     queries: Floats, query: int, start: int, window: int, references: Floats, reference: int
 ) -> tuple[float, int]:
@@ -37,15 +37,13 @@ def best_window(
 
 
 @kernel
-def mend(
-    queries: Floats, references: Floats, out: Floats, row: int, column: int, rows: int, columns: int
-) -> bool:
+def mend(queries: Floats, references: Floats, out: Floats, row: int, column: int) -> bool:
     """Work out the negative entries of `out`, whose corner is query `row` and reference `column`.
 
     Returns False, and stops, at a distance that the type of `out` cannot hold.
     """
-    for i in range(rows):
-        for j in range(columns):
+    for i in range(len(out)):
+        for j in range(out.shape[1]):
             if out[i, j] < 0:
                 distance = best_window(
                     queries, row + i, np.intp(0), queries.shape[2], references, column + j

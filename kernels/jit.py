@@ -23,7 +23,7 @@ def _sources(file: Path) -> frozenset[str]:
     return frozenset([text]).union(*(_sources(file.with_name(f"{module}.py")) for module in modules))
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
+def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and cache it on disk.
 
     numba keys its cache on the processor, the function's name and its own file. It would miss an edit
@@ -31,16 +31,15 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """
     build = repr((sorted(_sources(Path(inspect.getfile(function)))), WIDTH, config.BOUNDSCHECK))
     function.__qualname__ += "_" + hashlib.sha256(build.encode()).hexdigest()[:12]
-    return njit(cache=True, **_OPTIONS, **options)(function)
+    return njit(cache=True, **_OPTIONS)(function)
 
 
-def summing_kernel(function: Callable[..., Any]) -> Any:
-    """A `kernel` whose sums may be reordered, so that LLVM can vectorise them. NaN keeps its meaning."""
-    return kernel(function, fastmath={"reassoc", "contract"})
-
-
-def inlined(function: Callable[..., Any]) -> Any:
+def inlined(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a helper that LLVM merges into each kernel that calls it. It cannot allocate arrays."""
-    return njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(
-        function
-    )
+    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return njit(forceinline=True, **bare, **_OPTIONS, **options)(function)
+
+
+def inlined_sums(function: Callable[..., Any]) -> Any:
+    """An `inlined` helper whose sums LLVM may reorder, and so vectorise. NaN keeps its meaning."""
+    return inlined(function, fastmath={"reassoc", "contract"})

@@ -5,6 +5,7 @@ count values from the start of a C-contiguous array, whatever its shape. With
 ``NUMBA_BOUNDSCHECK=1`` every load and store is checked.
 """
 
+import ctypes
 import math
 import operator
 import os
@@ -16,7 +17,7 @@ from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, overload, register_model
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(
     ","
@@ -70,6 +71,13 @@ def _call(builder: Any, name: str, *args: Any) -> Any:
     return builder.call(function, args)
 
 
+def _put(builder: Any, value: Any, address: Any) -> None:
+    # Unfenced, storing a minimum back becomes a masked store, which takes AMD's processors dozens of cycles.
+    if value.type == _VECTOR:
+        value = _call(builder, "arithmetic.fence", value)
+    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
+
+
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     """The vector that starts at `offset`."""
@@ -85,7 +93,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, signature.args[0], args[0], args[1], WIDTH)
-        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=4)
+        _put(builder, args[2], address)
 
     return types.void(array, types.intp, _BY_DTYPE[array.dtype]), emit
 
@@ -145,6 +153,18 @@ def _lesser(builder: Any, a: Any, b: Any) -> Any:
 minimum = _lanewise(2, _lesser)
 maximum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
+
+def _by_bits(order: str) -> Any:
+    def build(builder: Any, a: Any, b: Any) -> Any:
+        a, b = builder.bitcast(a, _INTS), builder.bitcast(b, _INTS)
+        return builder.bitcast(builder.select(builder.icmp_signed(order, a, b), a, b), _VECTOR)
+
+    return _lanewise(2, build)
+
+
+# Floats that are not negative order as their bits do, and processors have more units for integers.
+quick_minimum, quick_maximum = _by_bits("<"), _by_bits(">")
+
 fma = _lanewise(3, lambda builder, a, b, c: _call(builder, "fmuladd", a, b, c))
 """a * b + c, in one instruction where there is one."""
 
@@ -194,6 +214,16 @@ def widen(_: Any, a: Any) -> Any:
 @intrinsic
 def narrow(_: Any, a: Any) -> Any:
     return lanes(wide), lambda context, builder, signature, args: builder.fptrunc(args[0], _VECTOR)
+
+
+@intrinsic
+def fit_for(_: Any, array: Any, a: Any) -> Any:
+    """A float64 vector, in the type of the array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return args[1] if array.dtype == types.float64 else builder.fptrunc(args[1], _VECTOR)
+
+    return _BY_DTYPE[array.dtype](array, wide), emit
 
 
 @intrinsic
@@ -248,7 +278,10 @@ class Traced:
             return self._value
         return self._builder.fmul(self._value, _VECTOR([self._factor] * WIDTH))
 
-    def __mul__(self, factor: float) -> "Traced | float":
+    def __mul__(self, factor: "Traced | float") -> "Traced | float":
+        if isinstance(factor, Traced):
+            product = self._builder.fmul(self._value, factor._value, flags=("contract",))
+            return Traced(self._builder, product, self._factor * factor._factor)
         return Traced(self._builder, self._value, self._factor * factor) if factor else 0.0
 
     def __neg__(self) -> "Traced":
@@ -265,7 +298,9 @@ class Traced:
             return other + self
         builder, ratio = self._builder, other._factor / self._factor
         if math.isclose(abs(ratio), 1):
-            value = (builder.fadd if ratio > 0 else builder.fsub)(self._value, other._value)
+            value = (builder.fadd if ratio > 0 else builder.fsub)(
+                self._value, other._value, flags=("contract",)
+            )
         else:
             multiple = other._value if ratio > 0 else builder.fneg(other._value)
             value = _call(builder, "fmuladd", multiple, _VECTOR([abs(ratio)] * WIDTH), self._value)
@@ -288,7 +323,7 @@ class TracedMemory:
 
     def __init__(self, builder: Any, start: Any) -> None:
         self._builder, self._start = builder, builder.bitcast(start, _VECTOR.as_pointer())
-        self.extent = 0
+        self._values, self.extent = start, 1
 
     def _slot(self, index: int) -> Any:
         self.extent = max(self.extent, (index + 1) * WIDTH)
@@ -297,42 +332,57 @@ class TracedMemory:
     def __getitem__(self, index: int) -> Traced:
         return Traced(self._builder, self._builder.load(self._slot(index), align=4))
 
+    def broadcast(self, offset: int) -> Traced:
+        """One value, in every lane."""
+        self.extent = max(self.extent, offset + 1)
+        value = self._builder.load(self._builder.gep(self._values, [_INT(offset)], inbounds=True))
+        return Traced(self._builder, _spread(self._builder, value))
+
     def __setitem__(self, index: int, item: Traced | float) -> None:
         value = item.value if isinstance(item, Traced) else _VECTOR([item] * WIDTH)
-        self._builder.store(value, self._slot(index), align=4)
+        _put(self._builder, value, self._slot(index))
+
+    def park(self, index: int, item: Traced) -> Callable[[], Traced]:
+        """Store a value, and return what loads it again. Its constant factor stays unapplied."""
+        self[index] = Traced(self._builder, item._value)
+        return lambda: Traced(self._builder, self[index].value, item._factor)
+
+    def settle(self) -> None:
+        """Finish the stores so far before any later load. Left alone, LLVM loads all first, and spills."""
+        self._builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
 
-def unrolled(program: Callable[[int, Any, Any, Any], None], sizes: Sequence[int]) -> Any:
-    """Trace ``program(size, a, b, c)``, over three `TracedMemory`, into code without loops for each size.
+def unrolled(program: Callable[..., None], sizes: Sequence[int], inline: bool = False) -> Any:
+    """Trace ``program(size, *memories)``, over `TracedMemory`, into code without loops for each size.
 
-    Kernels call the result as ``(size, (a, b, c), (offset_a, offset_b, offset_c))``.
+    Kernels call the result as ``(size, arrays, offsets)``, with an array and an offset for each memory.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         arrays, offsets = (cgutils.unpack_tuple(builder, arg) for arg in args[1:])
+        pointers = ir.FunctionType(ir.VoidType(), [_FLOAT.as_pointer()] * len(arrays))
         for size in sizes:
-            name = builder.module.get_unique_name(f"{program.__name__}_{size}")
-            function = ir.Function(
-                builder.module, ir.FunctionType(ir.VoidType(), [_FLOAT.as_pointer()] * 3), name
-            )
+            function = ir.Function(builder.module, pointers, builder.module.get_unique_name(program.__name__))
             function.linkage = "internal"
-            function.attributes.add("noinline")
+            function.attributes.add("alwaysinline" if inline else "noinline")
             body = ir.IRBuilder(function.append_basic_block())
             memories = [TracedMemory(body, start) for start in function.args]
             program(size, *memories)
             body.ret_void()
             with builder.if_then(builder.icmp_signed("==", args[0], args[0].type(size))):
                 places = zip(signature.args[1], arrays, offsets, memories, strict=True)
-                starts = [_address(context, builder, *place[:3], max(place[3].extent, 1)) for place in places]
+                starts = [_address(context, builder, *place[:3], place[3].extent) for place in places]
                 builder.call(function, starts)
 
-    offsets = types.UniTuple(types.intp, 3)
-    return intrinsic(lambda _, size, arrays, at: (types.void(types.intp, arrays, offsets), emit))
+    return intrinsic(
+        lambda _, size, arrays, at: (
+            types.void(types.intp, arrays, types.UniTuple(types.intp, len(at))),
+            emit,
+        )
+    )
 
 
-def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+def aligned(shape: tuple[int, ...]) -> NDArray[Any]:
     """Zeros that start on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    raw = np.zeros(math.prod(shape) + 16, np.float32)
+    return np.ndarray(shape, np.float32, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64)

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from firstsight.kernels.checks import Floats, alike, as_floats, refuse_infinite
 from firstsight.kernels.lanes import WIDTH, aligned
 from firstsight.kernels.packing import ROUNDING, TOO_LARGE, Frame, pack_references
-from firstsight.kernels.shortlists import SPAN, Side, offer_all, search, sort_heaps
+from firstsight.kernels.products import SPAN
+from firstsight.kernels.shortlists import Side, offer_all, search, sort_heaps
 
 _SAMPLE = 2048  # rows from which the principal axes are found
 _SHARES = (0.6, 0.85, 0.96)  # of the variance, after which the bound is tested
@@ -68,7 +69,9 @@ def _search(queries: Floats, references: Floats, distances: Floats, indices: NDA
         _query_side(queries, orders[0], turned[0], frame, stages),
         Side(references, orders[1], packed, norms),
     )
-    search(*sides, stages, frame.scale, cells, tours, places[0][orders[0]], distances, indices)
+    search(
+        *sides, stages, frame.scale, _rounding(dims), cells, tours, places[0][orders[0]], distances, indices
+    )
 
 
 def _principal_axes(references: Floats) -> tuple[Floats, Floats, NDArray[np.intp]]:
@@ -84,12 +87,17 @@ def _principal_axes(references: Floats) -> tuple[Floats, Floats, NDArray[np.intp
     return centre, np.ascontiguousarray(axes[:, ::-1]), np.unique([*stages, dims])
 
 
+def _rounding(dims: int) -> float:
+    """The share of two squared norms by which float32 could get their distance wrong."""
+    return 3 * (dims + 16) * ROUNDING
+
+
 def _stage_norms(packed: Floats, stages: NDArray[np.intp]) -> Floats:
     """(stage, lane): squared norms over each stage's dimensions, less all that rounding could add."""
     parts = np.split(packed[:, 0], stages[:-1], axis=1)
     with np.errstate(over="ignore"):
         norms = np.stack([np.einsum("gdl,gdl->gl", part, part).ravel() for part in parts])
-    shrunk: Floats = norms * np.float32(1 - 3 * (packed.shape[2] + 16) * ROUNDING)
+    shrunk: Floats = norms * np.float32(1 - _rounding(packed.shape[2]))
     return shrunk
 
 

@@ -6,7 +6,7 @@ series, and every lane does the same work with no shuffles.
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,19 +47,6 @@ class Frame:
     centre: Floats  # (channel, time)
     scale: float = 1.0
 
-    @classmethod
-    def around(cls, references: Floats, shifted: bool) -> Self:
-        """Centred on the median of a sample, which a spike cannot move; step by step if nothing shifts."""
-        count, channels, length = references.shape
-        sample = references[:: -(-count // 15)]
-        if shifted:
-            sample = sample[:, :, :: -(-length // 17)].transpose(0, 2, 1).reshape(-1, channels, 1)
-        ordered = np.sort(sample, axis=0)  # NaN goes last
-        middle = np.take_along_axis(ordered, (ordered == ordered).sum(0, keepdims=True) // 2, 0)[0]
-        centre = np.empty((channels, length))
-        centre[:] = np.where(np.isfinite(middle), middle, 0)
-        return cls(centre)
-
     def pack(self, series: Floats, out: Floats) -> float:
         """Fill `out`, leaving its spare steps as they are. Returns the largest magnitude there, NaN apart."""
         return float(_pack(series, self.centre, self.scale, out))
@@ -68,7 +55,8 @@ class Frame:
 def pack_references(references: Floats, window: int, spare: int = 0, groups: int = 0) -> tuple[Floats, Frame]:
     """Packed references, and their frame. Zeros fill `spare` more steps, and groups up to `groups`."""
     count, channels, length = references.shape
-    frame = Frame.around(references, shifted=length > window)
+    frame = Frame(np.empty((channels, length)))
+    _find_centre(references, length > window, frame.centre)
     packed = aligned((max(groups, -(-count // WIDTH)), channels, length + spare, WIDTH))
     if not _SAFE[0] <= frame.pack(references, packed) <= _SAFE[1]:
         largest = float(np.fmax.reduce(np.abs(references - frame.centre), axis=None, initial=0))
@@ -76,6 +64,27 @@ def pack_references(references: Floats, window: int, spare: int = 0, groups: int
             frame = Frame(frame.centre, 2.0 ** min(max(10 - math.frexp(largest)[1], -500), 500))
             frame.pack(references, packed)
     return packed, frame
+
+
+@kernel
+def _find_centre(references: Floats, shifted: bool, centre: Floats) -> None:
+    """The median of a sample, which a spike cannot move: by channel, and by step if nothing shifts."""
+    count, channels, length = references.shape
+    ordered = np.empty(63 if shifted else 5)
+    for channel in range(channels):
+        middle = 0.0
+        for step in range(length):
+            if step == 0 or not shifted:
+                held = 0
+                for draw in range(len(ordered)):
+                    at = (draw * 29 % len(ordered)) * length // len(ordered) if shifted else step
+                    value, place = references[draw * count // len(ordered), channel, at], held
+                    if value == value:
+                        while place and ordered[place - 1] > value:
+                            ordered[place], place = ordered[place - 1], place - 1
+                        ordered[place], held = value, held + 1
+                middle = ordered[held // 2] if held else 0.0
+            centre[channel, step] = middle
 
 
 @kernel

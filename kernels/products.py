@@ -8,9 +8,12 @@ from typing import Any
 
 from firstsight.kernels.checks import Floats
 from firstsight.kernels.jit import inlined
-from firstsight.kernels.lanes import WIDTH, broadcast, fma, load, store
+from firstsight.kernels.lanes import WIDTH, broadcast, fma, keep_rolled, load, store
 
 ROWS, COLUMNS = 4, 3
+
+SPAN = COLUMNS * WIDTH
+"""References in a tile."""
 
 Row = tuple[Any, Any, Any]
 Tile = tuple[Row, Row, Row, Row]
@@ -22,11 +25,20 @@ def load_row(array: Floats, a: int, b: int, c: int) -> Row:
 
 
 @inlined
+def store_row(array: Floats, at: int, row: Row) -> None:
+    store(array, at, row[0])
+    store(array, at + WIDTH, row[1])
+    store(array, at + 2 * WIDTH, row[2])
+
+
+@inlined
+def row_sum(row: Row, other: Row) -> Row:
+    return row[0] + other[0], row[1] + other[1], row[2] + other[2]
+
+
+@inlined
 def add_row(array: Floats, at: int, row: Row) -> None:
-    """Add to three consecutive vectors."""
-    store(array, at, load(array, at) + row[0])
-    store(array, at + WIDTH, load(array, at + WIDTH) + row[1])
-    store(array, at + 2 * WIDTH, load(array, at + 2 * WIDTH) + row[2])
+    store_row(array, at, row_sum(row, load_row(array, at, at + WIDTH, at + 2 * WIDTH)))
 
 
 @inlined
@@ -45,12 +57,13 @@ def _plus(row: Row, factor: Any, other: Row) -> Row:
 
 @inlined
 def multiply_add(
-    tile: Tile, queries: Floats, at: int, references: Floats, a: int, b: int, c: int, terms: int
+    tile: Tile, queries: Floats, at: int, references: Floats, a: int, b: int, c: int, terms: int, hop: int
 ) -> Tile:
-    """The tile plus `terms` products of the packed queries from `at` and references from `a`, `b` and `c`."""
+    """The tile plus `terms` products of packed queries, and references that lie `hop` apart."""
     for term in range(terms):
         step = term * WIDTH
-        values = load_row(references, a + step, b + step, c + step)
+        keep_rolled()
+        values = load_row(references, a + term * hop, b + term * hop, c + term * hop)
         tile = (
             _plus(tile[0], broadcast(queries, at + step), values),
             _plus(tile[1], broadcast(queries, at + step + 1), values),

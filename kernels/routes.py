@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from firstsight.kernels.direct import STRETCH
 from firstsight.kernels.fourier import SIZES
 from firstsight.kernels.lanes import WIDTH
 from firstsight.kernels.products import ROWS
@@ -12,8 +13,8 @@ from firstsight.kernels.spectral import Cut
 
 Route = Cut | Literal["direct", "exact"]
 
-_SET_UP = 300_000  # packing and allocating, before any work is done
-_PACK = 4  # a value
+_SET_UP = 380_000  # Python's part in a fast route
+_INVERSE = {16: 100, 32: 146, 64: 343, 128: 960, 256: 2230}
 
 
 class Shape(NamedTuple):
@@ -53,19 +54,23 @@ def every_route(shape: Shape) -> list[Route]:
 def cost(shape: Shape, route: Route) -> float:
     queries, references, channels, window, shifts = shape
     if route == "exact":
-        return queries * references * shifts * channels * (0.4 * window + 25)
-    queries, references, channels, window, shifts = _folded(shape)
-    groups, rows = math.ceil(references / WIDTH), queries + -queries % ROWS
-    packed = groups * WIDTH * (window + shifts) + (queries + -queries % WIDTH) * window
-    common = _SET_UP + _PACK * channels * packed
+        return queries * references * (60 + shifts * channels * (0.65 * window + 25))
+    queries, references, channels, window, shifts = folded = _folded(shape)
+    groups, query_groups, rows = (
+        math.ceil(references / WIDTH),
+        math.ceil(queries / WIDTH),
+        queries + -queries % ROWS,
+    )
+    packed = WIDTH * channels * (groups * (window + shifts) + query_groups * window)
+    common = _SET_UP * (1 if folded == shape else 1.4) + 3 * packed + 18 * rows * groups
     if route == "direct":
-        return common + rows * groups * shifts * (0.53 * channels * window + 2)
+        copied = math.ceil(queries / 64) * min(channels * window, STRETCH)
+        return common + groups * shifts * (rows * (0.51 * channels * window + 0.2) + 0.6 * copied + 55)
     assert isinstance(route, Cut)
     size, terms = route.size, route.pieces * channels
-    transform = 0.55 * size * math.log2(size) + 20
-    pair = route.segments * (rows * (size / 2 + 1) * (2.1 * terms + 1) + queries * transform)
-    transforms = groups * route.spectra * channels + math.ceil(queries / WIDTH) * terms
-    return common + _SET_UP / 3 + groups * pair + transforms * (transform + 12 * size)
+    segment = rows * (size + 2) * terms + queries * _INVERSE[size] + 30 * size
+    spectra = groups * route.spectra * channels + query_groups * terms
+    return common + _SET_UP / 6 + groups * route.segments * segment + 14 * size * spectra
 
 
 @functools.lru_cache(maxsize=256)
@@ -77,6 +82,6 @@ def shortest_scan(shape: Shape) -> float:
     """How many consecutive windows make the diagonal scan quicker than comparing each on its own."""
     many = shape._replace(queries=max(shape.queries, 1))
     apart = cost(many, choose(many)) / many.queries / math.ceil(shape.references / WIDTH) + 25
-    start = 0.55 * (shape.shifts + 12) * shape.channels * shape.window + 100
-    step = shape.channels * (1.3 * shape.shifts + 0.55 * shape.window) + 25
+    start = 0.7 * (shape.shifts + 12) * shape.channels * shape.window + 100
+    step = shape.channels * (2 * shape.shifts + 0.7 * shape.window) + 35
     return start / (apart - step) if apart > step else math.inf

@@ -29,7 +29,9 @@ def shifted_distances(queries: ArrayLike, references: ArrayLike, route: Route | 
     """
     queries, references = as_series(queries, references)
     out = np.empty((len(queries), len(references)), queries.dtype)
-    for rows, columns, tile in distance_tiles(queries, references, route=route):
+    for rows, columns, tile in distance_tiles(queries, references, route=route, into=out):
+        if tile.base is out:
+            continue
         if tile.itemsize > out.itemsize and not _fits_float32(tile):
             with np.errstate(invalid="ignore"):  # the part not yet written may hold any bits
                 out = out.astype(np.float64)
@@ -60,7 +62,7 @@ def shifted_votes(queries: ArrayLike, references: ArrayLike, labels: ArrayLike, 
         references = as_floats(references[order], "references")
     gamma, classes, votes = check_gamma(gamma), classes[order], np.full((len(queries), len(names)), -np.inf)
     for rows, columns, tile in distance_tiles(queries, references, VOTE_ERROR / gamma if gamma else math.inf):
-        add_votes(np.ascontiguousarray(tile), classes[columns], gamma, votes[rows])
+        add_votes(tile, classes[columns], gamma, votes[rows])
     return votes
 
 

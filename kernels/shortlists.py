@@ -1,6 +1,6 @@
 """The k nearest references of each query, kept in a heap while candidates stream past.
 
-A float32 lower bound, from the register tile of `products`, rules out nearly every reference. The rest are
+Float32 bounds, from the register tile of `products`, rule out nearly every reference. The rest are
 measured in float64, so the result is exact, and ties go to the lower index.
 """
 
@@ -11,14 +11,11 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from firstsight.kernels.checks import Floats
-from firstsight.kernels.jit import inlined, kernel, summing_kernel
-from firstsight.kernels.lanes import WIDTH, below, broadcast, minimum, splat, store
-from firstsight.kernels.products import COLUMNS, ROWS, Row, load_row, multiply_add
+from firstsight.kernels.jit import inlined, inlined_sums, kernel
+from firstsight.kernels.lanes import WIDTH, below, broadcast, minimum, splat
+from firstsight.kernels.products import ROWS, SPAN, Row, load_row, multiply_add, row_sum, store_row
 
-SPAN = COLUMNS * WIDTH
-"""References in a tile."""
-
-BLOCK = 64
+BLOCK = 128
 """Queries that pass by one tile of references while it is in cache."""
 
 _UNDERFLOW = 1e-30
@@ -31,6 +28,14 @@ class Side(NamedTuple):
     order: NDArray[np.intp]  # the row in each lane
     packed: Floats  # (group, 1, dim, lane); references are multiplied by -2
     norms: Floats  # (stage, lane): squared, shrunk by the rounding bound; cumulative for queries
+
+
+class Shortlists(NamedTuple):
+    """For each query of a block: references that wait to be measured, and their lower bounds."""
+
+    floors: Floats
+    rows: NDArray[np.intp]
+    sizes: NDArray[np.intp]
 
 
 @inlined
@@ -53,7 +58,7 @@ def _sift(
     distances[query, at], indices[query, at] = distance, index
 
 
-@summing_kernel
+@inlined_sums
 def _offer(
     queries: Floats,
     query: int,
@@ -88,20 +93,8 @@ def sort_heaps(distances: Floats, indices: NDArray[np.intp]) -> None:
 
 
 @inlined
-def _plus(row: Row, other: Row) -> Row:
-    return row[0] + other[0], row[1] + other[1], row[2] + other[2]
-
-
-@inlined
 def _margin(row: Row, limits: Floats, at: int) -> Any:
     return minimum(minimum(row[0], row[1]), row[2]) - broadcast(limits, at)
-
-
-@inlined
-def _put(bounds: Floats, at: int, row: Row) -> None:
-    store(bounds, at, row[0])
-    store(bounds, at + WIDTH, row[1])
-    store(bounds, at + 2 * WIDTH, row[2])
 
 
 @inlined
@@ -135,6 +128,7 @@ def _next_survivor(
                 b + skip,
                 c + skip,
                 stages[stage] - done,
+                WIDTH,
             )
             limit = stage * BLOCK + row
             margin = minimum(_margin(tile[0], limits, limit), _margin(tile[1], limits, limit + 1))
@@ -145,15 +139,38 @@ def _next_survivor(
                 break
             stage, done = stage + 1, stages[stage]
             if stage == len(stages):
-                _put(bounds, 0, tile[0])
-                _put(bounds, SPAN, tile[1])
-                _put(bounds, 2 * SPAN, tile[2])
-                _put(bounds, 3 * SPAN, tile[3])
+                store_row(bounds, 0, tile[0])
+                store_row(bounds, SPAN, tile[1])
+                store_row(bounds, 2 * SPAN, tile[2])
+                store_row(bounds, 3 * SPAN, tile[3])
                 return row
             to = stage * lanes + first
             norm = load_row(references.norms, to, to + WIDTH, to + 2 * WIDTH)
-            tile = _plus(tile[0], norm), _plus(tile[1], norm), _plus(tile[2], norm), _plus(tile[3], norm)
+            tile = (
+                row_sum(tile[0], norm),
+                row_sum(tile[1], norm),
+                row_sum(tile[2], norm),
+                row_sum(tile[3], norm),
+            )
     return rows
+
+
+@kernel
+def _measure(
+    lists: Shortlists,
+    row: int,
+    ceiling: float,
+    queries: Side,
+    query: int,
+    references: Side,
+    distances: Floats,
+    indices: NDArray[np.intp],
+) -> None:
+    """Empty a shortlist, offering those that k others are not sure to beat."""
+    for at in range(lists.sizes[row]):
+        if lists.floors[row, at] <= ceiling + _UNDERFLOW:
+            _offer(queries.rows, query, references.rows, lists.rows[row, at], distances, indices)
+    lists.sizes[row] = 0
 
 
 @kernel
@@ -162,6 +179,7 @@ def search(
     references: Side,
     stages: NDArray[np.intp],
     scale: float,
+    rounding: float,
     cells: NDArray[np.intp],
     tours: NDArray[np.intp],
     homes: NDArray[np.intp],
@@ -172,14 +190,20 @@ def search(
 
     Args:
         stages: The bound is tested after this many dimensions; the last is all of them.
+        rounding: The share that the norms were shrunk by. Twice that turns a lower bound into an upper one.
         cells: The first tile of each cell of references, and the end of the last.
         tours: (cell, cell): all cells, by distance from each. Near ones go first, to tighten the limits.
         homes: The cell of each query.
     """
     limits, bounds = np.empty((len(stages), BLOCK), np.float32), np.empty((ROWS, SPAN), np.float32)
-    final = len(stages) - 1
+    k, final, slack = distances.shape[1], len(stages) - 1, 2.2 * rounding
+    ceilings, unused = np.empty((BLOCK, k)), np.zeros((BLOCK, k), np.intp)
+    lists = Shortlists(
+        np.empty((BLOCK, 8 * k + SPAN)), np.empty((BLOCK, 8 * k + SPAN), np.intp), np.zeros(BLOCK, np.intp)
+    )
     for block in range(0, len(queries.order), BLOCK):
         rows = min(BLOCK, len(queries.order) - block)
+        ceilings.fill(np.inf)
         for stage in range(len(stages)):
             for row in range(BLOCK):
                 limits[stage, row] = np.inf if row < rows else -np.inf
@@ -197,11 +221,37 @@ def search(
                         near = below(a, limit) | below(b, limit) << WIDTH | below(c, limit) << 2 * WIDTH
                         if not near:
                             continue
-                        query = queries.order[block + row]
+                        query, own = queries.order[block + row], np.float64(queries.norms[final, block + row])
                         while near:
-                            reference = references.order[first + trailing_zeros(near)]
-                            _offer(queries.rows, query, references.rows, reference, distances, indices)
-                            near &= near - 1
-                        reach = distances[query, 0] * scale * scale * (1 + 1e-6) + _UNDERFLOW
+                            lane, size = trailing_zeros(near), abs(own)
+                            for stage in range(len(stages)):
+                                size += references.norms[stage, first + lane]
+                            floor, held = bounds[row - top, lane] + own, lists.sizes[row]
+                            lists.floors[row, held], lists.rows[row, held] = (
+                                floor,
+                                references.order[first + lane],
+                            )
+                            if floor + slack * size < ceilings[row, 0]:
+                                _sift(ceilings, unused, row, k, floor + slack * size, 0)
+                            lists.sizes[row], near = held + 1, near & near - 1
+                        if lists.sizes[row] > 8 * k:
+                            _measure(
+                                lists, row, ceilings[row, 0], queries, query, references, distances, indices
+                            )
+                        reach = (
+                            min(ceilings[row, 0], distances[query, 0] * scale * scale) * (1 + 1e-6)
+                            + _UNDERFLOW
+                        )
                         for stage in range(len(stages)):
                             limits[stage, row] = reach - queries.norms[stage, block + row]
+        for row in range(rows):
+            _measure(
+                lists,
+                row,
+                ceilings[row, 0],
+                queries,
+                queries.order[block + row],
+                references,
+                distances,
+                indices,
+            )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.kernels.checks import Floats
-from firstsight.kernels.fourier import lower_to_least, transform
+from firstsight.kernels.fourier import lower_to_least, place_of, transform
 from firstsight.kernels.jit import inlined, kernel
 from firstsight.kernels.lanes import WIDTH, aligned, broadcast, fma, load, splat, store
 from firstsight.kernels.products import ROWS
@@ -55,7 +55,7 @@ class Cut:
         out = aligned((len(norms), self.segments, self.size, WIDTH))
         out[:] = np.inf
         segment, shift = np.divmod(np.arange(norms.shape[1]), self.hop)
-        out[:, segment, shift] = norms
+        out[:, segment, place_of(shift, self.size)] = norms
         return out
 
 
@@ -75,7 +75,7 @@ def _spectra(
                 store(series, step * WIDTH, load(packed, at + step * WIDTH))
             for step in range(held, size):
                 store(series, step * WIDTH, splat(0))
-            transform(size, (series, spectrum, spectrum), (0, 0, 0))
+            transform(size, (series, spectrum), (0, 0))
             for k in range(bins):
                 to = ((group * bins + k) * spectra + index) * 2 * WIDTH
                 store(out, to, load(spectrum, 2 * k * WIDTH))
@@ -112,12 +112,13 @@ def least_by_spectra(
     spans: NDArray[np.intp],
     hop: int,
     stride: int,
+    roots: Floats,
     work: Floats,
     out: Floats,
 ) -> None:
     """Lower ``out[query, reference]`` to the least ``norm + query . window``, for `rows` queries.
 
-    Four queries share each load of a reference's spectrum. `work` is room for their four summed spectra;
+    Four queries share each load of a reference's spectrum. `work` is room for eight spectra;
     `stride` counts reference spectra from one segment to the next; `spans` are the shifts that count.
     """
     bins, terms, spectra = queries.shape[1], queries.shape[2], references.shape[2]
@@ -153,6 +154,5 @@ def least_by_spectra(
                     there += spectra * pair
                 at = (group * segments + segment) * size * WIDTH
                 for i in range(min(ROWS, rows - row)):
-                    lower_to_least(
-                        size, (work, norms, out), (i * apart, at, (row + i) * out.shape[1] + group * WIDTH)
-                    )
+                    best = (row + i) * out.shape[1] + group * WIDTH
+                    lower_to_least(size, work, i * apart, ROWS * apart, roots, norms, at, out, best)
