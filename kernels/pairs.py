@@ -135,7 +135,9 @@ class _Packed:
         bound = own, self._peaks, other, _UNDERFLOW - min(allowed * scale * scale / TOLERANCE, TOO_LARGE)
         width, lower = columns.stop - columns.start, least_by_spectra if self._cut else least_by_products
         apart = into is None or (scale != 1 and into.dtype == np.float32)
-        target: Any = np.empty((self._rows, width), np.float32 if scale == 1 else np.float64) if apart else into
+        target: Any = (
+            np.empty((self._rows, width), np.float32 if scale == 1 else np.float64) if apart else into
+        )
         for first in range(0, len(queries), block):
             packed, norms = self._prepare(queries, slice(first, first + block))
             for at in range(0, len(norms), self._rows):
