@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from firstsight.kernels.checks import Floats
 from firstsight.kernels.jit import inlined_sums, kernel
 
-_STRETCH = 64  # terms between looks at whether a shift has already lost
+_STRETCH = 16  # terms before the first look at whether a shift has already lost; each gap is twice the last
 
 
 @inlined_sums
@@ -17,19 +17,22 @@ def best_window(
 
     A window that holds NaN never wins; if all do, the result is infinity and -1.
     """
-    best, winner = np.inf, -1
-    for shift in range(references.shape[2] - window + 1):
-        distance = 0.0
+    best, winner, shifts = np.inf, -1, references.shape[2] - window + 1
+    # A trial of the middle shift, where aligned series meet, lets most others be given up early.
+    for turn in range(-1 if shifts > 4 else 0, shifts):
+        shift, distance = shifts // 2 if turn < 0 else turn, 0.0
         for channel in range(references.shape[1]):
             done = 0
             while done < window and distance < best:
                 # Unsigned, or numba's handling of negative indices stops the loop from being vectorised.
                 a, b = np.uint64(start + done), np.uint64(shift + done)
-                for k in range(np.uint64(min(_STRETCH, window - done))):
+                for k in range(np.uint64(min(done + _STRETCH, window - done))):
                     gap = np.float64(queries[query, channel, a + k]) - references[reference, channel, b + k]
                     distance += gap * gap
-                done += _STRETCH
-        if distance < best:
+                done += done + _STRETCH
+        if distance < best and turn < 0:
+            best = distance * (1 + 1e-9) + 1e-300  # so that the first of equal shifts still wins
+        elif distance < best:
             best, winner = distance, shift
             if best == 0:
                 break
