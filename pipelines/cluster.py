@@ -121,7 +121,12 @@ def _placed(tasks: Sequence[Task], client: "Client") -> list[Task]:
 def _on_cluster(batch: list[Delayed], client: "Client", advance: Callable[[], None]) -> list[Any]:
     from distributed import as_completed
 
-    futures = client.compute(batch)
+    # Dealt out in turn, or all would start on the one worker that holds a shared value. Idle ones may steal.
+    seats = [[worker] for worker, threads in client.nthreads().items() for _ in range(threads)]
+    futures = [
+        client.compute(node, workers=seat, allow_other_workers=bool(seat))
+        for node, seat in zip(batch, itertools.cycle(seats or [None]))
+    ]
     try:
         for _ in as_completed(futures, with_results=True):
             advance()
