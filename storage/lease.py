@@ -30,15 +30,11 @@ class Lease:
     def __init__(self, file: Location, store: Location) -> None:
         self.file, self._store = file, store
         self._holder = {"id": uuid.uuid4().hex, "host": _host(), "pid": os.getpid()}
-        if not self._create():
-            holder = self._read()
-            if holder is None or _has_ended(holder):
-                file.remove()
-            if not self._create():
-                raise BusyError(
-                    f"{store} is being written by another run: wait for it to end. "
-                    f"If it died on another machine, try again in {EXPIRY_SECONDS} seconds"
-                )
+        if not (self._create(file) or self._take_over()):
+            raise BusyError(
+                f"{store} is being written by another run: wait for it to end. "
+                f"If it died on another machine, try again in {EXPIRY_SECONDS} seconds"
+            )
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
         self._heart.start()
@@ -63,14 +59,30 @@ class Lease:
     def _content(self) -> bytes:
         return json.dumps(self._holder | {"beat": time.time()}).encode()
 
-    def _create(self) -> bool:
-        if self.file.is_local:
-            os.makedirs(os.path.dirname(self.file.url), exist_ok=True)
+    def _take_over(self) -> bool:
+        """Replace a dead run's lease. Of several runs that find it dead, a claim lets one through."""
+        holder = self._read()
+        if holder and not _has_ended(holder):
+            return False
+        # Named by the minute, so that a run that dies holding its claim keeps nobody out for longer.
+        claim = Location(f"{self.file.url}.claim{int(time.time() // EXPIRY_SECONDS)}")
+        if not self._create(claim):
+            return False
         try:
-            with self.file.fs.open(self.file.url, "xb") as stream:
+            if self._read() == holder:
+                self.file.remove()
+            return self._create(self.file)
+        finally:
+            claim.remove()
+
+    def _create(self, file: Location) -> bool:
+        if file.is_local:
+            os.makedirs(os.path.dirname(file.url), exist_ok=True)
+        try:
+            with file.fs.open(file.url, "xb") as stream:
                 stream.write(self._content())
         except OSError:  # S3 servers report a conflict in different ways
-            if self.file.exists():
+            if file.exists():
                 return False
             raise
         return True

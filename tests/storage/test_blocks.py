@@ -14,6 +14,7 @@ from firstsight import InputError
 from firstsight.pipelines.blocks import deliver, deliver_whole
 from firstsight.pipelines.cluster import use_cluster
 from firstsight.pipelines.settings import Settings
+from firstsight.storage import lease
 from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.inputs import Input
 from firstsight.storage.locations import Location
@@ -214,6 +215,23 @@ def test_a_killed_writer_forfeits_its_lease_at_once(tmp_path):
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "out"]).returncode == -9
     assert (tmp_path / "out/_firstsight/lease.json").exists()
     assert Copier()(VALUES, tmp_path / "out")["value"].sum() == VALUES.sum()
+
+
+def test_of_two_runs_that_find_a_lease_dead_only_one_takes_it(tmp_path, monkeypatch):
+    file = Location.of(tmp_path / "lease.json")
+    file.write(json.dumps({"id": "dead", "host": "elsewhere", "pid": 1, "beat": 0}).encode())
+    quicker = []
+
+    def overtaken(holder):
+        monkeypatch.undo()
+        quicker.append(lease.Lease(file, file))
+        return True
+
+    monkeypatch.setattr(lease, "_has_ended", overtaken)
+    with pytest.raises(InputError, match="another run"):
+        lease.Lease(file, file)
+    assert quicker[0].is_held()
+    quicker[0].release()
 
 
 def test_workers_of_a_cluster_write_the_store(out, scheduler):
