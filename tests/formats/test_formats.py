@@ -1,0 +1,42 @@
+"""What each format version stored opens whole, and its models and stores still work."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import firstsight
+from firstsight.storage.schemas import FORMAT_VERSION
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def old(request, tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name(f"v{request.param}.zip"), tmp_path)
+    return tmp_path
+
+
+def test_every_kind_opens_with_plain_xarray_and_with_show(old):
+    kinds = set()
+    for store in old.glob("*.zarr"):
+        dataset = xr.open_zarr(store).load()
+        assert all(variable.attrs["description"] for variable in dataset.variables.values())
+        assert firstsight.describe(store).startswith(dataset.attrs["kind"])
+        kinds.add(dataset.attrs["kind"])
+    assert len(kinds) == 10
+
+
+def test_stored_models_give_the_results_that_were_stored_with_them(old):
+    scores = firstsight.trends.scan(old / "counts.zarr", old / "trend-model.zarr")
+    np.testing.assert_allclose(scores["score"], xr.open_zarr(old / "scores.zarr")["score"], 1e-3, 1e-3)
+    assert len(firstsight.trends.alerts(old / "scores.zarr")) == scores["alert"].sum() > 0
+    labels = firstsight.images.predict(old / "features.zarr", old / "image-model.zarr")["label"]
+    assert labels.values.tolist() == xr.open_zarr(old / "predictions.zarr")["label"].values.tolist()
+
+
+def test_stored_counts_take_in_more(old):
+    (old / "more.csv").write_text("time,topic,count\n2024-01-01 03:20,topic0,7\n2024-01-01 03:22,topic0,8\n")
+    counts = firstsight.trends.ingest(old / "more.csv", old / "counts.zarr")["count"].sel(topic="topic0")
+    assert counts.values.tolist() == [*pd.read_csv(old / "counts.csv")["topic0"], 7, 8]
