@@ -67,6 +67,7 @@ def _numbers(values: Any, locate: Callable[[int], tuple[str, str]]) -> NDArray[A
 def _typed_by_hand(cells: Any, locate: Callable[[int], tuple[str, str]]) -> Any:
     """Commas are decimal if no number has a point, and some comma cannot be a thousands separator."""
     text = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\N{MINUS SIGN}", "-")
+    text = pc.if_else(pc.equal(text, ""), None, text)
     commas = text.filter(pc.match_substring(text, ","))
     has_points = pc.any(pc.match_substring_regex(text, r"^[+-]?\d*\.\d+")).as_py()
     if not has_points and pc.any(pc.invert(pc.match_substring_regex(commas, _GROUPED))).as_py():

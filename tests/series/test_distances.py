@@ -26,6 +26,9 @@ WRITERS = {
     "a.npy": np.save,
     "a.npz": lambda path, values: np.savez(path, series=values, labels=np.arange(len(values))),
     "bare.csv": lambda path, values: pd.DataFrame(values).to_csv(path, header=False, index=False),
+    "spaced.csv": lambda path, values: path.write_text(
+        "".join(", ".join("" if np.isnan(v) else str(v) for v in row) + "\n" for row in values)
+    ),
     "pandas.csv.gz": lambda path, values: pd.DataFrame(values).to_csv(path),
     "german.csv": lambda path, values: named(values).to_csv(path, sep=";", decimal=","),
     "wide.parquet": lambda path, values: named(values).assign(label=1).to_parquet(path),
