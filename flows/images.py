@@ -6,12 +6,12 @@ from typing import Any
 import xarray as xr
 from prefect import flow
 
-from firstsight.flows.steps import run_step
+from firstsight.flows.steps import run_ingest, run_step
 from firstsight.pipelines.images.fit import fit
 from firstsight.pipelines.images.ingest import ingest
 from firstsight.pipelines.images.predict import predict
 from firstsight.pipelines.images.settings import FitSettings, IngestSettings, PredictSettings, RunSettings
-from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path, is_store
+from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path
 
 
 @flow(name="firstsight-images", persist_result=False)
@@ -29,16 +29,10 @@ def images_flow(
     """
     settings, folder = settings or RunSettings(), RunFolder(out)
 
-    def features(sources: list[str], name: str, options: dict[str, Any]) -> str:
-        if is_store(sources):
-            return sources[0]
-        run_step(f"ingest {name}", ingest, sources, folder.store(name), **options)
-        return folder.store(name)
-
     model = folder.store("model")
-    labelled = features(train, "train", settings.given(IngestSettings))
+    labelled = run_ingest(ingest, train, folder.store("train"), **settings.given(IngestSettings))
     run_step("fit", fit, labelled, words, model, **settings.given(FitSettings))
-    unlabelled = features(new, "features", settings.for_new_images())
+    unlabelled = run_ingest(ingest, new, folder.store("features"), **settings.for_new_images())
     # The predictions follow the model, which `fit` replaces only for new data or on request.
     options = settings.given(PredictSettings) | {"overwrite": True}
     run_step("predict", predict, unlabelled, model, folder.store("predictions"), **options)

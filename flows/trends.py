@@ -1,17 +1,23 @@
 """The trends job as a flow: ingest, fit, scan, backtest, report."""
 
 import os
+from functools import partial
 from typing import Any
 
 import xarray as xr
 from prefect import flow
 
-from firstsight.flows.steps import run_step
-from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path, is_store
+from firstsight.flows.steps import run_ingest, run_step
+from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path
 from firstsight.pipelines.trends.fit import fit
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
 from firstsight.pipelines.trends.run_settings import ReportSettings, RunSettings
-from firstsight.pipelines.trends.run_steps import adopt_model, backtest_if_possible, ingest_dumps, report_run
+from firstsight.pipelines.trends.run_steps import (
+    adopt_model,
+    backtest_if_possible,
+    ingest_without,
+    report_run,
+)
 from firstsight.pipelines.trends.scan import scan
 from firstsight.pipelines.trends.settings import ScanSettings
 
@@ -37,11 +43,8 @@ def trends_flow(
     """
     settings, folder = settings or RunSettings(), RunFolder(out)
     settings.check_sources(onsets, model)
-    counts, own = folder.store("counts"), folder.store("model")
-    if is_store(sources):
-        counts = sources[0]
-    else:
-        run_step("ingest", ingest_dumps, sources, onsets, out, **settings.given(IngestSettings))
+    own, ingest = folder.store("model"), partial(ingest_without, [onsets, f"{out}/report.html"])
+    counts = run_ingest(ingest, sources, folder.store("counts"), **settings.given(IngestSettings))
     if model:
         run_step("copy model", adopt_model, model, own, settings.overwrite)
     else:

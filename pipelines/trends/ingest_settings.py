@@ -2,7 +2,7 @@
 
 import zoneinfo
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, field_validator
 
@@ -41,11 +41,6 @@ class IngestSettings(Settings):
         None, description="The decimal mark in counts. Default: as each file settles it."
     )
     set_aside: str | None = Field(None, description="Carry on past bad rows, and list them in this CSV file.")
-
-    @field_validator("watchlist", "set_aside", mode="before")
-    @classmethod
-    def _path_as_text(cls, path: Any) -> Any:
-        return path.__fspath__() if hasattr(path, "__fspath__") else path
 
     @field_validator("bin")
     @classmethod

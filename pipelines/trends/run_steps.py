@@ -22,11 +22,10 @@ log = logging.getLogger(__name__)
 _TOP = 10
 
 
-def ingest_dumps(sources: list[str], onsets: str | None, out: str, **options: Any) -> None:
-    """Ingest into the run's folder. The onsets file and the run's report may lie among the dumps."""
-    others = {Location.of(out) / "report.html", Location.of(onsets) if onsets else None}
-    files = [file.url for file in find_files(sources) if file not in others]
-    ingest(files, RunFolder(out).store("counts"), **options)
+def ingest_without(others: list[str | None], sources: list[str], out: str, **options: Any) -> None:
+    """Ingest, leaving out a run's other files, such as its onsets, which may lie among the dumps."""
+    left_out = {Location.of(path) for path in others if path}
+    ingest([file.url for file in find_files(sources) if file not in left_out], out, **options)
 
 
 def adopt_model(model: str, out: str, overwrite: bool = False) -> None:

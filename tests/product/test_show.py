@@ -28,9 +28,7 @@ def test_the_short_list_is_ranked_recent_and_without_muted_topics(trend_run, sto
     recent = stored[stored["time"] >= pd.Timestamp("2024-05-02 12:00")].sort_values("score", ascending=False)
     first, second, *rest = recent["topic"].unique()
     (tmp_path / "muted.txt").write_text(f"\ufeff#{second.upper()} \r\n\r\n", newline="")
-    rows = firstsight.show(
-        trend_run.scores, since="12h", top=3, mute=first, mute_file=f"{tmp_path}/muted.txt"
-    )
+    rows = firstsight.show(trend_run.scores, since="12h", top=3, mute=first, mute_file=tmp_path / "muted.txt")
     assert rows["topic"].tolist() == recent["topic"][recent["topic"].isin(rest)].tolist()[:3]
 
 
