@@ -34,8 +34,12 @@ def by_stumpy(queries, references):
 
 
 def by_wildboar(queries, references):
+    from sklearn.utils import check_array
     from wildboar.distance import pairwise_subsequence_distance
+    from wildboar.utils import validation
 
+    # wildboar 1.2 passes an option that scikit-learn has since renamed.
+    validation.sklearn_check_array = lambda array, force_all_finite, **options: check_array(array, **options)
     return pairwise_subsequence_distance(queries.astype(float), references.astype(float)).T ** 2
 
 
