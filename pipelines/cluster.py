@@ -122,7 +122,7 @@ def _on_cluster(batch: list[Delayed], client: "Client", advance: Callable[[], No
     from distributed import as_completed
 
     # Dealt out in turn, or all would start on the one worker that holds a shared value. Idle ones may steal.
-    seats = [[worker] for worker, threads in client.nthreads().items() for _ in range(threads)]
+    seats: list[Any] = [[worker] for worker, threads in client.nthreads().items() for _ in range(threads)]
     futures = [
         client.compute(node, workers=seat, allow_other_workers=bool(seat))
         for node, seat in zip(batch, itertools.cycle(seats or [None]))
