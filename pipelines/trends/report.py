@@ -84,7 +84,7 @@ def _tiles(scores: xr.Dataset, model: xr.Dataset, alerts: int) -> list[tuple[str
             _spelled("tpr", held_out["tpr"]),
             f"of {held_out['trends']:,} validation trends flagged by their onset",
         ),
-        (_spelled("mean_lead", held_out["mean_lead_seconds"]), "mean lead on those"),
+        (_spelled("mean_lead", held_out["mean_lead_seconds"]), "mean lead, a miss counting as none"),
         (_spelled("false_alarms", held_out["false_alarms"]), "false alerts a topic-day"),
     ]
 
@@ -102,7 +102,8 @@ def _period(scores: xr.Dataset, model: xr.Dataset) -> str:
 def _row(alert: Any) -> dict[str, Any]:
     waits = alert.time_to_onset, alert.time_to_onset_low, alert.time_to_onset_high
     wait, soonest, latest = (spell_seconds(wait.total_seconds()) for wait in waits)
-    meaning = f"{alert.probability:.0%} chance of a trend, likely {soonest} to {latest} from the alert."
+    when = f"{soonest} to {latest} from the alert" if alert.time_to_onset_high else "under way already"
+    meaning = f"{alert.probability:.0%} chance of a trend, likely {when}."
     if alert.novelty > 0.5:
         meaning += " It looks like nothing in the library, so treat those figures with care."
     time = f"{alert.time:%Y-%m-%d %H:%M}"
