@@ -2,7 +2,6 @@
 
 import itertools
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -116,25 +115,22 @@ def pipeline(topics=1024, steps=2048):
 
 def all_pairs(side=100_000):
     random = da.random.default_rng(0)
-    queries = random.standard_normal((side, WINDOW), np.float32, chunks=(10_000, -1))
-    references = random.standard_normal((side, LENGTH), np.float32, chunks=(25_000, -1))
+    queries = random.random((side, WINDOW), np.float32, chunks=(10_000, -1))
+    references = random.random((side, LENGTH), np.float32, chunks=(25_000, -1))
     with workers(2) as client:
         lazy = firstsight.shifted_votes(queries, references, np.arange(side) % 2, gamma=0.1)
-        start, result = time.perf_counter(), lazy.compute()
-        spent, memory = time.perf_counter() - start, peak_megabytes(client)
+        result, memory = lazy.compute(), peak_megabytes(client)
     assert np.isfinite(result).all()
-    rows = [["`shifted_votes` on Dask arrays", f"{side**2:,}", f"{spent:.0f}", f"{memory:.0f}"]]
+    rows = [["`shifted_votes` on Dask arrays", f"{side**2:,}", f"{memory:.0f}"]]
 
     side //= 4
     with tempfile.TemporaryDirectory() as folder, workers(2) as client:
         files = [Path(folder, name) for name in ("queries.npy", "references.npy", "distances.zarr")]
         for file, values in zip(files, (queries, references), strict=False):
             np.save(file, values[:side].compute(scheduler="sync"))
-        spent = seconds(lambda: firstsight.series.distances(*files))
-        rows.append(
-            ["`series distances`, to Zarr", f"{side**2:,}", f"{spent:.0f}", f"{peak_megabytes(client):.0f}"]
-        )
-    table("All pairs on two worker processes", ["Job", "Pairs", "Seconds", "Peak MB a worker"], rows)
+        firstsight.series.distances(*files)
+        rows.append(["`series distances`, to Zarr", f"{side**2:,}", f"{peak_megabytes(client):.0f}"])
+    table("All pairs on two worker processes", ["Job", "Pairs", "Peak MB a worker"], rows)
 
 
 def start_up():
