@@ -60,7 +60,6 @@ class Input:
     def __init__(self, given: DatasetLike, kind: Kind) -> None:
         self.store = _home(given) if isinstance(given, xr.Dataset) else Location.of(given)
         self.name = str(self.store or f"the {kind.name} dataset")
-        self._kind = kind
         # The ledger is read first: a block that changes from here on looks stale next time, never fresh.
         self._ledger = Ledger.read(self.store) if self.store else Ledger()
         dataset = open_store(self.store, lazy=False) if self.store else given

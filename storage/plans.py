@@ -12,8 +12,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from firstsight.storage.schemas import Kind
 
-Region = Mapping[str, slice]
-
 ROWS = "rows"
 """Under this name a block may return a DataFrame beside its arrays, for `Plan.groups`."""
 
