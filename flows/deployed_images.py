@@ -7,8 +7,9 @@ from firstsight.flows.steps import run_ingest, run_step
 from firstsight.pipelines.cluster_class import Cluster, start_cluster
 from firstsight.pipelines.images.fit import fit as fit_model
 from firstsight.pipelines.images.ingest import ingest
+from firstsight.pipelines.images.ingest_settings import IngestSettings
 from firstsight.pipelines.images.predict import predict as predict_labels
-from firstsight.pipelines.images.settings import FitSettings, IngestSettings, PredictSettings
+from firstsight.pipelines.images.settings import FitSettings, PredictSettings
 from firstsight.pipelines.images.summaries import prediction_summary
 from firstsight.pipelines.production.settings import ImageFitSettings
 from firstsight.pipelines.run_folder import RunFolder

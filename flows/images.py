@@ -9,8 +9,10 @@ from prefect import flow
 from firstsight.flows.steps import run_ingest, run_step
 from firstsight.pipelines.images.fit import fit
 from firstsight.pipelines.images.ingest import ingest
+from firstsight.pipelines.images.ingest_settings import IngestSettings
 from firstsight.pipelines.images.predict import predict
-from firstsight.pipelines.images.settings import FitSettings, IngestSettings, PredictSettings, RunSettings
+from firstsight.pipelines.images.run_settings import RunSettings
+from firstsight.pipelines.images.settings import FitSettings, PredictSettings
 from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path
 
 

@@ -6,13 +6,9 @@ import typer
 
 from firstsight import images
 from firstsight.cli.options import Folder, Sources, Store, with_options
-from firstsight.pipelines.images.settings import (
-    EvaluateSettings,
-    FitSettings,
-    IngestSettings,
-    PredictSettings,
-    RunSettings,
-)
+from firstsight.pipelines.images.ingest_settings import IngestSettings
+from firstsight.pipelines.images.run_settings import RunSettings
+from firstsight.pipelines.images.settings import EvaluateSettings, FitSettings, PredictSettings
 
 app = typer.Typer(no_args_is_help=True)
 

@@ -18,7 +18,8 @@ from firstsight.storage.errors import InputError
 from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.inputs import DatasetLike, Input
 from firstsight.storage.locations import PathLike
-from firstsight.storage.schemas.images import FEATURES, IMAGE_MODEL
+from firstsight.storage.schemas.features import FEATURES
+from firstsight.storage.schemas.images import IMAGE_MODEL
 
 log = logging.getLogger(__name__)
 

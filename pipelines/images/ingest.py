@@ -15,8 +15,8 @@ import xarray as xr
 from firstsight.pipelines.blocks import write
 from firstsight.pipelines.cluster import check_visible, run_tasks, use_cluster
 from firstsight.pipelines.images.heads import Array
+from firstsight.pipelines.images.ingest_settings import IngestSettings
 from firstsight.pipelines.images.rows import block_rows
-from firstsight.pipelines.images.settings import IngestSettings
 from firstsight.pipelines.images.side_tables import apply_side_tables
 from firstsight.storage.class_names import TEXT
 from firstsight.storage.dumps import Dump, as_records, known_dumps, sweep_parts, unread
@@ -28,7 +28,7 @@ from firstsight.storage.labels import read_benchmark
 from firstsight.storage.locations import Location, PathLike, find_files
 from firstsight.storage.outputs import Output, open_output
 from firstsight.storage.plans import Block, Grid, Plan
-from firstsight.storage.schemas.images import FEATURES
+from firstsight.storage.schemas.features import FEATURES
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,8 @@ from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.inputs import DatasetLike, Input
 from firstsight.storage.locations import PathLike
 from firstsight.storage.plans import Block, Grid, Plan
-from firstsight.storage.schemas.images import FEATURES, IMAGE_MODEL, PREDICTIONS
+from firstsight.storage.schemas.features import FEATURES
+from firstsight.storage.schemas.images import IMAGE_MODEL, PREDICTIONS
 
 _LABELS = ("label", "seen_label", "unseen_label")
 _NUMBERS = {"embedding": np.float32, "novelty": np.float32, "is_novel": np.bool_, "confidence": np.float32}

@@ -13,23 +13,6 @@ def _int_if_digits(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
-class IngestSettings(Settings):
-    """How dumps become features."""
-
-    labels: str | None = Field(
-        None, description="A file of labels: a table of id and label, or one label per image, in order."
-    )
-    ids: str | None = Field(None, description="A file with one id per image, in order.")
-    feature_column: str | None = Field(
-        None, description="The column or array of features; a pattern such as 'f*' for a column each."
-    )
-    id_column: str | None = Field(None, description="The column or array of ids.")
-    label_column: str | None = Field(None, description="The column or array of labels.")
-    split: Names = Field(
-        (), description="With --labels att_splits.mat: the splits to take, such as trainval. Default: all."
-    )
-
-
 class FitSettings(Settings):
     """How a model is learned from features."""
 
@@ -69,17 +52,3 @@ class PredictSettings(Settings):
 
 class EvaluateSettings(Settings):
     """How predictions are judged."""
-
-
-class RunSettings(IngestSettings, FitSettings):
-    """The options of the whole flow. One that has a `new_` twin describes only the training dumps."""
-
-    new_labels: str | None = Field(None, description="As --labels, for the new images.")
-    new_ids: str | None = Field(None, description="As --ids, for the new images.")
-    new_split: Names = Field((), description="As --split, for the new images.")
-    new_label_column: str | None = Field(None, description="As --label-column, for the new images.")
-
-    def for_new_images(self) -> dict[str, Any]:
-        """The options of `ingest` for the new dumps."""
-        twins = {name.removeprefix("new_"): value for name, value in self if name.startswith("new_")}
-        return self.given(IngestSettings) | twins

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from firstsight.pipelines.images.heads import Array
-from firstsight.pipelines.images.settings import IngestSettings
+from firstsight.pipelines.images.ingest_settings import IngestSettings
 from firstsight.storage.class_names import TEXT
 from firstsight.storage.errors import InputError, some
 from firstsight.storage.feature_parts import Names

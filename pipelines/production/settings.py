@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from firstsight.pipelines.images import settings as images
+from firstsight.pipelines.images.ingest_settings import IngestSettings as ImageIngestSettings
 from firstsight.pipelines.settings import Duration
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
 from firstsight.pipelines.trends.run_settings import ReportSettings
@@ -25,5 +26,5 @@ class UpdateSettings(ReportSettings, ScanSettings, IngestSettings):
     report: bool = Field(True, description="Write report.html.")
 
 
-class ImageFitSettings(images.FitSettings, images.IngestSettings):
+class ImageFitSettings(images.FitSettings, ImageIngestSettings):
     """How labelled dumps become an image model."""

@@ -3,26 +3,13 @@
 from math import nan
 
 from firstsight.storage.schemas import Kind, Variable
+from firstsight.storage.schemas.features import IMAGES
 
-_IMAGES = {
-    "image": Variable(("image",), "id of the image", required=True),
-    "batch": Variable(("image",), "the dump that the image came from"),
-}
 _CLASSES = {
     "seen_class": Variable(("seen_class",), "a class that the model was fitted on", required=True),
     "unseen_class": Variable(("unseen_class",), "a class known only by its name", required=True),
     "threshold": Variable((), "an image is novel when its novelty is above this", required=True),
 }
-
-FEATURES = Kind(
-    "features",
-    "images ingest",
-    {
-        **_IMAGES,
-        "feature": Variable(("image", "dim"), "feature vector of the image", required=True),
-        "label": Variable(("image",), "class of the image; empty where unknown"),
-    },
-)
 
 IMAGE_MODEL = Kind(
     "image model",
@@ -63,7 +50,7 @@ PREDICTIONS = Kind(
     "predictions",
     "images predict",
     {
-        **_IMAGES,
+        **IMAGES,
         **_CLASSES,
         "embedding": Variable(("image", "semantic"), "the image among the name vectors", nan),
         "novelty": Variable(("image",), "higher is more novel", nan, required=True),

@@ -1,0 +1,23 @@
+"""The options of `images run`."""
+
+from typing import Any
+
+from pydantic import Field
+
+from firstsight.pipelines.images.ingest_settings import IngestSettings
+from firstsight.pipelines.images.settings import FitSettings
+from firstsight.pipelines.settings import Names
+
+
+class RunSettings(IngestSettings, FitSettings):
+    """The options of the whole flow. One that has a `new_` twin describes only the training dumps."""
+
+    new_labels: str | None = Field(None, description="As --labels, for the new images.")
+    new_ids: str | None = Field(None, description="As --ids, for the new images.")
+    new_split: Names = Field((), description="As --split, for the new images.")
+    new_label_column: str | None = Field(None, description="As --label-column, for the new images.")
+
+    def for_new_images(self) -> dict[str, Any]:
+        """The options of `ingest` for the new dumps."""
+        twins = {name.removeprefix("new_"): value for name, value in self if name.startswith("new_")}
+        return self.given(IngestSettings) | twins
