@@ -8,6 +8,7 @@ import tempfile
 import time
 import uuid
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -35,6 +36,11 @@ settings.register_profile(
     suppress_health_check=HealthCheck,
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("encoders") and not find_spec("sentence_transformers"):
+        pytest.skip("the extra `encoders` is not installed")
 
 
 def free_port():

@@ -1,0 +1,100 @@
+"""What picture and sentence encoders share: the optional libraries, loading, and telling them apart."""
+
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable
+from importlib.machinery import PathFinder
+from importlib.metadata import distributions
+from importlib.util import find_spec, module_from_spec
+from typing import Any, TypeVar, cast
+
+from firstsight.storage.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_LIBRARIES = ("torch", "transformers", "sentence_transformers")
+
+# Hugging Face's libraries read these when they are imported.
+_QUIET = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DISABLE_SAFETENSORS_CONVERSION": "1",  # or they ask a web service to convert pickled weights
+    "USE_HUB_KERNELS": "0",  # code from the hub
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_VERBOSITY": "error",
+    "TRANSFORMERS_VERBOSITY": "error",
+}
+
+Encoder = TypeVar("Encoder")
+
+_loaded: dict[Any, tuple[Any, Any]] = {}
+_loading = threading.Lock()
+
+
+def encoders_installed() -> bool:
+    return all(map(find_spec, _LIBRARIES))
+
+
+def need_encoders(purpose: str, otherwise: str = "") -> None:
+    if not encoders_installed():
+        raise InputError(
+            f"{purpose} needs the optional encoders. In your clone of firstsight, run "
+            f'`uv sync --extra encoders` or `pip install ".[encoders]"`{otherwise}'
+        )
+
+
+def full_name(name: str) -> str:
+    """A folder by its absolute path, so that it means the same in a store and on a worker."""
+    path = os.path.expanduser(name)
+    return os.path.abspath(path) if os.path.isdir(path) else name
+
+
+def load_once(load: Callable[..., Encoder], name: str, *args: Any) -> Encoder:
+    """``load(name, *args)``, once for all the threads of a process. Each `load` keeps only its latest."""
+    with _loading:
+        key = (name, args, _last_change(name))
+        if load not in _loaded or _loaded[load][0] != key:
+            _prepare()
+            log.info("Loading the encoder %s", name)
+            try:
+                _loaded[load] = key, load(name, *args)
+            except InputError:
+                raise
+            except Exception as error:  # the libraries share no class of error
+                reason = " ".join(str(error).split())[:400].rstrip(".")
+                raise InputError(
+                    f"the encoder {name} could not be loaded: {reason}. "
+                    "Name a model on Hugging Face, or a folder that holds one, with safetensors weights"
+                ) from error
+        return cast(Encoder, _loaded[load][1])
+
+
+def _prepare() -> None:
+    for variable, value in _QUIET.items():
+        os.environ.setdefault(variable, value)
+    # transformers imports a package named `kernels`. In a notebook or a worker that was started in a
+    # clone of firstsight, our folder of that name would be found first.
+    spec = PathFinder.find_spec(
+        "kernels", [str(found.locate_file("")) for found in distributions(name="kernels")]
+    )
+    if spec and spec.loader and "kernels" not in sys.modules:
+        sys.modules["kernels"] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["kernels"])
+
+
+def _last_change(name: str) -> int:
+    return (
+        max((entry.stat().st_mtime_ns for entry in os.scandir(name)), default=0) if os.path.isdir(name) else 0
+    )
+
+
+def same_encoder(one: str | None, other: str | None) -> bool:
+    """Whether two `encoder` attributes allow features to be compared. Features from dumps have none.
+
+    The fingerprint at the end decides, so that a model and a copy of it in a folder are the same.
+
+    >>> same_encoder("facebook/dinov2-small at 224 pixels #12ab", "/models/dino at 224 pixels #12ab")
+    True
+    """
+    return not one or not other or one.rpartition("#")[2] == other.rpartition("#")[2]
