@@ -30,7 +30,7 @@ from firstsight.storage.locations import Location
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from production.history import between, make_history
-from production.servers import Seaweed, dask_cluster, wait_for
+from servers import Seaweed, dask_cluster, wait_for
 
 # Clients are forked with everything imported, so that a seeded moment falls in the work.
 PROCESSES = multiprocessing.get_context("forkserver")

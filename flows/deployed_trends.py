@@ -6,7 +6,7 @@ from functools import partial
 
 from prefect import flow
 
-from firstsight.flows.notices import announce, announce_alerts, logs_to_prefect, publish
+from firstsight.flows.notices import announce, announce_alerts, logs_to_prefect, publish, report_freshness
 from firstsight.flows.steps import run_ingest, run_step
 from firstsight.pipelines.cluster_class import Cluster, start_cluster
 from firstsight.pipelines.exports import as_table
@@ -82,16 +82,15 @@ def update(
         run_step("scan", scan, counts, own, scores, **settings.given(ScanSettings) | {"overwrite": True})
         sent = run_step("send alerts", send_new_alerts, out, partial(announce_alerts, out), settings)
         health = run_step("check health", check_health, counts, out, settings.stale_after)
-        log.log(logging.WARNING if health.stale else logging.INFO, "%s", health)
-        if health.stale:
-            announce("input.stale", out, asdict(health))
+        log.info("%s", health)
+        age = report_freshness(out, health.freshness)
         if settings.report:
             run_step("report", report_run, counts, out, **settings.given(ReportSettings))
     top = show(scores, **{"top": _TOP} | settings.given(ShortList), since="1d")
     publish(
         "trends-update",
         {
-            "Update": f"{len(sent):,} new alerts sent.\n{health}",
+            "Update": f"{len(sent):,} new alerts sent.\n{health}\n{age}",
             "Top alerts of the last day": as_table(top) if len(top) else "None",
             "Outputs": scores + f"\n{out}/report.html" * settings.report,
         },

@@ -6,6 +6,7 @@ import textwrap
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
@@ -16,20 +17,23 @@ from prefect.logging.handlers import APILogHandler
 from prefect.utilities.asyncutils import run_coro_as_sync
 
 from firstsight.pipelines.exports import as_json
+from firstsight.pipelines.production.freshness import Freshness
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
 def logs_to_prefect() -> Iterator[None]:
     """Show the steps' messages with the run, since nobody watches its terminal."""
-    log, handler = logging.getLogger("firstsight"), APILogHandler()
-    level = log.level
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
+    ours, handler = logging.getLogger("firstsight"), APILogHandler()
+    level = ours.level
+    ours.setLevel(logging.INFO)
+    ours.addHandler(handler)
     try:
         yield
     finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
+        ours.removeHandler(handler)
+        ours.setLevel(level)
 
 
 def publish(key: str, sections: Mapping[str, str]) -> None:
@@ -40,6 +44,14 @@ def publish(key: str, sections: Mapping[str, str]) -> None:
 
 def announce(name: str, folder: str, payload: dict[str, Any]) -> None:
     _send([_event(name, folder, payload, uuid.uuid4())])
+
+
+def report_freshness(folder: str, freshness: Freshness) -> str:
+    """Log the input's age, raise an event if it is stale, and give the line for the run's artifact."""
+    log.log(logging.WARNING if freshness.stale else logging.INFO, "%s", freshness)
+    if freshness.stale:
+        announce("input.stale", folder, asdict(freshness))
+    return str(freshness)
 
 
 def announce_alerts(folder: str, alerts: pd.DataFrame) -> None:

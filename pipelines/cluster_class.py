@@ -1,18 +1,23 @@
 """A Dask cluster that is started for one run, from any cluster class."""
 
 import pkgutil
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from dask.config import expand_environment_variables
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from firstsight.pipelines.settings import Settings
 from firstsight.storage.errors import InputError
-from firstsight.storage.locations import SECRET_URL
+from firstsight.storage.locations import SECRET_URL, refuse_secret
 
-_SECRET_NAME = "[Ss]ecret|SECRET|[Pp]assword|PASSWORD|[Tt]oken|TOKEN|(api|access)_key|(API|ACCESS)_KEY"
+# Kubernetes calls the name of a stored secret secretName, and refers to it by secretRef or secretKeyRef.
+_SECRET_NAME = (
+    "([Ss]ecret|SECRET)(?!Name|_name)|[Pp]assword|PASSWORD|[Tt]oken|TOKEN"
+    "|([Aa]pi|[Aa]ccess|[Pp]rivate)[_-]?[Kk]ey|(API|ACCESS|PRIVATE)_KEY"
+)
 _VARIABLE = r"^\$\{?\w+\}?$"
 
 
@@ -24,6 +29,26 @@ def _without_secrets(depth: int) -> dict[str, Any]:
         "patternProperties": {_SECRET_NAME: {"pattern": _VARIABLE}, "": inner},
         "items": inner,
     }
+
+
+def refuse_secrets(value: Any, name: str = "") -> None:
+    """Refuse a secret that is written out, at any depth, since Prefect keeps a run's parameters."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            # Kubernetes lists variables as pairs of name and value.
+            refuse_secrets(item, str(value.get("name") if key == "value" else key))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            refuse_secrets(item)
+    elif isinstance(value, str):
+        refuse_secret(value)
+        for variable, assigned in re.findall(r"([\w-]+)=([^\s=]+)", value):  # as in "export NAME=value"
+            refuse_secrets(assigned.strip("\"'"), variable)
+        if re.search(_SECRET_NAME, name) and not re.search(_VARIABLE, value):
+            raise InputError(
+                f"{name} is written out in a parameter, which Prefect would keep: "
+                "put it in an environment variable where the flow runs, and write $NAME in its place"
+            )
 
 
 class Cluster(BaseModel):
@@ -40,6 +65,12 @@ class Cluster(BaseModel):
     adapt: dict[str, int] | None = Field(
         None, description="Scale between a minimum and a maximum of workers."
     )
+
+    @field_validator("options")
+    @classmethod
+    def _no_secrets(cls, options: dict[str, Any]) -> dict[str, Any]:
+        refuse_secrets(options)
+        return options
 
 
 @contextmanager

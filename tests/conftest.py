@@ -1,19 +1,15 @@
 """Real parts for the tests, all on loopback with telemetry off."""
 
 import os
-import socket
-import subprocess
-import sys
 import tempfile
-import time
 import uuid
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
+from servers import PYTHON, dask_cluster, free_ports, prefect_at, running
 
 _PREFECT_HOME = tempfile.TemporaryDirectory(prefix="firstsight-prefect-")
 for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_"))]:
@@ -37,37 +33,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+(_S3_PORT,) = free_ports(1)
+os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{_S3_PORT}"
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("encoders") and not find_spec("sentence_transformers"):
         pytest.skip("the extra `encoders` is not installed")
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
-_S3_PORT = free_port()
-os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{_S3_PORT}"
-
-
-@contextmanager
-def serve(command, port=None):
-    """Run a server in a folder of its own, and wait until it listens on `port`."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, cwd=folder, **quiet) as server:
-        try:
-            for _ in range(1800 if port else 0):
-                assert server.poll() is None, f"{command} stopped"
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.1)
-            yield
-        finally:
-            server.kill()
 
 
 @pytest.fixture(scope="session")
@@ -80,8 +52,9 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def s3_server():
-    with serve([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(_S3_PORT)], _S3_PORT):
+def s3_server(tmp_path_factory):
+    command = [*PYTHON, "moto.server", "-H", "127.0.0.1", "-p", _S3_PORT]
+    with running(command, tmp_path_factory.mktemp("s3"), port=_S3_PORT):
         yield
 
 
@@ -96,28 +69,23 @@ def bucket(s3_server):
 
 
 @pytest.fixture(scope="session")
-def scheduler():
+def scheduler(tmp_path_factory):
     """The address of a Dask cluster with two worker processes."""
     from distributed import Client
 
-    port = free_port()
-    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    worker = [*dask, "worker", address, *loopback, "--nthreads", "1", "--no-nanny"]
-    with serve([*dask, "scheduler", *loopback, "--port", str(port)], port), serve(worker), serve(worker):
+    with dask_cluster(tmp_path_factory.mktemp("dask")) as (address, _):
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
         yield address
 
 
 @pytest.fixture(scope="session")
-def prefect_server():
+def prefect_server(tmp_path_factory):
     """A Prefect server that flows in this process, and in those that it starts, report to."""
     import firstsight.flows  # noqa: F401  (turns telemetry off)
 
-    port = free_port()
-    command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
-    with serve([*command, "--no-ui", "--no-services"], port):
+    (port,) = free_ports(1)
+    with prefect_at(port, tmp_path_factory.mktemp("prefect"), None, "--no-ui", "--no-services"):
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
         url = f"http://127.0.0.1:{port}/api"

@@ -4,6 +4,7 @@ from typing import Any
 
 import yaml
 
+from firstsight.pipelines.cluster_class import refuse_secrets
 from firstsight.storage.errors import InputError, some
 from firstsight.storage.locations import Location
 
@@ -34,4 +35,5 @@ def read_deployments(path: str) -> list[dict[str, Any]]:
             raise InputError(
                 f"{file}: `serve` does not take {some(stray)}: remove it, or use `prefect deploy`"
             )
+        refuse_secrets(entry.get("parameters"))
     return entries

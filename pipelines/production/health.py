@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import pandas as pd
 
+from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.run_folder import RunFolder
 from firstsight.pipelines.show import show
-from firstsight.pipelines.trends.figures import spell_seconds
 from firstsight.storage.inputs import open_any
 
 _DAY = pd.Timedelta(days=1)
@@ -22,9 +22,7 @@ class Health:
     alerts_per_topic_day: float
     asked_alerts_per_day: float | None
     asked_false_alarms: float | None
-    input_end: str
-    input_age_seconds: float
-    stale: bool
+    freshness: Freshness
 
     def __str__(self) -> str:
         asked = "no rate, since the threshold was given"
@@ -34,28 +32,25 @@ class Health:
             asked = f"{self.asked_false_alarms:.3g} false ones per topic and day, with true ones on top"
         return (
             f"Alert rate: {self.alerts_per_day:,.0f} a day, or {self.alerts_per_topic_day:.3g} per topic and "
-            f"day. Asked for: {asked}.\n{'The input is STALE: it' if self.stale else 'The input'} ends at "
-            f"{self.input_end} UTC, {spell_seconds(max(self.input_age_seconds, 0))} ago."
+            f"day. Asked for: {asked}."
         )
 
 
 def check_health(counts: str, out: str, stale_after: timedelta | None = None) -> Health:
     folder = RunFolder(out)
-    scores, model = open_any(folder.store("scores")), open_any(folder.store("model")).attrs
+    scores_path = folder.store("scores")
+    scores, model = open_any(scores_path), open_any(folder.store("model")).attrs
     bucket = pd.Timedelta(seconds=scores.attrs["bin_seconds"])
     first, last = scores.indexes["time"][[0, -1]]
     end = last + bucket
     start = max(first, end - max(_DAY, bucket))
     recent = open_any(counts).sel(time=slice(start, last))
     covered = int(recent["covered"].sum()) if "covered" in recent else recent.sizes["time"]
-    per_day = int((show(folder.store("scores"))["time"] >= start).sum()) / (max(covered, 1) * bucket / _DAY)
-    age = pd.Timestamp.now("UTC").tz_localize(None) - end
+    per_day = len(show(scores_path, since=start)) / (max(covered, 1) * bucket / _DAY)
     return Health(
         per_day,
         per_day / max(scores.sizes["topic"], 1),
         model["settings"]["alerts_per_day"],
         model["validation"]["false_alarms_asked"],
-        end.isoformat(),
-        age.total_seconds(),
-        age > (stale_after or max(_STALE_AFTER, _STALE_BUCKETS * bucket)),
+        Freshness.of(end, stale_after or max(_STALE_AFTER, _STALE_BUCKETS * bucket)),
     )

@@ -1,5 +1,7 @@
 """The options of the deployments."""
 
+from datetime import timedelta
+
 from pydantic import Field
 
 from firstsight.pipelines.images import settings as images
@@ -28,3 +30,11 @@ class UpdateSettings(ReportSettings, ScanSettings, IngestSettings):
 
 class ImageFitSettings(images.FitSettings, ImageIngestSettings):
     """How labelled dumps become an image model."""
+
+
+class ImagePredictSettings(images.PredictSettings, images.IngestSettings):
+    """How new dumps become labels."""
+
+    stale_after: Duration = Field(
+        timedelta(hours=1), description="Input is stale once no new image has come for this long."
+    )

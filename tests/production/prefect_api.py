@@ -1,6 +1,6 @@
 """A Prefect server, as its users see it."""
 
-from production.servers import wait_for
+from servers import wait_for
 
 
 def trigger(api, name, **parameters):

@@ -1,5 +1,7 @@
 """Secrets, retries and cluster classes."""
 
+import json
+
 import duckdb
 import pytest
 from botocore.exceptions import EndpointConnectionError, NoCredentialsError
@@ -97,3 +99,29 @@ def test_a_cluster_class_is_started_for_the_run_and_closed_after_it(monkeypatch)
 def test_only_a_cluster_class_is_started(name, message):
     with pytest.raises(firstsight.InputError, match=message), start_cluster(Cluster(name=name), Settings()):
         pass
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"env": {"AWS_SECRET_ACCESS_KEY": "hunter2"}},
+        {"spec": {"worker": {"containers": [{"env": [{"name": "API_TOKEN", "value": "hunter2"}]}]}}},
+        {"job_script_prologue": ["export AWS_SECRET_ACCESS_KEY='hunter2'"]},
+        {"preload": "s3://key:hunter2@bucket/setup.py"},
+    ],
+)
+def test_a_secret_in_a_clusters_options_is_refused_before_any_server_sees_it(options, cli, tmp_path):
+    cluster = {"name": "a.B", "options": options}
+    with pytest.raises(ValueError, match=r"written out|has a password") as refusal:
+        Cluster(**cluster)
+    entry = {"name": "a", "entrypoint": "nowhere.flow", "parameters": {"cluster": cluster}}
+    (file := tmp_path / "prefect.yaml").write_text(json.dumps({"deployments": [entry]}))
+    message = cli("serve", "--deployments", file).err
+    assert "written out" in message or "has a password" in message
+    assert "hunter2" not in message + str(refusal.value)
+
+
+def test_a_secret_may_be_named_in_a_clusters_options():
+    stored = {"name": "API_TOKEN", "valueFrom": {"secretKeyRef": {"name": "s3", "key": "token"}}}
+    options = {"env": [stored, {"name": "PASSWORD", "value": "${WORD}"}], "secretName": "s3"}
+    assert Cluster(name="a.B", options=options).options == options

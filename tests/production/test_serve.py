@@ -9,7 +9,7 @@ import pytest
 import yaml
 from production.history import AWKWARD, between
 from production.prefect_api import events, finish, trigger
-from production.servers import PYTHON, free_ports, running, wait_for
+from servers import PYTHON, free_ports, running, wait_for
 
 from firstsight.flows.deployments import as_yaml
 

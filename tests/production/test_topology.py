@@ -15,7 +15,7 @@ import s3fs
 import xarray as xr
 from production.history import between
 from production.prefect_api import events, finish, trigger
-from production.servers import PYTHON, SECRET, Seaweed, dask_cluster, free_ports, running, wait_for
+from servers import PYTHON, SECRET, Seaweed, dask_cluster, free_ports, prefect_at, running, wait_for
 
 from firstsight.flows.deployments import DEPLOYMENTS
 from firstsight.pipelines.images.demo import generate
@@ -37,12 +37,7 @@ def test_each_deployment_runs_on_a_worker_a_cluster_and_s3(fitted, tmp_path, sit
     images, random = generate(tmp_path / "images"), np.random.default_rng(0)
     queries, references = random.normal(size=(5, 8)), random.normal(size=(4, 20))
     with (
-        running(
-            [*prefect, "server", "start", "--host", "127.0.0.1", "--port", port],
-            tmp_path / "server",
-            env,
-            port,
-        ),
+        prefect_at(port, tmp_path / "server", env),
         running(
             [*prefect, "worker", "start", "--pool", "firstsight", "--type", "process"],
             tmp_path / "worker",

@@ -1,12 +1,15 @@
 """Refits, the log of alerts sent, and the health of a run."""
 
+import time
 from datetime import timedelta
 
+import numpy as np
 import pandas as pd
 import pytest
 from production.history import AWKWARD, BUCKET, START, between
 
 import firstsight
+from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.production.health import check_health
 from firstsight.pipelines.production.models import objection, refit, take_up_model
 from firstsight.pipelines.production.sent import send_new_alerts
@@ -107,6 +110,19 @@ def test_health_gives_the_last_days_rate_and_the_age_of_the_input(fitted, out):
     sent = update(out, between(fitted.counts, 2, 3))
     health = check_health(str(out / "counts.zarr"), str(out))
     assert (health.alerts_per_day, health.alerts_per_topic_day) == (len(sent), len(sent) / 60)
-    assert "STALE: it ends at 2024-05-04T00:00:00" in str(health)
+    assert "STALE: it ends at 2024-05-04T00:00:00" in str(health.freshness)
     assert f"Asked for: {health.asked_false_alarms:.3g} false" in str(health)
-    assert not check_health(str(out / "counts.zarr"), str(out), timedelta(days=50_000)).stale
+    assert not check_health(str(out / "counts.zarr"), str(out), timedelta(days=50_000)).freshness.stale
+
+
+@pytest.mark.parametrize("place", ["disk", "s3"])
+def test_input_with_no_times_is_as_old_as_its_stores_last_change(place, tmp_path, request):
+    store = f"{tmp_path if place == 'disk' else request.getfixturevalue('bucket')}/features.zarr"
+    np.savez(tmp_path / "a.npz", features=np.eye(3))
+    firstsight.images.ingest(tmp_path / "a.npz", store)
+    first = Freshness.of_store(store, timedelta(hours=1))
+    assert not first.stale
+    time.sleep(1.1)
+    firstsight.images.ingest(tmp_path / "a.npz", store)
+    again = Freshness.of_store(store, timedelta(seconds=1))
+    assert (again.stale, again.input_end) == (True, first.input_end)

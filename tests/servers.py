@@ -1,4 +1,4 @@
-"""The servers of a production site, as processes on loopback. The benchmarks use them too."""
+"""Real servers as processes on loopback, for the tests and the benchmarks."""
 
 import os
 import signal
@@ -55,6 +55,11 @@ def running(command, folder, env=None, port=None):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def prefect_at(port, folder, env, *options):
+    command = [*PYTHON, "prefect", "server", "start", "--host", "127.0.0.1", "--port", port, *options]
+    return running(command, folder, env, port)
 
 
 @contextmanager
