@@ -32,7 +32,7 @@ class ImageFitSettings(images.FitSettings, ImageIngestSettings):
     """How labelled dumps become an image model."""
 
 
-class ImagePredictSettings(images.PredictSettings, images.IngestSettings):
+class ImagePredictSettings(images.PredictSettings, ImageIngestSettings):
     """How new dumps become labels."""
 
     stale_after: Duration = Field(
