@@ -19,7 +19,13 @@ import duckdb
 from timing import in_process, machine, table
 
 WEEK = 7 * 86_400
-STAGES = {"read_dumps": "files to parts", "tally": "tallies", "survey": "topics", "write": "blocks"}
+STAGES = {
+    "read_dumps": "files to parts",
+    "tally": "tallies",
+    "give_rows": "rows",
+    "place": "cells",
+    "write": "blocks",
+}
 
 
 def generate(path: Path, start: int, stop: int, options: argparse.Namespace) -> None:
@@ -32,7 +38,7 @@ def generate(path: Path, start: int, stop: int, options: argparse.Namespace) -> 
     moment = f"TIMESTAMP '2024-03-04' + to_seconds(n * {WEEK} // {options.posts})"
     # A child's peak memory starts from its parent's, so this process stays small.
     duckdb.connect(config={"threads": 1, "memory_limit": "150MB"}).execute(
-        f"""COPY (
+        f"""SET enable_progress_bar = false; COPY (
             SELECT (1764000000000000000 + n * 4194304 + (hash(n) % 4194304)::BIGINT)::VARCHAR AS id,
                 strftime({moment}, '%Y-%m-%dT%H:%M:%SZ') AS created_at,
                 concat('just saw this and had to share it with everyone ', n % 997,
@@ -47,18 +53,18 @@ def bare(folder: str, workers: str) -> dict[str, float]:
     db = duckdb.connect(config={"threads": workers, "temp_directory": f"{folder}/spill"})
     db.execute("SET enable_progress_bar = false")
     suffix = next(Path(folder, "dumps").iterdir()).suffix
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), time.process_time()
     db.execute(
         rf"""CREATE TABLE counts AS SELECT tag, bucket, count(*) AS count FROM (
             SELECT unnest(list_distinct(regexp_extract_all(lower(text), '#[\pL\pM\pN_]+'))) AS tag,
                 epoch(created_at::TIMESTAMP)::BIGINT // 120 AS bucket
             FROM '{folder}/dumps/*{suffix}') GROUP BY ALL"""
     )
-    return {"seconds": time.perf_counter() - start}
+    return {"seconds": time.perf_counter() - start, "cpu": time.process_time() - cpu}
 
 
 def ours(folder: str, workers: str) -> dict[str, float]:
-    from firstsight.pipelines.trends import ingest
+    from firstsight.pipelines.trends.ingest import step
 
     seconds: dict[str, float] = {}
 
@@ -72,9 +78,10 @@ def ours(folder: str, workers: str) -> dict[str, float]:
         return call
 
     for name, label in STAGES.items():
-        setattr(ingest, name, timed(label, getattr(ingest, name)))
-    timed("seconds", ingest.ingest)(f"{folder}/dumps", f"{folder}/counts.zarr", workers=workers)
-    return seconds
+        setattr(step, name, timed(label, getattr(step, name)))
+    cpu = time.process_time()
+    timed("seconds", step.ingest)(f"{folder}/dumps", f"{folder}/counts.zarr", workers=workers)
+    return seconds | {"cpu": time.process_time() - cpu}
 
 
 def measure(name: str, function: str, folder: Path, workers: int) -> list[Any]:
@@ -83,7 +90,7 @@ def measure(name: str, function: str, folder: Path, workers: int) -> list[Any]:
     line, megabytes = in_process(code, folder, workers, PYTHONPATH=str(Path(__file__).parent))
     seconds = json.loads(line)
     stages = (round(seconds[label], 2) if label in seconds else "" for label in STAGES.values())
-    return [name, round(seconds["seconds"], 2), round(megabytes), *stages]
+    return [name, round(seconds["seconds"], 2), round(seconds["cpu"], 2), round(megabytes), *stages]
 
 
 def main() -> None:
@@ -107,7 +114,7 @@ def main() -> None:
         generate(dumps / f"new.{options.format}", options.posts, more, options)
         rows.append(measure("ingest of 10 more minutes", "ours", folder, options.workers))
     title = f"{options.posts:,} posts in {size / 1e6:,.0f} MB of {options.format}, {options.workers} workers"
-    table(title, ["", "seconds", "peak MB", *STAGES.values()], rows)
+    table(title, ["", "seconds", "CPU seconds", "peak MB", *STAGES.values()], rows)
     print(f"\nIngest takes {rows[1][1] / rows[0][1]:.2f} times as long as bare DuckDB on {machine()}")
 
 

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from firstsight.storage.fingerprints import fingerprint
@@ -62,11 +62,11 @@ def unread(files: Iterable[Location], known: Mapping[Location, Dump]) -> dict[Lo
 
 def as_records(dumps: Mapping[Location, Dump]) -> dict[str, bytes]:
     """For `Plan.records`."""
-    return {_RECORD: json.dumps([(file.url, asdict(dump)) for file, dump in dumps.items()]).encode()}
+    return {_RECORD: json.dumps([(file.url, vars(dump)) for file, dump in dumps.items()]).encode()}
 
 
 def sweep_parts(output: Output, keep: Collection[str]) -> None:
-    """After a commit, delete the parts that no dump needs any more."""
+    """After a commit, delete the parts that no dump needs any more. `keep` may leave out suffixes."""
     for name in output.parts.children():
-        if name not in keep:
+        if name not in keep and name.rpartition(".")[0] not in keep:
             (output.parts / name).remove()

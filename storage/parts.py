@@ -5,30 +5,43 @@ Rows whose time is null stand for events, and an empty name among a post's topic
 """
 
 import re
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from firstsight.storage.amounts import number_sql, settle_decimal
 from firstsight.storage.bad_rows import BadRows, Check
 from firstsight.storage.errors import InputError
+from firstsight.storage.hashtags import hashtags
 from firstsight.storage.layouts import Counts, Posts, Reading, recognise
 from firstsight.storage.locations import Location
 from firstsight.storage.platforms import IS_EVENT
-from firstsight.storage.sql import copy_to, identifier, literal
+from firstsight.storage.sql import copy_to, identifier, literal, thread_count
 from firstsight.storage.staging import publish
 from firstsight.storage.steps import DAY, Step, find_step
 from firstsight.storage.tables import Table, scan_table
+from firstsight.storage.threads import in_order
 from firstsight.storage.times import NOT_A_TIME, time_sql
-from firstsight.storage.topics import hashtags_sql, name_sql, watched_sql
+from firstsight.storage.topics import name_sql, watched_sql
 
 MAX_GAP_YEARS = 10
 MAX_GAP = MAX_GAP_YEARS * 365 * DAY
 MAX_COUNT = 2**53  # doubles hold whole numbers exactly up to here
 
+_TEXT_AT_ONCE = 32 << 20  # characters
+_POSTS_FILE = {
+    "compression": "lz4",
+    "use_dictionary": ["topics.list.element"],
+    "column_encoding": {"time": "DELTA_BINARY_PACKED"},
+    "write_statistics": ["time"],
+    "dictionary_pagesize_limit": 64 << 20,
+}
 _ABSENT = "('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', '-')"
 
 
@@ -81,25 +94,23 @@ def write_part(
 
 
 def _posts(table: Table, layout: Posts, reading: Reading, bad: BadRows, path: Path) -> Part:
-    text = table.text(layout.text) if layout.text else ""
-    if layout.topic:
-        cell = identifier(layout.topic)
-        names = (
-            f"{cell}::VARCHAR[]"
-            if table.types[layout.topic].endswith("]")
-            else f"[{table.text(layout.topic)}]"
-        )
-        topics = f"list_transform({names}, lambda name: {name_sql('name')})"
-    elif reading.watchlist:
-        topics = watched_sql(table.db, text, reading.watchlist)
-    else:
-        topics = hashtags_sql(table.db, text)
     event = identifier(IS_EVENT) if IS_EVENT in table.types else "false"
     time = _seconds(time_sql(table, layout.time, reading.clock))
     posts = f"""SELECT CASE WHEN NOT {event} THEN {time} END AS time, {_post_id(table, layout.id)} AS id,
-        {topics} AS topics, {event} AS event FROM rows"""
-    once = "CASE WHEN len(topics) > 1 THEN list_distinct(topics) ELSE topics END"
-    _parse(table, f"SELECT * REPLACE ({once} AS topics) FROM ({posts})", parsed := table.scratch / "parsed")
+        {event} AS event"""
+    parsed = table.scratch / "parsed"
+    if layout.topic:
+        cell, is_list = identifier(layout.topic), table.types[layout.topic].endswith("]")
+        names = f"{cell}::VARCHAR[]" if is_list else f"[{table.text(layout.topic)}]"
+        topics = f"list_transform({names}, lambda name: {name_sql('name')})"
+        topics = f"list_distinct({topics})" if is_list else topics
+        copy_to(table.db, f"{posts}, {topics} AS topics FROM rows", parsed)
+    elif reading.watchlist:
+        topics = watched_sql(table.db, table.text(str(layout.text)), reading.watchlist)
+        copy_to(table.db, f"{posts}, {topics} AS topics FROM rows", parsed)
+    else:
+        _copy_with_hashtags(table, posts, str(layout.text), parsed)
+    _view_parsed(table, parsed)
     checks = [Check("time IS NULL AND NOT event", [layout.time], NOT_A_TIME), *_strays(table, layout.time)]
     if bad.sift(table, "parsed", checks):
         copy_to(table.db, f"SELECT * EXCLUDE cell FROM parsed WHERE {_passes(checks)}", path)
@@ -110,6 +121,20 @@ def _posts(table: Table, layout: Posts, reading: Reading, bad: BadRows, path: Pa
     ).fetchall()[0]
     kind = "posts" if layout.topic or reading.watchlist else "hashtags"
     return Part(kind, rows, first or 0, last or 0, events or 0)
+
+
+def _copy_with_hashtags(table: Table, posts: str, text: str, path: Path) -> None:
+    def tagged(batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch.drop_columns("text").append_column("topics", hashtags(batch["text"]))
+
+    length = max(map(len, table.sample(text)), default=1)
+    rows = min(max(_TEXT_AT_ONCE // max(length, 1), 2048), 131_072)
+    batches = table.batches(rows, f"{posts}, {table.text(text)} AS text FROM rows")
+    with ExitStack() as stack:
+        writer = None
+        for batch in in_order(tagged, batches, thread_count(table.db)):
+            writer = writer or stack.enter_context(pq.ParquetWriter(path, batch.schema, **_POSTS_FILE))
+            writer.write_batch(batch)
 
 
 def _post_id(table: Table, column: str | None) -> str:
@@ -136,11 +161,9 @@ def _counts(table: Table, layout: Counts, reading: Reading, bad: BadRows, path: 
         series, topic = "0", f"unnest([{', '.join(name_sql(literal(name)) for name in layout.names)}])"
         written = f"unnest([{', '.join(cells)}])"
     time = _seconds(time_sql(table, layout.time, reading.clock, series))
-    _parse(
-        table,
-        f"SELECT {time} AS time, {topic} AS topic, {written} AS written FROM rows",
-        table.scratch / "parsed",
-    )
+    query = f"SELECT {time} AS time, {topic} AS topic, {written} AS written FROM rows"
+    copy_to(db, query, parsed := table.scratch / "parsed")
+    _view_parsed(table, parsed)
 
     count = _count_sql(table, layout, reading) if is_text else "written"
     if not layout.topic and not layout.named_by_file:  # a pivot leaves cells empty where there were no rows
@@ -196,9 +219,8 @@ def _count_sql(table: Table, layout: Counts, reading: Reading) -> str:
     return number_sql("written", decimal)
 
 
-def _parse(table: Table, query: str, path: Path) -> None:
-    """Run the one pass over the file. The view ``parsed`` gives its result, with the number of each row."""
-    copy_to(table.db, query, path)
+def _view_parsed(table: Table, path: Path) -> None:
+    """The view ``parsed`` gives the result of the one pass over the file, with the number of each row."""
     table.db.execute(
         f"CREATE VIEW parsed AS SELECT *, file_row_number AS cell FROM read_parquet({literal(path)})"
     )

@@ -26,10 +26,13 @@ def connect(threads: int = 1) -> Database:
     return db
 
 
+def thread_count(db: Database) -> int:
+    return int(db.execute("SELECT current_setting('threads')").fetchall()[0][0])
+
+
 def limit_memory(db: Database, columns: int = 0) -> None:
     """Past this DuckDB spills to disk. It cannot spill the vectors that each thread holds for each column."""
-    (threads,) = db.execute("SELECT current_setting('threads')").fetchall()[0]
-    db.execute(f"SET memory_limit = '{400 + threads * (200 + columns // 2)}MB'")
+    db.execute(f"SET memory_limit = '{400 + thread_count(db) * (200 + columns // 2)}MB'")
 
 
 def identifier(name: str) -> str:
@@ -42,6 +45,6 @@ def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
-def copy_to(db: Database, query: str, path: Path, rows_per_group: int = 122_880) -> None:
-    """Write a query's result as Parquet, in order."""
-    db.execute(f"COPY ({query}) TO {literal(path)} (FORMAT parquet, ROW_GROUP_SIZE {rows_per_group})")
+def copy_to(db: Database, query: str, path: Path) -> int:
+    """Write a query's result as Parquet, in order, and give its number of rows."""
+    return int(db.execute(f"COPY ({query}) TO {literal(path)} (FORMAT parquet)").fetchall()[0][0])

@@ -81,6 +81,16 @@ def text_lines(file: Location, path: Path) -> Iterator[str]:
             yield line
 
 
+def read_lines(file: Location, hint: str) -> list[str]:
+    """The lines of a small text file. `hint` says what it is for, should it be missing."""
+    if (content := file.read()) is None:
+        raise InputError(f"{file}: no such file. {hint}")
+    try:
+        return content.decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text: save it as UTF-8") from None
+
+
 def publish(path: Path, target: Location) -> None:
     """Move a file from scratch to where it appears whole or not at all."""
     if target.is_local:

@@ -161,10 +161,10 @@ class Table:
     def columns(self) -> list[str]:
         return list(self.types)
 
-    def batches(self, rows: int = 8192) -> Iterator[pa.RecordBatch]:
-        """The table in pieces, in order."""
+    def batches(self, rows: int = 8192, query: str = "FROM rows") -> Iterator[pa.RecordBatch]:
+        """The table, or a query on it, in pieces, in order."""
         try:
-            yield from self.rows.to_arrow_reader(rows)
+            yield from self.db.sql(query).to_arrow_reader(rows)
         except OSError as error:  # how Arrow passes on DuckDB's errors
             raise self.explain(error) from None
 

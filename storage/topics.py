@@ -1,4 +1,4 @@
-"""The topics of a post: its hashtags, or the watched words in it. Both ignore case and Unicode form."""
+"""How topics are spelled, and the watched words in a post, whatever their case and Unicode form."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -8,14 +8,11 @@ import pyarrow as pa
 from firstsight.storage.errors import InputError
 from firstsight.storage.locations import Location
 from firstsight.storage.sql import Database, literal
+from firstsight.storage.staging import read_lines
 
 MAX_WATCHED = 20_000
 
-_LETTER = r"\pL\p{Nd}_"
-# Persian and Indic words hold zero-width joiners.
-_TAG = rf"#[{_LETTER}](?:[\x{{200C}}\x{{200D}}]?[{_LETTER}\pM])*"
-_URL = r"(?i:https?://|www\.|\w\.[a-z]{2,}/)[!-~\pL\pM\pN]*"
-_ENTITY = r"&(amp;)?#(\d+|[xX][0-9a-fA-F]+);"
+URL = r"(?i:https?://|www\.|\w\.[a-z]{2,}/)[!-~\pL\pM\pN]*"
 # In scripts that are written without spaces, a word may start at any letter.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\x{30FC}"
 _TOKEN = rf"[{_UNSPACED}]|(?:[^\PL{_UNSPACED}]|[\pM\p{{Nd}}_])+|\S"
@@ -30,19 +27,6 @@ def fold(text: str) -> str:
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
     # Turkish capital İ folds to i with a second dot. The selector only asks for an emoji's look.
     return folded.replace("i\u0307", "i").replace("\ufe0f", "")
-
-
-def hashtags_sql(db: Database, text: str) -> str:
-    """SQL for the list of a text's hashtags. It may hold repeats."""
-    _register_fold(db)
-    # Few posts have a # inside a URL or an entity, and plain searches rule out most of the others.
-    may_hide = " OR ".join(f"contains({text}, '{mark}')" for mark in ("/", "&", "ww.", "WW."))
-    clean = f"""CASE WHEN contains({text}, '#') AND ({may_hide}) AND regexp_matches({text}, '\\S#')
-        THEN regexp_replace({text}, {literal(f"{_URL}|{_ENTITY}")}, ' ', 'g') ELSE {text} END"""
-    # A pattern that starts with one byte and has no groups takes RE2's fastest path.
-    tags = f"regexp_extract_all(replace({clean}, '\uff03', '#'), '{_TAG}')"
-    bare = f"list_transform({tags}, lambda tag: tag[2:])"
-    return f"list_transform({bare}, lambda tag: {_folded('tag')})"
 
 
 def name_sql(cell: str) -> str:
@@ -66,17 +50,13 @@ def watched_sql(db: Database, text: str, watchlist: Sequence[str]) -> str:
         return pa.array([found(tokens) for tokens in texts.to_pylist()], pa.list_(pa.string()))
 
     db.create_function("watched", watched, ["VARCHAR[]"], "VARCHAR[]", type="arrow")  # type: ignore
-    return f"""watched({_tokens(f"regexp_replace({text}, {literal(_URL)}, ' ', 'g')")})"""
+    return f"""watched({_tokens(f"regexp_replace({text}, {literal(URL)}, ' ', 'g')")})"""
 
 
 def read_watchlist(file: Location) -> tuple[str, ...]:
     """The folded words and phrases in a text file, one a line."""
-    if (content := file.read()) is None:
-        raise InputError(f"{file}: no such file. --watchlist names a file with a word or phrase on each line")
-    try:
-        phrases = {" ".join(fold(line).split()) for line in content.decode("utf-8-sig").splitlines()} - {""}
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text: save it as UTF-8") from None
+    lines = read_lines(file, "--watchlist names a file with a word or phrase on each line")
+    phrases = {" ".join(fold(line).split()) for line in lines} - {""}
     if not 0 < len(phrases) <= MAX_WATCHED:
         raise InputError(f"{file} holds {len(phrases):,} words or phrases: list from 1 to {MAX_WATCHED:,}")
     return tuple(sorted(phrases))

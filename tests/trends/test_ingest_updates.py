@@ -9,7 +9,7 @@ import xarray as xr
 from dump_files import at, cells, save, save_counts, save_posts, series
 
 from firstsight import InputError
-from firstsight.pipelines.trends import ingest_blocks, ingest_dumps, ingest_tallies
+from firstsight.pipelines.trends.ingest import blocks, dumps, rows, tallies, workspace
 from firstsight.storage.locations import Location
 from firstsight.trends import ingest
 
@@ -28,9 +28,9 @@ def work(monkeypatch):
 
         monkeypatch.setattr(module, name, call)
 
-    watch(ingest_dumps, "write_part", "files")
-    watch(ingest_tallies, "_tally", "spans")
-    watch(ingest_blocks, "_fill", "blocks")
+    watch(dumps, "write_part", "files")
+    watch(tallies, "_tally", "spans")
+    watch(blocks, "_fill", "blocks")
     return calls
 
 
@@ -49,11 +49,11 @@ def test_overlapping_dumps_in_any_order_equal_one_run_over_the_posts(tmp_path):
     )
     pieces = [posts[300:650], posts[600:] + posts[-9:], posts[:310], posts[100:800:7]]
     files = [save_posts(tmp_path / f"{n}.jsonl", piece) for n, piece in enumerate(pieces)]
-    rows = []
+    order = []
     for file in files:
         updated = ingest(file, tmp_path / "out", workers=1)
-        assert updated["topic"].values.tolist()[: len(rows)] == rows
-        rows = updated["topic"].values.tolist()
+        assert updated["topic"].values.tolist()[: len(order)] == order
+        order = updated["topic"].values.tolist()
     whole = ingest(files[::-1], workers=2)
     assert cells(whole) == expected
     assert whole["total"].sum() == len(posts)
@@ -64,7 +64,7 @@ def test_an_update_costs_only_what_it_touches(tmp_path, work):
     old = [(m, f"#t{n}") for m in (0, 70_000, 140_000) for n in range(130)]
     save_posts(tmp_path / "in/1.jsonl", old)
     ingest(tmp_path / "in", tmp_path / "out", min_count=1)
-    assert work == {"files": 1, "spans": 3, "blocks": 9}
+    assert work == {"files": 1, "spans": 1, "blocks": 9}
 
     work.clear()
     before = snapshot(tmp_path / "out")
@@ -78,10 +78,42 @@ def test_an_update_costs_only_what_it_touches(tmp_path, work):
     assert series(counts)["t0"][-6:] == [2, 0, 0, 0, 0, 1]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_any_history_of_new_late_and_changed_files_gives_the_plain_count(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(blocks, "_SHAPES", ((6, 2, 1024), (10**6, 16, 512)))
+    monkeypatch.setattr(rows, "_SMALL_FILE", 0)
+    monkeypatch.setattr(tallies, "_ROWS_PER_FILE", 1)
+    monkeypatch.setattr(tallies, "_SPAN_ROWS", 90)
+    monkeypatch.setattr(tallies, "_IDS_AT_ONCE", 50)
+    random, files, had_row = np.random.default_rng(seed), {}, set()
+    minutes, tags = np.sort(random.integers(0, 5000, 1000)), random.zipf(1.2, (1000, 2)) % 150
+    for turn in range(9):
+        start, name = random.integers(1000) if turn else 0, random.integers(1, 6) if turn else 0
+        files[name] = range(1000)[start : start + random.choice([3, 40, 300]) if turn else 20]
+        posts = [(int(minutes[n]), "#t{} #t{}".format(*tags[n]), str(n)) for n in files[name]]
+        counts = ingest(save_posts(tmp_path / f"{name}.jsonl", posts), tmp_path / "out")
+
+        held = set().union(*files.values())
+        found = [(f"t{tag}", minutes[n] // 2 * 2) for n in held for tag in set(tags[n])]
+        had_row |= {tag for tag, posts in Counter(tag for tag, _ in found).items() if posts >= 5}
+        assert sorted(counts["topic"].values) == sorted(had_row)
+        assert cells(counts) == Counter(cell for cell in found if cell[0] in had_row)
+        assert counts["total"].sum() == len(held)
+
+
+def test_an_update_needs_no_part_of_an_earlier_time_even_to_fill_in_a_new_row(tmp_path):
+    out = tmp_path / "out"
+    ingest(save_posts(tmp_path / "1.jsonl", [(0, "#a #b")] * 4 + [(2, "#a")]), out)
+    for facts in out.glob("_firstsight/parts/*.json"):
+        facts.with_suffix(".parquet").unlink()
+    counts = ingest(save_posts(tmp_path / "2.jsonl", [(4, "#b")]), out)
+    assert series(counts) == {"a": [4, 1, 0], "b": [4, 0, 1]}
+
+
 def test_a_run_that_was_cut_short_keeps_the_files_that_it_read(tmp_path, work, monkeypatch):
     file = save_counts(tmp_path / "c.csv", [(0, "a", 1), (1, "a", 2)])
     with monkeypatch.context() as patch:
-        patch.setattr(ingest_blocks, "_fill", lambda *_: 1 / 0)
+        patch.setattr(blocks, "_fill", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ingest(file, tmp_path / "out")
     assert series(ingest(file, tmp_path / "out")) == {"a": [1, 2]}
@@ -137,7 +169,7 @@ def test_a_bad_update_leaves_the_store_as_it_was(tmp_path):
 
 
 def test_large_parts_are_read_from_s3_in_place(tmp_path, bucket, monkeypatch):
-    monkeypatch.setattr(ingest_tallies, "_FETCH_BYTES", 0)
+    monkeypatch.setattr(workspace, "_FETCH_BYTES", 0)
     file = save_counts(tmp_path / "c.csv", [(0, "a", 1), (1, "a", 2)])
     assert series(ingest(file, f"{bucket}/out")) == {"a": [1, 2]}
 

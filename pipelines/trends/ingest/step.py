@@ -1,35 +1,39 @@
 """Dumps of posts or counts into the counts store: files become parts, parts tallies, and tallies blocks."""
 
 import atexit
-import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xarray as xr
 
 from firstsight.pipelines.blocks import write
 from firstsight.pipelines.cluster import check_visible, use_cluster
 from firstsight.pipelines.settings import format_duration, parse_duration
-from firstsight.pipelines.trends.ingest_axis import lay_axis
-from firstsight.pipelines.trends.ingest_blocks import count_blocks, count_grid, survey
-from firstsight.pipelines.trends.ingest_dumps import (
+from firstsight.pipelines.trends.ingest.axis import Axis, lay_axis
+from firstsight.pipelines.trends.ingest.blocks import block_shape, dense_blocks, place
+from firstsight.pipelines.trends.ingest.dumps import (
+    Source,
     as_source,
     check_set_aside,
     distinct_sources,
     read_dumps,
     write_set_aside,
 )
-from firstsight.pipelines.trends.ingest_report import report
+from firstsight.pipelines.trends.ingest.report import report
+from firstsight.pipelines.trends.ingest.rows import first_rows, give_rows
+from firstsight.pipelines.trends.ingest.state import State
+from firstsight.pipelines.trends.ingest.tallies import cut_spans, source_ranges, tally
+from firstsight.pipelines.trends.ingest.workspace import keep, load
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
-from firstsight.pipelines.trends.ingest_tallies import cut_spans, tally
 from firstsight.storage.dumps import Dump, as_records, known_dumps, sweep_parts, unread
 from firstsight.storage.errors import InputError, some
-from firstsight.storage.inputs import open_store
+from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.layouts import Reading
 from firstsight.storage.locations import Location, PathLike, find_files
 from firstsight.storage.outputs import Output, open_output
@@ -39,7 +43,6 @@ from firstsight.storage.times import Clock
 from firstsight.storage.topics import read_watchlist
 
 _MIN_HASHTAG_POSTS = 5
-_TALLIES = "tallies.json"
 # These only settle what a file leaves open, so they may first be given when a later file needs them.
 _HINTS = ("date_order", "decimal")
 
@@ -71,17 +74,14 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
         try:
             new = read_dumps(unread(files, known), output.parts, _reading(chosen, hints), aside is not None)
             dumps = known | new
-            plan, tallies = _plan(output, dumps, chosen, hints)
+            plan, state = _plan(output, dumps, chosen, hints)
         except InputError:
             sweep_parts(output, before)
             raise
         counts = write(output, plan, "Writing")
         if aside:
             write_set_aside(aside, distinct_sources(dumps), output.parts)
-        needed = {*tallies, *(dump.facts["name"] for dump in dumps.values())}
-        sweep_parts(
-            output, {f"{name}.{end}" for name in needed for end in ("parquet", "json", "summary", "bad")}
-        )
+        sweep_parts(output, {*state.files(), *(dump.facts["name"] for dump in dumps.values())})
     report(output.store, counts, [as_source(*item) for item in new.items()], dumps.keys() - files, aside)
     return counts
 
@@ -114,35 +114,47 @@ def _reading(chosen: Mapping[str, Any], hints: Mapping[str, Any]) -> Reading:
 
 def _plan(
     output: Output, dumps: Mapping[Location, Dump], chosen: Mapping[str, Any], hints: Mapping[str, str]
-) -> tuple[Plan, list[str]]:
-    """The store that holds these dumps, and the names of its tallies."""
+) -> tuple[Plan, State]:
+    """The store that holds these dumps."""
     if not (sources := distinct_sources(dumps)):
         raise InputError(f"no posts or counts are in {some([str(file) for file in dumps]) or 'the sources'}")
     axis = lay_axis(sources, parse_duration(chosen["bin"]) if chosen["bin"] else None)
     has_hashtags = any(source.part.kind == "hashtags" for source in sources)
     min_count = chosen["min_count"] or (_MIN_HASHTAG_POSTS if has_hashtags else 1)
+    settings = {**chosen, "bin": format_duration(timedelta(seconds=axis.bin)), "min_count": min_count}
+    fractional, folder = any(source.part.fractional for source in sources), output.parts
 
-    spans = cut_spans(sources, axis, chosen["overlap"], chosen["cumulative"])
-    tallies = tally(spans, output.parts, json.loads(output.record(_TALLIES) or "{}"))
-    is_update = output.attrs is not None and not output.overwrite
-    kept = open_store(output.store, lazy=False)["topic"].values.tolist() if is_update else chosen["watchlist"]
-    topics, digests = survey(spans, output.parts, kept or [], min_count)
+    state, basis = State.read(output), fingerprint(axis.origin, axis.bin, fractional)
+    if state.basis != basis:
+        state = State(basis, topics=state.topics or first_rows(chosen["watchlist"] or [], folder))
+    state = _counted(state, sources, axis, settings, folder)
 
-    fractional = any(source.part.fractional for source in sources)
-    total = np.zeros(axis.size, np.float64 if fractional else np.int64)
-    for facts in tallies.values():
-        total[facts["buckets"]] = facts["totals"]
-    is_large = max(facts["peak"] for facts in tallies.values()) >= 2**31
+    topics = load(folder, state.topics)["topic"].to_numpy()
+    total = load(folder, state.totals)["total"].to_numpy().astype(np.float64 if fractional else np.int64)
+    is_large = any(cells.peak >= 2**31 for cells in state.blocks.values())
     dtype = np.float64 if fractional else np.int64 if is_large else np.int32
-    values = {"topic": np.array(topics, object), "time": axis.times(), "covered": axis.covered(sources)}
-    grid = count_grid(len(topics), axis.size)
-    plan = Plan(
-        COUNTS,
-        {**chosen, "bin": format_duration(timedelta(seconds=axis.bin)), "min_count": min_count},
-        COUNTS.dataset(values | {"total": total}, bin_seconds=axis.bin, hints=dict(hints)),
-        grid,
-        {"count": dtype},
-        count_blocks(grid, topics, digests, spans, output.parts, dtype),
-        records=as_records(dumps) | {_TALLIES: json.dumps(tallies).encode()},
-    )
-    return plan, list(tallies)
+    values = {"topic": topics, "time": axis.times(), "covered": axis.covered(sources), "total": total}
+    frame = COUNTS.dataset(values, bin_seconds=axis.bin, hints=dict(hints))
+    grid, blocks = dense_blocks(state.blocks, len(topics), axis.size, folder, dtype)
+    records = as_records(dumps) | state.as_records()
+    return Plan(COUNTS, settings, frame, grid, {"count": dtype}, blocks, records=records), state
+
+
+def _counted(
+    old: State, sources: Sequence[Source], axis: Axis, settings: Mapping[str, Any], folder: Location
+) -> State:
+    """The state that has these sources."""
+    spans = cut_spans(sources, old.sources, axis, settings["overlap"], settings["cumulative"])
+    if not spans:
+        return old
+    totals = np.zeros(axis.size)
+    if old.totals:
+        before = load(folder, old.totals)["total"].to_numpy()[: axis.size]
+        totals[: len(before)] = before
+    tally(spans, folder, totals)
+    rows = give_rows(old, spans, folder, settings["min_count"])
+    if old.blocks and block_shape(rows.size) != block_shape(len(load(folder, old.topics))):
+        return _counted(State(old.basis, topics=rows.topics), sources, axis, settings, folder)
+    keep(folder, name := fingerprint(totals), pa.table({"total": totals}))
+    blocks = place(old.blocks, spans, rows, folder)
+    return State(old.basis, source_ranges(sources, axis), rows.topics, name, rows.waiting, blocks)

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 
 import xarray as xr
 
-from firstsight.pipelines.trends.ingest_axis import show_time
-from firstsight.pipelines.trends.ingest_dumps import Source
+from firstsight.pipelines.trends.ingest.axis import show_time
+from firstsight.pipelines.trends.ingest.dumps import Source
 from firstsight.storage.errors import some
 from firstsight.storage.locations import Location
 from firstsight.storage.topics import fold

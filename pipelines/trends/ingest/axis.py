@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.pipelines.settings import format_duration
-from firstsight.pipelines.trends.ingest_dumps import Source
+from firstsight.pipelines.trends.ingest.dumps import Source
 from firstsight.storage.errors import InputError
 from firstsight.storage.parts import MAX_GAP, MAX_GAP_YEARS
 from firstsight.storage.steps import DAY, Step, find_step

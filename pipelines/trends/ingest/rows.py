@@ -1,0 +1,127 @@
+"""The third stage of ingest: topics get their rows.
+
+A topic with too few posts has its counts in a file of those that wait. When it gets a row they are carried
+over from there, so that old dumps are not read again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from firstsight.pipelines.cluster import run_tasks
+from firstsight.pipelines.trends.ingest.dumps import share_threads
+from firstsight.pipelines.trends.ingest.state import State, Waiting
+from firstsight.pipelines.trends.ingest.tallies import Span
+from firstsight.pipelines.trends.ingest.workspace import Range, keep, load, merged, workspace
+from firstsight.storage.errors import InputError
+from firstsight.storage.fingerprints import fingerprint
+from firstsight.storage.locations import Location
+
+MAX_TOPICS = 2_000_000
+
+STRETCH = 512
+"""Every shape of block is a whole number of this many buckets wide."""
+
+_SMALL_FILE = 100_000  # rows
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`topics` and `waiting` as in `State`.
+
+    `carried` is a tally of the new rows' earlier counts, which lie in the `stretches`.
+    """
+
+    topics: str
+    size: int
+    waiting: list[Waiting]
+    carried: str
+    stretches: list[int]
+
+
+def first_rows(topics: Sequence[str], folder: Location) -> str:
+    """The file of topics for a store that has none yet."""
+    keep(folder, name := fingerprint("topics", list(topics)), _numbered(pa.array(topics, pa.string())))
+    return name
+
+
+def give_rows(old: State, spans: Sequence[Span], folder: Location, min_count: int) -> Rows:
+    """The rows once the spans have been counted again."""
+    counted = [(span.start, span.stop) for span in spans]
+    waiting = [file._replace(void=merged([*file.void, *counted])) for file in old.waiting]
+    args = folder, [span.name for span in spans], old.topics, waiting, min_count, *share_threads([1])
+    (rows,) = run_tasks([(_survey, args)], "Listing topics")
+    assert isinstance(rows, Rows)
+    return rows
+
+
+def _survey(
+    folder: Location, tallies: list[str], topics: str, waiting: list[Waiting], min_count: int, threads: int
+) -> Rows:
+    name, kept = fingerprint(tallies, topics, waiting, min_count), load(folder, topics)
+    with workspace(
+        folder, {"tallies": tallies, "waiting": [file.name for file in waiting]}, threads
+    ) as space:
+        db = space.db
+        db.register("kept", kept)
+        db.execute(
+            """CREATE TEMP TABLE rowless AS FROM (
+                SELECT topic, sum(count) AS posts, bool_or(listed) AS listed FROM tallies GROUP BY topic)
+            ANTI JOIN kept USING (topic)"""
+        )
+        db.execute(f"CREATE TEMP TABLE earlier AS FROM ({_valid(waiting)}) SEMI JOIN rowless USING (topic)")
+        added = db.sql(
+            f"""SELECT topic FROM (FROM rowless UNION ALL SELECT topic, count, false FROM earlier)
+            GROUP BY topic HAVING bool_or(listed) OR sum(posts) >= {min_count}
+            ORDER BY topic LIMIT {2 * MAX_TOPICS}"""
+        ).to_arrow_table()
+        if len(kept) + len(added) > MAX_TOPICS:
+            raise InputError(
+                f"the dumps hold more topics than the limit of {MAX_TOPICS:,}: "
+                "raise --min-count, or check that the right column gives the topic"
+            )
+        db.register("added", added)
+        if len(added):
+            names = pa.chunked_array([*kept["topic"].chunks, *added["topic"].chunks])
+            keep(folder, topics := fingerprint(name, "topics"), _numbered(names), use_dictionary=False)
+
+        carried = "SELECT *, false AS listed FROM earlier SEMI JOIN added USING (topic)"
+        stretches = db.execute(f"SELECT DISTINCT bucket // {STRETCH} FROM ({carried})").fetchall()
+        if stretches:
+            space.save(carried, fingerprint(name, "carried"))
+
+        unready = "FROM rowless ANTI JOIN added USING (topic)"
+        if size := int(db.execute(f"SELECT coalesce(sum(posts), 0) {unready}").fetchall()[0][0]):
+            # A file takes in those before it that are not much larger, so they stay few and seldom change.
+            first = len(waiting)
+            while first and waiting[first - 1].size <= max(2 * size, _SMALL_FILE):
+                first, size = first - 1, size + waiting[first - 1].size
+            query = f"""SELECT topic, bucket, count FROM tallies SEMI JOIN ({unready}) USING (topic) UNION ALL
+                FROM ({_valid(waiting, first)}) ANTI JOIN kept USING (topic) ANTI JOIN added USING (topic)"""
+            waiting = [*waiting[:first], Waiting(name, space.save(query, name), [])]
+    found = [stretch for (stretch,) in stretches]
+    return Rows(topics, len(kept) + len(added), waiting, fingerprint(name, "carried"), found)
+
+
+def _numbered(topics: pa.Array | pa.ChunkedArray) -> pa.Table:
+    return pa.table({"topic": topics, "row": np.arange(len(topics))})
+
+
+def _valid(waiting: Sequence[Waiting], first: int = 0) -> str:
+    """SQL for the counts that still hold, in the files from `first` on."""
+
+    def outside(ranges: Sequence[Range]) -> str:
+        """A search by halves, which keeps the expression shallow however many ranges there are."""
+        if not ranges:
+            return "true"
+        start, stop = ranges[half := len(ranges) // 2]
+        return f"""CASE WHEN bucket < {start} THEN {outside(ranges[:half])}
+            WHEN bucket >= {stop} THEN {outside(ranges[half + 1 :])} ELSE false END"""
+
+    files = [
+        f"SELECT topic, bucket, count FROM waiting WHERE file_index = {at} AND {outside(file.void)}"
+        for at, file in enumerate(waiting)
+    ]
+    return " UNION ALL ".join(files[first:]) or "SELECT topic, bucket, count FROM tallies LIMIT 0"

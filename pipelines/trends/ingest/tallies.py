@@ -1,0 +1,197 @@
+"""The second stage of ingest: the buckets that new or changed parts touch are counted again.
+
+They are cut into spans. A post has one time, so all its copies meet in one span. A span's tally has
+``topic, bucket, count``, and ``listed`` where a table of counts names the topic.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from firstsight.pipelines.cluster import run_tasks
+from firstsight.pipelines.trends.ingest.axis import Axis
+from firstsight.pipelines.trends.ingest.dumps import Source, share_threads
+from firstsight.pipelines.trends.ingest.workspace import Range, merged, workspace
+from firstsight.storage.fingerprints import fingerprint
+from firstsight.storage.locations import Location
+from firstsight.storage.sql import Database
+from firstsight.storage.steps import DAY
+
+_SPAN_ROWS = 4_000_000
+_ROWS_PER_FILE = 40_000  # what opening a part costs, in rows
+_IDS_AT_ONCE = 16_000_000
+_NO_CELLS = "SELECT '' AS topic, 0 AS bucket, 0::DOUBLE AS count, false AS listed LIMIT 0"
+
+
+@dataclass(frozen=True)
+class Span:
+    """All that decides a tally: buckets `start` to `stop`, the names of parts, and how they combine.
+
+    Each table has its `Step.snap`.
+    """
+
+    origin: int
+    bin: int
+    start: int
+    stop: int
+    posts: tuple[str, ...]
+    tables: Mapping[str, tuple[int, int]]
+    overlap: str
+    cumulative: bool
+    fractional: bool
+
+    @cached_property
+    def name(self) -> str:
+        return fingerprint(vars(self))
+
+
+def source_ranges(sources: Sequence[Source], axis: Axis) -> dict[str, Range]:
+    """For `State.sources`."""
+    return {source.name: ((buckets := axis.buckets(source)).start, buckets.stop) for source in sources}
+
+
+def cut_spans(
+    sources: Sequence[Source], counted: Mapping[str, Range], axis: Axis, overlap: str, cumulative: bool
+) -> list[Span]:
+    """Spans of about equal work that hold the buckets of every part that is new, or `counted` and gone."""
+    ranges = source_ranges(sources, axis)
+    changed = [ranges.get(name) or counted[name] for name in ranges.keys() ^ counted.keys()]
+    if not changed:
+        return []
+    size = max(axis.size, *(stop for _, stop in changed))
+    if cumulative:  # a reading changes the increase to the next one, however much later that is
+        changed = [(min(start for start, _ in changed), size)]
+    starts, stops = np.transpose(list(ranges.values()))
+    rates = np.array([source.part.rows + _ROWS_PER_FILE for source in sources]) / (stops - starts)
+    load = np.bincount(starts + 1, rates, size + 2) - np.bincount(stops + 1, rates, size + 2)
+    work = load.cumsum().clip(0).cumsum()  # the rows before each bucket
+    fractional = any(source.part.fractional for source in sources)
+
+    spans = []
+    for start, stop in _cut(merged(changed), work):
+        found = list(compress(sources, (starts < stop) & (stops > start)))
+        earlier = list(compress(sources, starts < stop)) if cumulative else found
+        posts = tuple(source.name for source in found if source.part.kind != "counts")
+        snaps = {s.name: s.part.step.snap(axis.bin) for s in earlier if s.part.kind == "counts"}
+        spans.append(Span(axis.origin, axis.bin, start, stop, posts, snaps, overlap, cumulative, fractional))
+    return spans
+
+
+def _cut(ranges: Sequence[Range], work: NDArray[np.float64]) -> list[Range]:
+    """Each span has a fixed cost, so ranges with few rows between them are joined."""
+    gaps = [(a, b) for (_, a), (b, _) in pairwise(ranges) if work[b] - work[a] < _ROWS_PER_FILE]
+    spans: list[Range] = []
+    for start, stop in merged([*ranges, *gaps]):
+        marks = np.linspace(work[start], work[stop], 2 + int((work[stop] - work[start]) // _SPAN_ROWS))
+        spans += pairwise(sorted({start, *np.searchsorted(work, marks[1:-1]).tolist(), stop}))
+    return spans
+
+
+def tally(spans: Sequence[Span], folder: Location, totals: NDArray[np.float64]) -> None:
+    """Write the spans' tallies, and put their buckets' totals into `totals`."""
+    threads = share_threads([1] * len(spans))
+    tasks = [(_tally, (span, folder, n)) for span, n in zip(spans, threads, strict=True)]
+    for span, (buckets, sums) in zip(spans, run_tasks(tasks, "Counting"), strict=True):
+        totals[span.start : span.stop] = 0
+        totals[buckets] = sums
+
+
+def _tally(span: Span, folder: Location, threads: int) -> list[Any]:
+    # The totals are written last, so a run that was cut short finds the tallies that it finished.
+    if content := (record := folder / f"{span.name}.json").read():
+        return list(json.loads(content))
+    with workspace(folder, {"posts": span.posts, "tables": tuple(span.tables)}, threads) as space:
+        db, cells, totals = space.db, [], []
+        if span.posts:
+            posts, tags = _posts_once(db, span)
+            cells.append(
+                f"SELECT topic, bucket, count(*)::DOUBLE AS count, false AS listed FROM ({tags}) "
+                "WHERE topic <> '' GROUP BY ALL"
+            )
+            totals.append(f"SELECT bucket, count(*)::DOUBLE AS count FROM ({posts}) GROUP BY ALL")
+        if span.tables:
+            db.execute(f"CREATE TEMP TABLE counted AS {_table_cells(span)}")
+            cells.append("SELECT topic, bucket, count, true AS listed FROM counted")
+            totals.append("SELECT bucket, count FROM counted")
+        both = f"""SELECT topic, bucket, sum(count) AS count, bool_or(listed) AS listed
+            FROM ({" UNION ALL ".join(cells)}) GROUP BY ALL"""
+        # With a topic's rows together, the stages that follow save more than the sort costs.
+        found = both if cells[1:] else cells[0] if cells else _NO_CELLS
+        space.save(f"FROM ({found}) ORDER BY topic", span.name)
+        rows = " UNION ALL ".join(totals) or _NO_CELLS
+        query = f"SELECT bucket, {_sum(span)} FROM ({rows}) GROUP BY bucket"
+        facts = [column.tolist() for column in db.execute(query).fetchnumpy().values()]
+    record.write(json.dumps(facts).encode())
+    return facts
+
+
+def _bounds(span: Span) -> tuple[int, int, str]:
+    """The span's first second, the one after its last, and SQL for a time's bucket."""
+    bucket = f"((time - ({span.origin})) // {span.bin})::INT"
+    return span.origin + span.start * span.bin, span.origin + span.stop * span.bin, bucket
+
+
+def _posts_once(db: Database, span: Span) -> tuple[str, str]:
+    """SQL with a row for each post, and SQL with a row for each of their topics.
+
+    Hashes find the few ids that may repeat, and only those are compared in full.
+    """
+    start, stop, bucket = _bounds(span)
+    posts = f"SELECT {bucket} AS bucket, id, topics FROM posts WHERE time >= {start} AND time < {stop}"
+    repeats = _repeated(db, posts)
+    db.register("twice", pa.table({"mark": repeats}))
+
+    def once(columns: str) -> str:
+        if not len(repeats):
+            return f"SELECT {columns} FROM ({posts})"
+        suspect = "id IS NOT NULL AND hash(id) IN (FROM twice)"
+        # Copies may differ, as when one is cut short. Taking the topics of all keeps the order out of it.
+        copies = f"SELECT DISTINCT * FROM (SELECT id, {columns} FROM ({posts}) WHERE {suspect})"
+        others = f"SELECT {columns} FROM ({posts}) WHERE NOT ({suspect})"
+        return f"{others} UNION ALL SELECT * EXCLUDE id FROM ({copies})"
+
+    return once("bucket"), once("unnest(topics) AS topic, bucket")
+
+
+def _repeated(db: Database, posts: str) -> NDArray[np.uint64]:
+    """Hashes of ids that come twice. A sort is quicker than grouping. Very many are sorted in rounds."""
+    rounds = 1 + db.execute(f"SELECT count(*) FROM ({posts})").fetchall()[0][0] // _IDS_AT_ONCE
+    marks, found = f"SELECT hash(id) AS mark FROM ({posts}) WHERE id IS NOT NULL", []
+    for turn in range(rounds):
+        some = np.sort(db.execute(f"FROM ({marks}) WHERE mark % {rounds} = {turn}").fetchnumpy()["mark"])
+        found.append(some[1:][some[1:] == some[:-1]])
+    return np.concatenate(found)
+
+
+def _table_cells(span: Span) -> str:
+    start, stop, bucket = _bounds(span)
+    nudge, unit = (
+        f"{list(values)}[file_index::INT + 1]" for values in zip(*span.tables.values(), strict=True)
+    )
+    snapped = f"time + {nudge} - (time + {nudge} - ({span.origin})) % {unit}"
+    since = span.origin if span.cumulative else start
+    # The inner bounds let DuckDB skip most of a long file. No stamp moves by more than a day.
+    rows = f"""FROM (
+            SELECT {snapped} AS time, topic, count, file_index
+            FROM (FROM tables WHERE time BETWEEN {since - DAY} AND {stop + DAY}))
+        WHERE time >= {since} AND time < {stop}"""
+    if span.overlap == "max" or span.cumulative:
+        by_file = f"SELECT topic, time, {_sum(span)} AS count {rows} GROUP BY topic, time, file_index"
+        rows = f"FROM (SELECT topic, time, max(count) AS count FROM ({by_file}) GROUP BY ALL)"
+    if span.cumulative:
+        gain = "greatest(count - lag(count) OVER (PARTITION BY topic ORDER BY time), 0)"
+        rows = f"FROM (SELECT topic, time, {gain} AS count {rows}) WHERE time >= {start}"
+    return f"SELECT topic, {bucket} AS bucket, {_sum(span)} AS count {rows} GROUP BY ALL"
+
+
+def _sum(span: Span) -> str:
+    """Three or more fractions are added as decimals, or the last digit would depend on their order."""
+    exact = "CASE WHEN count(*) < 3 THEN sum(count) ELSE sum(count::DECIMAL(38, 18))::DOUBLE END"
+    return exact if span.fractional else "sum(count)"

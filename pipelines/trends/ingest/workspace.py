@@ -1,0 +1,92 @@
+"""The Parquet files that the stages of ingest hand on, in the store's folder of parts."""
+
+import glob
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.locations import Location
+from firstsight.storage.sql import Database, connect, copy_to, literal
+from firstsight.storage.staging import publish, stage
+
+Range = tuple[int, int]
+"""The first bucket, and the one after the last."""
+
+REQUESTS = 8
+"""How many files a task reads or writes at once."""
+
+_FETCH_BYTES = 32 << 20
+
+
+class Workspace:
+    """A database over the files in `folder`, each of which has a name and the suffix ``.parquet``."""
+
+    def __init__(self, folder: Location, db: Database, scratch: Path) -> None:
+        self.db, self._folder, self._scratch = db, folder, scratch
+
+    def view(self, view: str, names: Sequence[str]) -> None:
+        """The rows of all the files, with the `file_index` of each."""
+        if names:
+            with ThreadPoolExecutor(REQUESTS) as pool:
+                paths = ", ".join(map(literal, pool.map(self._reach, names)))
+            query = f"SELECT *, file_index FROM read_parquet([{paths}], hive_partitioning = false)"
+            self.db.execute(f"CREATE VIEW {view} AS {query}")
+
+    def save(self, query: str, name: str) -> int:
+        """Write a query's result, and give its number of rows."""
+        rows = copy_to(self.db, query, path := self._scratch / name)
+        publish(path, self._folder / f"{name}.parquet")
+        return rows
+
+    def _reach(self, name: str) -> str | Path:
+        """A small remote file is fetched whole, where DuckDB would make several requests for each query."""
+        file = self._folder / f"{name}.parquet"
+        if glob.has_magic(file.url) or (not file.is_local and file.fs.size(file.url) < _FETCH_BYTES):
+            return stage(file, Path(tempfile.mkdtemp(dir=self._scratch)))
+        return file.url
+
+
+@contextmanager
+def workspace(folder: Location, views: Mapping[str, Sequence[str]], threads: int) -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch, connect(threads) as db:
+        db.execute("SET preserve_insertion_order = false")
+        if not folder.is_local:
+            db.register_filesystem(folder.fs)
+        space = Workspace(folder, db, Path(scratch))
+        for view, names in views.items():
+            space.view(view, names)
+        yield space
+
+
+def load(folder: Location, name: str) -> pa.Table:
+    """A small file, whole."""
+    if (content := (file := folder / f"{name}.parquet").read()) is None:
+        raise InputError(f"{file} is missing from the store: ingest all the dumps again, with --overwrite")
+    return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+
+
+def keep(folder: Location, name: str, table: pa.Table, **options: Any) -> None:
+    pq.write_table(table, content := pa.BufferOutputStream(), write_statistics=False, **options)
+    (folder / f"{name}.parquet").write(content.getvalue().to_pybytes())
+
+
+def merged(ranges: Sequence[Range]) -> list[Range]:
+    """The same buckets in as few ranges as can be, in order.
+
+    >>> merged([(5, 7), (0, 2), (2, 3)])
+    [(0, 3), (5, 7)]
+    """
+    found: list[Range] = []
+    for start, stop in sorted((start, stop) for start, stop in ranges):
+        if found and start <= found[-1][1]:
+            found[-1] = found[-1][0], max(found[-1][1], stop)
+        else:
+            found.append((start, stop))
+    return found
