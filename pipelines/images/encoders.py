@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -87,6 +88,20 @@ def _last_change(name: str) -> int:
     return (
         max((entry.stat().st_mtime_ns for entry in os.scandir(name)), default=0) if os.path.isdir(name) else 0
     )
+
+
+def encoder_attribute(name: str, size: int, tag: str) -> str:
+    return f"{name} at {size} pixels #{tag}"
+
+
+def encoder_options(attribute: str | None) -> dict[str, Any]:
+    """The options of `ingest` that give features like those with this `encoder` attribute.
+
+    >>> encoder_options("facebook/dinov2-small at 112 pixels #12ab")
+    {'encoder': 'facebook/dinov2-small', 'size': 112}
+    """
+    found = re.fullmatch(r"(?s)(.+) at (\d+) pixels #\w+", attribute or "")
+    return {"encoder": found[1], "size": int(found[2])} if found else {}
 
 
 def same_encoder(one: str | None, other: str | None) -> bool:

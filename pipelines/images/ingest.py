@@ -1,213 +1,60 @@
-"""`images ingest`: dumps of features into one store."""
+"""`images ingest`: pictures, or dumps of features, into one store."""
 
 import logging
+import os
 import tempfile
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterable
 from typing import Any
 
 import dask.config
-import numpy as np
-import pandas as pd
 import xarray as xr
 
-from firstsight.pipelines.blocks import write
-from firstsight.pipelines.cluster import check_visible, run_tasks, use_cluster
-from firstsight.pipelines.images.heads import Array
+from firstsight.pipelines.cluster import use_cluster
+from firstsight.pipelines.images.ingest_dumps import ingest_dumps
 from firstsight.pipelines.images.ingest_settings import IngestSettings
-from firstsight.pipelines.images.rows import block_rows
-from firstsight.pipelines.images.side_tables import apply_side_tables
-from firstsight.storage.class_names import TEXT
-from firstsight.storage.dumps import Dump, as_records, known_dumps, sweep_parts, unread
-from firstsight.storage.errors import InputError, some
-from firstsight.storage.feature_parts import Names, Part, make_part
-from firstsight.storage.features import Layout
-from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.labels import read_benchmark
+from firstsight.storage.errors import InputError
 from firstsight.storage.locations import Location, PathLike, find_files
-from firstsight.storage.outputs import Output, open_output
-from firstsight.storage.plans import Block, Grid, Plan
+from firstsight.storage.outputs import open_output
+from firstsight.storage.picture_files import find_pictures
 from firstsight.storage.schemas.features import FEATURES
 
 log = logging.getLogger(__name__)
 
-Span = tuple[Part, str, int, int]
-"""Rows of a part, from start to stop, after the name of their batch."""
-
 
 def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, **options: Any) -> xr.Dataset:
-    """Read feature dumps, with their ids and labels, into a features dataset.
+    """Encode pictures, or read dumps of features, into a features dataset with their ids and labels.
 
-    A store at `out` keeps the dumps that it has, and takes in those that are new or changed.
+    A store at `out` keeps the files that it has, and takes in those that are new or changed.
     Without `out` the dataset is held in memory. The options are the fields of `IngestSettings`.
     """
     settings = IngestSettings.parse(options)
-    sides = [Location.of(path) for path in (settings.labels, settings.ids) if path]
-    found = find_files(sources)
-    files = [file for file in found if file not in sides] or found
     if out is None:
         with (
             tempfile.TemporaryDirectory(prefix="firstsight-") as folder,
             dask.config.set(scheduler="threads"),
         ):
             return (
-                ingest([file.url for file in files], f"{folder}/features", **options | {"scheduler": None})
-                .load()
-                .drop_encoding()
+                ingest(sources, f"{folder}/features", **options | {"scheduler": None}).load().drop_encoding()
             )
 
-    recorded = {name: value for name, value in settings.recorded().items() if name not in ("labels", "ids")}
+    paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    sides = [Location.of(path) for path in (settings.labels, settings.ids) if path]
+    pictures = find_pictures(paths, sides)
+    found = [] if pictures else find_files(paths)
     with use_cluster(settings), open_output(out, FEATURES, settings.overwrite) as output:
-        output.check_settings(recorded)
-        dumps = _take_in(files, output, settings)
-        features = write(output, _plan(dumps, output.parts, recorded), "Writing features")
-        sweep_parts(output, {name for d in dumps.values() for name in (_part(d).name, d.facts["names"])})
+        if output.attrs and not settings.overwrite and ("encoder" in output.attrs) != bool(pictures):
+            held = f"pictures encoded by {output.attrs['encoder']}" if not pictures else "dumps of features"
+            raise InputError(
+                f"{output.store} holds {held}, and features from different encoders cannot be compared: "
+                "choose another --out"
+            )
+        if pictures:
+            from firstsight.pipelines.images.ingest_pictures import ingest_pictures  # loads Pillow
+
+            features = ingest_pictures(pictures, output, settings)
+        else:
+            features = ingest_dumps([file for file in found if file not in sides] or found, output, settings)
     log.info(
         "%s holds %s images of %s features", output.store, *(f"{n:,}" for n in features["feature"].shape)
     )
     return features
-
-
-def _part(dump: Dump) -> Part:
-    return Part(**dump.facts["part"])
-
-
-def _take_in(files: Sequence[Location], output: Output, settings: IngestSettings) -> dict[Location, Dump]:
-    """All the store's dumps. A dump's facts are its part, its batch and the folder of its `Names`."""
-    benchmark = read_benchmark(Location.of(settings.labels) if settings.labels else None, settings.split)
-    if benchmark:
-        settings = settings.model_copy(update={"labels": None})
-    aside = bool(settings.labels or settings.ids)
-    layout = Layout(settings.feature_column, settings.id_column, settings.label_column, aside)
-
-    dumps = known_dumps(output)
-    stamps = unread(files, {} if benchmark else dumps)
-    if stamps:
-        check_visible(next(iter(stamps)))
-        check_visible(output.lease.file, output.store)
-    batches = _batch_names(stamps, dumps)
-    tasks = [(make_part, (file, layout, benchmark, output.parts)) for file in stamps]
-    for file, part in zip(stamps, run_tasks(tasks, "Reading dumps"), strict=True):
-        # A file that was only touched keeps the labels that a side table gave it.
-        same = file in dumps and _part(dumps[file]).digest == part.digest and not benchmark
-        facts = (
-            dumps[file].facts if same else {"part": asdict(part), "names": part.name, "batch": batches[file]}
-        )
-        dumps[file] = Dump(stamps[file], part.digest, facts)
-
-    if aside:
-        parts = {file: _part(dumps[file]) for file in files}
-        inside = {file: Names.read(output.parts / dumps[file].facts["names"]) for file in files}
-        sizes = {file: part.rows for file, part in parts.items()}
-        for file, names in apply_side_tables(inside, sizes, settings).items():
-            folder = fingerprint(vars(names))
-            if folder != dumps[file].facts["names"]:
-                names.write(output.parts / folder)
-                dumps[file] = replace(dumps[file], facts={**dumps[file].facts, "names": folder})
-    return dumps
-
-
-def _batch_names(files: Collection[Location], known: Mapping[Location, Dump]) -> dict[Location, str]:
-    """Each file's name, with as many of its folders as it takes to tell it from the others."""
-
-    def tails(file: Location) -> list[str]:
-        steps = file.url.split("/")
-        return ["/".join(steps[-depth:]) for depth in range(1, len(steps) + 1)]
-
-    uses = Counter(tail for file in {*files, *known} for tail in tails(file))
-    return {
-        file: known[file].facts["batch"] if file in known else next(t for t in tails(file) if uses[t] == 1)
-        for file in files
-    }
-
-
-def _plan(dumps: Mapping[Location, Dump], folder: Location, settings: Mapping[str, Any]) -> Plan:
-    originals = {dump.digest: file for file, dump in reversed(list(dumps.items()))}
-    distinct = {file: dump for file, dump in dumps.items() if originals[dump.digest] == file}
-    if copies := [str(file) for file in dumps if file not in distinct]:
-        log.info("Counted once, as copies of other dumps: %s", some(copies))
-    parts = {file: _part(dump) for file, dump in distinct.items()}
-    dims = _common_dims(parts)
-    names = [Names.read(folder / dump.facts["names"]) for dump in distinct.values()]
-    batches = [dump.facts["batch"] for dump in distinct.values()]
-    sizes = [part.rows for part in parts.values()]
-    starts = np.cumsum([0, *sizes])
-
-    ids = np.concatenate(
-        [
-            np.strings.add(f"{batch}:", np.arange(size).astype(TEXT)) if own.ids is None else own.ids
-            for own, batch, size in zip(names, batches, sizes, strict=True)
-        ]
-    ).astype(object)
-    _check_unique(ids, list(parts), starts)
-    blocked = {"feature": np.result_type(*(part.dtype for part in parts.values())), "batch": TEXT}
-    labels = None
-    if any(own.labels is not None for own in names):
-        blocked["label"] = TEXT
-        pieces = zip(names, sizes, strict=True)
-        labels = np.concatenate(
-            [np.zeros(size, TEXT) if own.labels is None else own.labels for own, size in pieces]
-        )
-
-    grid = Grid({"image": len(ids), "dim": dims}, {"image": block_rows(dims)})
-    blocks, ordered = {}, list(parts.values())
-    for key in grid.keys():  # noqa: SIM118
-        rows = grid.region(key)["image"]
-        spans: list[Span] = [
-            (
-                ordered[at],
-                batches[at],
-                int(max(rows.start - starts[at], 0)),
-                int(min(rows.stop - starts[at], sizes[at])),
-            )
-            for at in range(
-                np.searchsorted(starts, rows.start, "right") - 1, np.searchsorted(starts, rows.stop)
-            )
-        ]
-        own = None if labels is None else labels[rows]
-        inputs = fingerprint([(part.name, *rest) for part, *rest in spans], own)
-        blocks[key] = Block(inputs, _block, (folder, spans, own))
-    frame = FEATURES.dataset({"image": ids})
-    return Plan(FEATURES, settings, frame, grid, blocked, blocks, records=as_records(dumps))
-
-
-def _block(folder: Location, spans: Sequence[Span], labels: Array | None) -> dict[str, Any]:
-    return {
-        "feature": np.concatenate([part.features(folder, start, stop) for part, _, start, stop in spans]),
-        "batch": np.concatenate([np.full(stop - start, batch, TEXT) for _, batch, start, stop in spans]),
-        "label": labels,
-    }
-
-
-def _common_dims(parts: Mapping[Location, Part]) -> int:
-    (first, model), *_ = parts.items()
-    if odd := {str(file): part.dims for file, part in parts.items() if part.dims != model.dims}:
-        raise InputError(
-            f"the rows of {some(odd)} have {some(sorted(set(odd.values())))} features, and those of {first} "
-            f"have {model.dims}: make them with one encoder, or ingest them into separate stores"
-        )
-    if len(orders := {part.columns: str(file) for file, part in parts.items() if part.columns}) > 1:
-        raise InputError(
-            f"{some(orders.values())} have different feature columns, or another order: make them alike"
-        )
-    return model.dims
-
-
-def _check_unique(ids: Array, files: Sequence[Location], starts: Array) -> None:
-    index = pd.Index(ids, dtype=object)
-    if index.is_unique:
-        return
-
-    def place(row: int) -> str:
-        at = int(np.searchsorted(starts, row, "right")) - 1
-        return f"{files[at]} row {row - starts[at] + 1}"
-
-    repeated = index[index.duplicated()].unique()
-    shown = [
-        f'"{name}" ({" and ".join(map(place, np.flatnonzero(ids == name)[:2]))})' for name in repeated[:3]
-    ]
-    more = f" and {len(repeated) - 3:,} more" if len(repeated) > 3 else ""
-    raise InputError(
-        f"ids are repeated: {', '.join(shown)}{more}. Give each image its own id, or drop the copies"
-    )

@@ -1,6 +1,6 @@
 """The options of `images run`."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -13,6 +13,9 @@ class RunSettings(IngestSettings, FitSettings):
     """The options of the whole flow. One that has a `new_` twin describes only the training dumps."""
 
     new_labels: str | None = Field(None, description="As --labels, for the new images.")
+    new_folders: Literal["top", "parent", "none"] | None = Field(
+        None, description="As --folders, for the new images."
+    )
     new_ids: str | None = Field(None, description="As --ids, for the new images.")
     new_split: Names = Field((), description="As --split, for the new images.")
     new_label_column: str | None = Field(None, description="As --label-column, for the new images.")

@@ -34,7 +34,7 @@ def apply_side_tables(
         side_ids, side_labels = read_labels(side, settings.id_column, settings.label_column)
         own = {file: found for file, found in ids.items() if found is not None}
         if side_ids is not None and len(own) == len(ids):
-            labels |= _by_id(side_ids, side_labels, side, own, labels)
+            labels |= labels_by_id(side_ids, side_labels, side, own, labels)
         elif side_ids is not None and own:
             without = [str(file) for file in ids if file not in own]
             raise InputError(
@@ -70,7 +70,7 @@ def _in_order(
     return dict(zip(sizes, np.split(values, np.cumsum(list(sizes.values()))[:-1]), strict=True))
 
 
-def _by_id(
+def labels_by_id(
     side_ids: Array,
     side_labels: Array,
     side: Location,
