@@ -13,7 +13,7 @@ from firstsight.pipelines.exports import as_table
 from firstsight.pipelines.production import models
 from firstsight.pipelines.production.health import check_health
 from firstsight.pipelines.production.sent import send_new_alerts
-from firstsight.pipelines.production.settings import RefitSettings, UpdateSettings
+from firstsight.pipelines.production.settings import RECENT, RefitSettings, UpdateSettings
 from firstsight.pipelines.run_folder import RunFolder, full_path
 from firstsight.pipelines.settings import Url
 from firstsight.pipelines.show import show
@@ -22,8 +22,6 @@ from firstsight.pipelines.trends.ingest import ingest
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
 from firstsight.pipelines.trends.run_settings import ReportSettings
 from firstsight.pipelines.trends.run_steps import report_run
-from firstsight.pipelines.trends.scan import scan
-from firstsight.pipelines.trends.settings import ScanSettings
 
 log = logging.getLogger(__name__)
 
@@ -79,13 +77,13 @@ def update(
     with logs_to_prefect(), start_cluster(cluster, settings):
         own = run_step("take up model", models.take_up_model, out, model)
         counts = run_ingest(ingest, sources, folder.store("counts"), **settings.given(IngestSettings))
-        run_step("scan", scan, counts, own, scores, **settings.given(ScanSettings) | {"overwrite": True})
+        run_step("scan", models.scan_onwards, counts, own, scores, settings)
         sent = run_step("send alerts", send_new_alerts, out, partial(announce_alerts, out), settings)
         health = run_step("check health", check_health, counts, out, settings.stale_after)
         log.info("%s", health)
         age = report_freshness(out, health.freshness)
         if settings.report:
-            run_step("report", report_run, counts, out, **settings.given(ReportSettings))
+            run_step("report", report_run, counts, out, **RECENT | settings.given(ReportSettings))
     top = show(scores, **{"top": _TOP} | settings.given(ShortList), since="1d")
     publish(
         "trends-update",

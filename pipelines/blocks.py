@@ -21,8 +21,6 @@ from firstsight.storage.schemas import Kind
 
 log = logging.getLogger(__name__)
 
-_ALL_FILL = Block("", dict, ())
-
 
 def write(output: Output, plan: Plan, description: str) -> xr.Dataset:
     """Compute the blocks whose fingerprint differs from the store's, publish it, and open it."""
@@ -30,15 +28,16 @@ def write(output: Output, plan: Plan, description: str) -> xr.Dataset:
     if draft.stale:
         check_visible(output.lease.file, output.store)
         writer = BlockWriter(draft.store, plan)
-        blocks = {key: plan.blocks.get(key, _ALL_FILL) for key in draft.stale}
         tasks = [
-            (writer, (key, draft.stale[key], block.compute, *block.args)) for key, block in blocks.items()
+            (writer, (key, mark, key in draft.held, *_work(plan.blocks.get(key))))
+            for key, mark in draft.stale.items()
         ]
         for _ in run_tasks(tasks, description):
             pass
     output.commit(draft)
     if plan.blocked:
-        log.info("%s: computed %s of %s blocks", output.store, len(draft.stale), len(plan.blocks))
+        total = len(plan.blocks) + len(plan.settled)
+        log.info("%s: computed %s of %s blocks", output.store, len(draft.stale), total)
     return open_store(output.store)
 
 
@@ -74,6 +73,10 @@ def made_from(path: PathLike) -> tuple[bytes | None, Any]:
     """The inputs and settings of a store from `deliver_whole`."""
     store = Location.of(path)
     return read_record(store, "inputs"), (read_attrs(store) or {}).get("settings")
+
+
+def _work(block: Block | None) -> tuple[Any, ...]:
+    return (block.compute, *block.args) if block else (None,)
 
 
 def _lazy(plan: Plan) -> xr.Dataset:

@@ -7,7 +7,6 @@ import pandas as pd
 
 from firstsight.pipelines.settings import format_duration
 from firstsight.pipelines.show_settings import ShortList, ShowSettings
-from firstsight.pipelines.trends.settings import parse_moment
 from firstsight.storage.errors import InputError
 from firstsight.storage.inputs import DatasetLike, open_any
 from firstsight.storage.locations import Location
@@ -54,10 +53,12 @@ def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
     settings, dataset = ShowSettings.parse(options), open_any(store)
     kind = dataset.attrs.get("kind")
     dim, rank = _ROWS.get(str(kind), (None, None))
+    if settings.since and kind != "scores":
+        raise InputError(f"--since picks alerts, and this store holds {kind}: name a store of scores")
     if kind == "scores":
         from firstsight.pipelines.trends.alerts import alerts
 
-        rows = alerts(store)
+        rows = alerts(store, settings.since)
         if "neighbor_topic" in rows:
             rows["looks_like"] = rows["neighbor_topic"].str[0]
         rows = rows.loc[:, ~rows.columns.str.startswith("neighbor_")]
@@ -68,14 +69,6 @@ def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
         )
         rows = rows[sorted(rows.columns, key=lambda name: (name != dim, str(name)))]
 
-    if settings.since:
-        if kind != "scores":
-            raise InputError(f"--since picks alerts, and this store holds {kind}: name a store of scores")
-        start = parse_moment(settings.since)
-        if isinstance(start, timedelta):
-            end = dataset["time"].values[-1] + pd.Timedelta(seconds=dataset.attrs["bin_seconds"])
-            start = end - start
-        rows = rows[rows["time"] >= start]
     return short_list(rows, settings, rank)
 
 

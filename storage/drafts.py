@@ -2,21 +2,31 @@
 
 import json
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.storage import StorePath
+import pandas as pd
 
-from firstsight.storage.encoding import blocked_arrays, frame_files
+from firstsight.storage.encoding import Tail, blocked_arrays, frame_files, open_array
 from firstsight.storage.errors import InputError
 from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.ledger import PRIVATE, Ledger, read_rows, report_done
-from firstsight.storage.locations import Location
-from firstsight.storage.plans import ROWS, Plan
+from firstsight.storage.ledger import (
+    PRIVATE,
+    Ledger,
+    count_rows,
+    encode_rows,
+    first_change,
+    read_rows,
+    report_done,
+)
+from firstsight.storage.locations import Location, for_each
+from firstsight.storage.plans import NOTES, ROWS, Plan
+from firstsight.storage.revisions import Previous, write_notes
 
 ROOT = "zarr.json"
+KEPT = [f"{PRIVATE}/{name}" for name in ("rows", "records", NOTES)]
+"""The private folders that belong with a dataset."""
 
 
 def read_attrs(store: Location) -> dict[str, Any] | None:
@@ -40,7 +50,7 @@ def clear(store: Location) -> None:
     (store / ROOT).remove()
     members = Ledger.read(store).members
     Ledger(members=members).write(store)
-    for name in [*members, f"{PRIVATE}/done", f"{PRIVATE}/rows.parquet", f"{PRIVATE}/records"]:
+    for name in [*members, f"{PRIVATE}/done", *KEPT]:
         (store / name).remove()
 
 
@@ -49,14 +59,37 @@ class BlockWriter:
 
     def __init__(self, store: Location, plan: Plan) -> None:
         self._store, self._grid, self._metadata = store, plan.grid, blocked_arrays(plan)
+        self._revises, self._dims = (
+            plan.revises,
+            {name: plan.kind.variables[name].dims for name in plan.blocked},
+        )
 
-    def __call__(self, key: str, mark: str, compute: Callable[..., Mapping[str, Any]], *args: Any) -> None:
-        values, region, store = compute(*args), self._grid.region(key), self._store.zarr_store()
-        for name, metadata in self._metadata.items():
-            array = zarr.Array(zarr.AsyncArray(metadata, StorePath(store, name)))
-            index = tuple(region.get(dim, slice(None)) for dim in metadata.dimension_names)
-            array[index] = np.asarray(values.get(name, metadata.fill_value), array.dtype)
-        report_done(self._store, key, mark, values.get(ROWS))
+    def __call__(
+        self, key: str, mark: str, is_held: bool, compute: Callable[..., Mapping[str, Any]] | None, *args: Any
+    ) -> None:
+        """`is_held` says that the store may hold the block already. With no `compute`, it is all fill."""
+        region, store = self._grid.region(key), self._store.zarr_store()
+        arrays = {name: open_array(store, name, metadata) for name, metadata in self._metadata.items()}
+        index = {
+            name: tuple(region.get(dim, slice(None)) for dim in dims) for name, dims in self._dims.items()
+        }
+        notes, revised = self._store / PRIVATE / NOTES / key, self._revises
+        if compute is None:
+            values: Mapping[str, Any] = {}
+        elif revised and is_held:
+            values = compute(
+                *args, previous=Previous.read(notes, np.asarray(arrays[revised][index[revised]]))
+            )
+        else:
+            values = compute(*args)
+        for name, array in arrays.items():
+            array[index[name]] = np.asarray(values.get(name, array.fill_value), array.dtype)
+        rows = encode_rows(key, values.get(ROWS))
+        if revised and values:
+            write_notes(notes, values[revised], rows, values[NOTES])
+        elif revised:
+            notes.remove()
+        report_done(self._store, key, mark, rows)
 
 
 class Draft:
@@ -72,17 +105,21 @@ class Draft:
             ledger = Ledger()
         layout = _layout(plan)
         self._wanted = {key: fingerprint(layout, block.inputs) for key, block in plan.blocks.items()}
+        self._wanted |= {key: ledger.blocks[key] for key in plan.settled}
+        self.held = set(ledger.blocks)
         self.stale = {
             key: self._wanted.get(key, "")
             for key in self._wanted | ledger.blocks
             if self._wanted.get(key) != ledger.blocks.get(key)
         }
-        self._ledger = Ledger(
-            layout,
-            sorted({*ledger.members, *plan.blocked, *map(str, plan.frame.variables)}),
-            dict(plan.grid.chunks),
-            {dim: (size, _labels(plan, dim, size)) for dim, size in plan.sizes.items()},
-            dict(ledger.blocks),
+        tables = [plan.table.name] if plan.table else []
+        self._ledger = replace(
+            ledger,
+            layout=layout,
+            members=sorted({*ledger.members, *plan.blocked, *map(str, plan.frame.variables), *tables}),
+            chunks=dict(plan.grid.chunks),
+            axes={dim: (size, _labels(plan, dim, size)) for dim, size in plan.sizes.items()},
+            blocks=dict(ledger.blocks),
         )
         self._ledger.doubt(list(self.stale))
         if self.stale or json.dumps(vars(self._ledger)) != json.dumps(vars(ledger)):
@@ -101,27 +138,39 @@ class Draft:
             (store / PRIVATE / "records" / name).write_if_changed(content)
         attrs = plan.frame.attrs | {"settings": dict(plan.settings)}
         attrs["fingerprint"] = fingerprint(ledger.layout, ledger.axes, self._wanted, plan.frame)
-        if (read_attrs(store) or {}).get("fingerprint") == attrs["fingerprint"]:
-            return
-        groups = plan.groups(read_rows(store).drop(columns="block")) if plan.groups else {}
-        if groups.keys() - ledger.members:
-            ledger.members = sorted({*ledger.members, *groups})
-            ledger.write(store)
-        files = frame_files(plan, attrs, groups)
+        is_behind = ledger.publishing or ledger.shown != ledger.pages
+        if is_behind or (read_attrs(store) or {}).get("fingerprint") != attrs["fingerprint"]:
+            self._publish(attrs)
+
+    def _publish(self, attrs: Mapping[str, Any]) -> None:
+        plan, store, ledger = self._plan, self.store, self._ledger
+        if (first := first_change(ledger.shown, ledger.pages)) is not None:
+            ledger.shown = {page: mark for page, mark in ledger.shown.items() if int(page) < first}
+        ledger.publishing = True
+        ledger.write(store)
+        tail = None
+        if plan.table:
+            rows = read_rows(store, ledger.pages.keys() - ledger.shown).drop(columns="block")
+            tail = Tail(store, plan.table.name, count_rows(ledger.shown), plan.table.dataset(rows))
+        files = frame_files(plan, attrs, tail)
         root = files.pop(ROOT)
         # Chunks go before the metadata that announces them, for readers that ignore the root's copy.
-        with ThreadPoolExecutor(8) as pool:
-            for metadata in (False, True):
-                paths = [path for path in files if path.endswith(ROOT) == metadata]
-                list(pool.map(lambda path: (store / path).write(files[path]), paths))
+        for metadata in (False, True):
+            paths = [path for path in files if path.endswith(ROOT) == metadata]
+            for_each(lambda path: (store / path).write(files[path]), paths)
         (store / ROOT).write(root)
+        ledger.shown, ledger.publishing = dict(ledger.pages), False
+        ledger.write(store)
 
 
 def _layout(plan: Plan) -> str:
     arrays = {name: (plan.dtype(name).str, plan.chunks(name)) for name in plan.blocked}
     types = {str(name): array.dtype.kind for name, array in plan.frame.variables.items()}
+    settings = dict(plan.first_settings or plan.settings)
+    empty = plan.table.dataset(pd.DataFrame()).variables if plan.table else {}
+    table = [(str(name), column.dtype.kind, column.shape) for name, column in empty.items()]
     # The variables of a store with no blocks, such as a model, make sense only together: never mix them.
-    return fingerprint(plan.kind.name, dict(plan.settings), arrays, types if arrays else plan.frame)
+    return fingerprint(plan.kind.name, settings, arrays, types if arrays else plan.frame, *table)
 
 
 def _labels(plan: Plan, dim: str, size: int) -> str:

@@ -3,15 +3,20 @@
 import io
 import json
 import uuid
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Self
 
 import pandas as pd
 
-from firstsight.storage.locations import Location
+from firstsight.storage.fingerprints import fingerprint
+from firstsight.storage.locations import Location, for_each
 
 PRIVATE = "_firstsight"
 """The folder in a store that holds everything but the dataset itself."""
+
+Pages = dict[str, str]
+"""Blocks with the same last index keep their rows in one page. By that index: "<rows>-<fingerprint>"."""
 
 _UNSURE = "unsure-"
 
@@ -26,6 +31,9 @@ class Ledger:
         chunks: The size of a block along each dimension that is cut.
         axes: Each dimension's length, and a fingerprint of its labels.
         blocks: The fingerprint of each block that is not all fill.
+        pages: The pages of the blocks' rows.
+        shown: The pages that the store's table is sure to hold.
+        publishing: Whether the frame and the table may be part old and part new.
     """
 
     layout: str = ""
@@ -33,6 +41,9 @@ class Ledger:
     chunks: dict[str, int] = field(default_factory=dict)
     axes: dict[str, tuple[int, str]] = field(default_factory=dict)
     blocks: dict[str, str] = field(default_factory=dict)
+    pages: Pages = field(default_factory=dict)
+    shown: Pages = field(default_factory=dict)
+    publishing: bool = False
 
     @classmethod
     def read(cls, store: Location) -> Self:
@@ -40,12 +51,15 @@ class Ledger:
         return cls(**content | {"chunks": dict(content.get("chunks", []))})
 
     def write(self, store: Location) -> None:
-        content = asdict(self) | {"chunks": list(self.chunks.items())}  # their order gives a key its meaning
+        content = vars(self) | {"chunks": list(self.chunks.items())}  # their order gives a key its meaning
         (store / PRIVATE / "ledger.json").write(json.dumps(content).encode())
 
     def doubt(self, keys: list[str]) -> None:
         """Mark blocks that are about to be rewritten: after a crash they may be old or new."""
         self.blocks |= dict.fromkeys(keys, _UNSURE + uuid.uuid4().hex)
+
+    def is_sure(self, key: str) -> bool:
+        return not self.blocks[key].startswith(_UNSURE)
 
     def collect(self, store: Location) -> None:
         """Enter the blocks that tasks have reported, with their rows, and clear the reports."""
@@ -53,30 +67,64 @@ class Ledger:
         reports = {name: name.rpartition("-") for name in folder.children() if not name.endswith(".partial")}
         if not reports:
             return
-        done = {key: fingerprint for key, _, fingerprint in reports.values()}
+        done = {key: mark for key, _, mark in reports.values()}
         filled = [file["name"] for file in folder.fs.ls(folder.url, detail=True) if file["size"]]
-        new = [(folder / name).read() for path in filled if (name := path.rpartition("/")[2]) in reports]
-        old = read_rows(store)
-        tables = [old[~old["block"].isin(done)], *(pd.read_parquet(io.BytesIO(rows)) for rows in new if rows)]
-        if len(old) or new:
-            rows = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
-            (store / PRIVATE / "rows.parquet").write(rows.to_parquet(index=False))
+        names = [name for path in filled if (name := path.rpartition("/")[2]) in reports]
+        new: dict[str, list[Location]] = {page: [] for page in map(_page, done) if page in self.pages}
+        for name in names:
+            new.setdefault(_page(reports[name][0]), []).append(folder / name)
+        for page, files in new.items():
+            old = read_rows(store, [page])
+            self._keep(store, page, _join([old[~old["block"].isin(done)], *for_each(_read_rows, files)]))
         self.blocks = {key: value for key, value in (self.blocks | done).items() if value}
         self.write(store)
         folder.remove()
 
+    def _keep(self, store: Location, page: str, rows: pd.DataFrame) -> None:
+        mark = f"{len(rows)}-{fingerprint(pd.util.hash_pandas_object(rows, index=False).sum())}"
+        _page_file(store, page).write(rows.to_parquet(index=False))
+        self.pages[page] = mark
 
-def report_done(store: Location, key: str, fingerprint: str, rows: pd.DataFrame | None) -> None:
+
+def first_change(old: Mapping[str, str], new: Mapping[str, str]) -> int | None:
+    """The first page that differs."""
+    return min((int(page) for page in {*old, *new} if old.get(page) != new.get(page)), default=None)
+
+
+def count_rows(pages: Mapping[str, str]) -> int:
+    return sum(int(mark.partition("-")[0]) for mark in pages.values())
+
+
+def encode_rows(key: str, rows: pd.DataFrame | None) -> bytes:
+    return rows.assign(block=key).to_parquet(index=False) if rows is not None and len(rows) else b""
+
+
+def report_done(store: Location, key: str, mark: str, rows: bytes) -> None:
     """A task's last act. An empty fingerprint says that the block is all fill."""
-    content = rows.assign(block=key).to_parquet(index=False) if rows is not None and len(rows) else b""
-    (store / PRIVATE / "done" / f"{key}-{fingerprint}").write(content)
+    (store / PRIVATE / "done" / f"{key}-{mark}").write(rows)
 
 
 def read_record(store: Location, name: str) -> bytes | None:
     return (store / PRIVATE / "records" / name).read()
 
 
-def read_rows(store: Location) -> pd.DataFrame:
-    """The rows that the store's blocks returned, with each one's block."""
-    content = (store / PRIVATE / "rows.parquet").read()
-    return pd.read_parquet(io.BytesIO(content)) if content else pd.DataFrame({"block": []})
+def read_rows(store: Location, pages: Iterable[str]) -> pd.DataFrame:
+    """The rows in some pages, with each one's block."""
+    return _join(for_each(_read_rows, [_page_file(store, page) for page in pages]))
+
+
+def _page(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def _page_file(store: Location, page: str) -> Location:
+    return store / PRIVATE / "rows" / f"{page}.parquet"
+
+
+def _read_rows(file: Location) -> pd.DataFrame:
+    return pd.read_parquet(io.BytesIO(content)) if (content := file.read()) else _join([])
+
+
+def _join(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    filled = [table for table in tables if len(table)]
+    return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame({"block": []})

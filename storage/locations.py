@@ -4,10 +4,11 @@ import glob
 import os
 import re
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import fsspec
 from botocore.exceptions import BotoCoreError
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from zarr.abc.store import Store
 
 PathLike = str | os.PathLike[str]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Other processes write these folders, so a remembered listing would be wrong.
 _OPTIONS = {"use_listings_cache": False}
@@ -101,7 +104,7 @@ class Location:
         if not self.is_local:
             self.fs.pipe_file(self.url, data)
             return
-        partial = f"{self.url}.{uuid.uuid4().hex}.partial"
+        partial = f"{os.path.dirname(self.url)}/.{uuid.uuid4().hex}.partial"  # readers of a folder skip it
         try:
             self.fs.pipe_file(partial, data)
             os.replace(partial, self.url)
@@ -128,6 +131,12 @@ class Location:
             start = len(self.fs._strip_protocol(self.url))
             self.fs.copy(files, [target.url + file[start:] for file in files])
             self.remove()
+
+
+def for_each(action: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Small reads or writes, several at once, since on S3 each is mostly waiting."""
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(action, items))
 
 
 def find_files(sources: PathLike | Iterable[PathLike]) -> list[Location]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from firstsight.storage.drafts import ROOT, Draft, clear, continues, read_attrs
+from firstsight.storage.drafts import KEPT, ROOT, Draft, clear, continues, read_attrs
 from firstsight.storage.errors import InputError
 from firstsight.storage.lease import Lease
 from firstsight.storage.ledger import PRIVATE, Ledger, read_record
@@ -109,7 +109,7 @@ def _promote_successor(store: Location) -> None:
         cleared.write(b"")
     ledger = Ledger.read(successor)
     ledger.write(store)
-    for name in [*ledger.members, f"{PRIVATE}/rows.parquet", f"{PRIVATE}/records"]:
+    for name in [*ledger.members, *KEPT]:
         (successor / name).move(store / name)
     (store / ROOT).write(root)
     (successor / ROOT).remove()

@@ -1,7 +1,7 @@
 """What a step means to write: a small frame, and large variables in blocks."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,10 @@ from numpy.typing import DTypeLike, NDArray
 from firstsight.storage.schemas import Kind
 
 ROWS = "rows"
-"""Under this name a block may return a DataFrame beside its arrays, for `Plan.groups`."""
+"""Under this name a block may return a DataFrame beside its arrays, for `Plan.table`."""
+
+NOTES = "notes"
+"""And under this one, arrays by name for its next computation; see `Plan.revises`."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,17 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Table:
+    """A sub-group with the rows that the blocks return, in the order of the blocks' last index.
+
+    `dataset` sorts some rows, or none, and makes variables of them that all lie along the rows first.
+    """
+
+    name: str
+    dataset: Callable[[pd.DataFrame], xr.Dataset]
+
+
+@dataclass(frozen=True)
 class Plan:
     """A dataset that is yet to be computed.
 
@@ -60,8 +74,11 @@ class Plan:
         grid: The blocks. Its sizes also give the dimensions that have no coordinate in the frame.
         blocked: The type of each variable that blocks fill in. A block is one chunk of each.
         blocks: By key. A block that is left out is all fill, and costs nothing.
-        groups: Makes sub-groups from the rows that all the blocks returned.
+        table: Where the blocks' rows go. An update rewrites it from the first that changed.
         records: Files to keep with the store for the next run; see `Output.record`.
+        revises: A variable. A block that the store holds is computed with ``previous=``, a `Previous` of it.
+        settled: Blocks that stay as the store holds them.
+        first_settings: Those that the store began with, if it goes on in place under others.
     """
 
     kind: Kind
@@ -70,8 +87,11 @@ class Plan:
     grid: Grid = field(default_factory=lambda: Grid({}, {}))
     blocked: Mapping[str, DTypeLike] = field(default_factory=dict)
     blocks: Mapping[str, Block] = field(default_factory=dict)
-    groups: Callable[[pd.DataFrame], Mapping[str, xr.Dataset]] | None = None
+    table: Table | None = None
     records: Mapping[str, bytes] = field(default_factory=dict)
+    revises: str | None = None
+    settled: Collection[str] = ()
+    first_settings: Mapping[str, Any] | None = None
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -8,7 +8,7 @@ from firstsight import trends
 from firstsight.cli.options import Folder, Sources, Store, with_options
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
 from firstsight.pipelines.trends.run_settings import ReportSettings, RunSettings, ShapesSettings
-from firstsight.pipelines.trends.settings import BacktestSettings, FitSettings, ScanSettings
+from firstsight.pipelines.trends.settings import BacktestSettings, FitSettings, ScanOutputSettings
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -36,7 +36,7 @@ def fit(counts: Counts, out: Store, onsets: Onsets = None, **options: Any) -> No
 
 
 @app.command(epilog="Example: firstsight trends scan counts.zarr --model model.zarr --out scores.zarr")
-@with_options(ScanSettings)
+@with_options(ScanOutputSettings)
 def scan(counts: Counts, model: Model, out: Store, **options: Any) -> None:
     """Score every topic at every time, and raise alerts."""
     trends.scan(counts, model, out, **options)

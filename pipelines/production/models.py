@@ -10,7 +10,8 @@ from firstsight.pipelines.trends.figures import share, spell_seconds
 from firstsight.pipelines.trends.fit import fit
 from firstsight.pipelines.trends.model import Model
 from firstsight.pipelines.trends.run_steps import adopt_model
-from firstsight.pipelines.trends.settings import FitSettings
+from firstsight.pipelines.trends.scan import scan
+from firstsight.pipelines.trends.settings import FitSettings, ScanSettings
 from firstsight.storage.drafts import read_attrs
 from firstsight.storage.errors import InputError
 from firstsight.storage.inputs import open_any
@@ -84,6 +85,17 @@ def take_up_model(out: str, given: str | None) -> str:
         )
     adopt_model(wanted, own, overwrite=True)
     return own
+
+
+def scan_onwards(counts: str, model: str, scores: str, settings: ScanSettings) -> None:
+    """Bring the scores up to date. A new model takes over at their last bucket, unless told to overwrite."""
+    scan(
+        counts,
+        model,
+        scores,
+        **settings.given(ScanSettings) | {"overwrite": True},
+        keep_past=not settings.overwrite,
+    )
 
 
 def _early(figures: Figures) -> tuple[float, float, float]:

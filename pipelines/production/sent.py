@@ -1,18 +1,28 @@
-"""The log of alerts sent. It only grows, whatever late rows or a new model do to the scores."""
+"""The log of alerts sent. It only grows, whatever late rows or a new model do to the scores.
+
+It is a folder with a Parquet file for each day of alerts, so that an update touches only the latest.
+"""
 
 import io
+import json
 from collections.abc import Callable
+from typing import Any
 
 import pandas as pd
+import xarray as xr
 
 from firstsight.pipelines.run_folder import RunFolder
 from firstsight.pipelines.show import short_list, show
 from firstsight.pipelines.show_settings import ShortList
 from firstsight.storage.inputs import open_any
 from firstsight.storage.lease import Lease
-from firstsight.storage.locations import Location
+from firstsight.storage.ledger import Ledger, first_change
+from firstsight.storage.locations import Location, for_each
 
 LOG = "alerts_sent.parquet"
+
+_PROGRESS = "_progress.json"  # readers of a Parquet folder skip such a name
+_FILE = "%Y-%m-%d.parquet"
 
 
 def send_new_alerts(out: str, send: Callable[[pd.DataFrame], None], settings: ShortList) -> pd.DataFrame:
@@ -20,50 +30,66 @@ def send_new_alerts(out: str, send: Callable[[pd.DataFrame], None], settings: Sh
 
     Sending comes first so that a crash between the two loses nothing: the same ids are sent once more.
     """
-    file = Location.of(out) / LOG
-    lease = Lease(Location.of(out) / f".{LOG}.lease", file)
+    folder, log = RunFolder(out), Location.of(out) / LOG
+    lease = Lease(Location.of(out) / f".{LOG}.lease", log)
     try:
-        content = file.read()
-        log = pd.read_parquet(io.BytesIO(content)) if content else pd.DataFrame()
-        progress, new = _news(RunFolder(out), log)
+        # The ledger is read first: alerts that change from here on are looked at again next time.
+        ledger = Ledger.read(Location(store := folder.store("scores")))
+        scores = open_any(store)
+        progress, since = _advance(json.loads((log / _PROGRESS).read() or "{}"), folder, scores, ledger)
+        same_burst = pd.Timedelta(seconds=scores.attrs["bin_seconds"]) * max(scores.attrs["cooldown"] - 1, 0)
+        new = _unlogged(show(store, since=since), log, same_burst)
         wanted = short_list(new, settings.model_copy(update={"top": None}), None)
         if len(wanted):
             send(wanted)
-        if len(new) or progress != log.attrs:
-            # Muted alerts are logged too, or lifting a mute would send its whole past.
-            new = new.assign(
-                model=progress["model"], muted=~new["id"].isin(wanted["id"]), logged=pd.Timestamp.now("UTC")
-            )
-            log = pd.concat([rows for rows in (log, new) if len(rows)] or [new], ignore_index=True)
-            log.attrs = dict(progress.items())
-            lease.confirm()
-            file.write(log.to_parquet(index=False))
+        # Muted alerts are logged too, or lifting a mute would send its whole past.
+        muted = ~new["id"].isin(wanted["id"])
+        lease.confirm()
+        _append(log, new.assign(model=progress["model"], muted=muted, logged=pd.Timestamp.now("UTC")))
+        (log / _PROGRESS).write_if_changed(json.dumps(progress).encode())
         return wanted
     finally:
         lease.release()
 
 
-def _news(folder: RunFolder, log: pd.DataFrame) -> tuple[dict[str, str], pd.DataFrame]:
-    """How far the log will have come, which its file keeps as attributes; and the alerts that it lacks."""
-    scores = open_any(folder.store("scores"))
-    model, last = scores.attrs["settings"]["model"], pd.Timestamp(scores["time"].values[-1])
-    bucket = pd.Timedelta(seconds=scores.attrs["bin_seconds"])
-    if not log.attrs:  # the history that the first model learned from is not news
-        start = min(pd.Timestamp(open_any(folder.store("model")).attrs["period"][1]), last + bucket)
+def _advance(
+    old: dict[str, Any], folder: RunFolder, scores: xr.Dataset, ledger: Ledger
+) -> tuple[dict[str, Any], pd.Timestamp]:
+    """How far the log will have come, and the time before which the scores hold no news."""
+    model, times = scores.attrs["settings"]["model"], scores.indexes["time"]
+    end = times[-1] + pd.Timedelta(seconds=scores.attrs["bin_seconds"])
+    if not old:  # the history that the first model learned from is not news
+        start = min(pd.Timestamp(open_any(folder.store("model")).attrs["period"][1]), end)
     else:  # a new model starts at the last bucket of the old one, which may still have been filling
-        start = pd.Timestamp(log.attrs["applies_from" if log.attrs["model"] == model else "last_bucket"])
-    rows = show(folder.store("scores"))
-    rows = rows[rows["time"] >= start]
-    if len(log) and len(rows):
-        # An alert that moved by a few buckets has a new id, but it is the same burst.
-        times = ["topic", "time"]
-        nearest = pd.merge_asof(
-            rows[times].astype({"topic": object}),
-            log[times].astype({"topic": object}).assign(known=True).sort_values("time"),
-            on="time",
-            by="topic",
-            direction="nearest",
-            tolerance=bucket * max(scores.attrs["cooldown"] - 1, 0),
-        )
-        rows = rows[nearest["known"].isna().to_numpy()]
-    return {"model": model, "applies_from": start.isoformat(), "last_bucket": last.isoformat()}, rows
+        start = pd.Timestamp(old["applies_from" if old["model"] == model else "last_bucket"])
+    page = first_change(old["pages"], ledger.shown) if old and not ledger.publishing else 0
+    step = len(times) if page is None else page * ledger.chunks["time"]
+    progress = {"applies_from": start.isoformat(), "last_bucket": times[-1].isoformat()}
+    since = max(start, times[step] if step < len(times) else end)
+    return progress | {"model": model, "pages": ledger.shown}, since
+
+
+def _unlogged(rows: pd.DataFrame, log: Location, same_burst: pd.Timedelta) -> pd.DataFrame:
+    """An alert that moved by a few buckets has a new id, but it is no news."""
+    if not len(rows):
+        return rows
+    first = (rows["time"].min() - same_burst).strftime(_FILE)
+    files = [log / name for name in log.children() if name[0].isdigit() and name >= first]
+    if not files:
+        return rows
+    times, types = ["topic", "time"], {"topic": object}
+    logged = pd.concat(for_each(_read, files))[times].astype(types).assign(known=True).sort_values("time")
+    nearest = pd.merge_asof(
+        rows[times].astype(types), logged, on="time", by="topic", direction="nearest", tolerance=same_burst
+    )
+    return rows[nearest["known"].isna().to_numpy()]
+
+
+def _append(log: Location, rows: pd.DataFrame) -> None:
+    for name, day in rows.groupby(rows["time"].dt.strftime(_FILE)):
+        file = log / str(name)
+        file.write(pd.concat([_read(file), day] if file.exists() else [day]).to_parquet(index=False))
+
+
+def _read(file: Location) -> pd.DataFrame:
+    return pd.read_parquet(io.BytesIO(file.read() or b""))

@@ -11,6 +11,9 @@ from firstsight.pipelines.trends.ingest_settings import IngestSettings
 from firstsight.pipelines.trends.run_settings import ReportSettings
 from firstsight.pipelines.trends.settings import FitSettings, ScanSettings
 
+RECENT = {"recent": "1d"}
+"""What an update's report lists unless told otherwise, so that its cost does not grow with history."""
+
 
 class RefitSettings(FitSettings, IngestSettings):
     """How a trend model is fitted, and what it must reach on held-out trends."""

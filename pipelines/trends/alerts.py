@@ -1,5 +1,6 @@
 """The table of alerts: what each one means, and which past trends it looks like."""
 
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from firstsight.kernels.shifted import best_shifts
 from firstsight.pipelines.trends.model import Model
+from firstsight.pipelines.trends.settings import parse_moment
 from firstsight.pipelines.trends.signals import Stream
 from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.inputs import DatasetLike, Input, open_store
@@ -20,14 +22,17 @@ _ID_LENGTH = 16
 _BATCH = 2048  # alerts whose distances to the whole library are held at once
 
 
-def alerts(scores: DatasetLike) -> pd.DataFrame:
+def alerts(scores: DatasetLike, since: Any = None) -> pd.DataFrame:
     """A row for each alert, oldest first. Each ``neighbor_*`` column holds arrays, best vote first.
 
     Scores that were never written to a store, or were changed since, give only id, topic, time and score.
+    With `since`, a time in UTC or how long before the end (1h), earlier alerts are not read.
     """
     source = Input(scores, SCORES)
+    start = _start(source.dataset, since)
     if source.store:
-        group = open_store(source.store, "alerts", lazy=False).load()
+        group = open_store(source.store, "alerts", lazy=False)
+        group = group.isel(alert=slice(np.searchsorted(group["time"].values, start), None)).load()
         return pd.DataFrame({name: _column(group[name].values) for name in ALERTS.variables})
     dataset = source.dataset
     alert, score = dataset["alert"].data, dataset["score"].data
@@ -39,7 +44,7 @@ def alerts(scores: DatasetLike) -> pd.DataFrame:
         places, values = np.flatnonzero(alert), np.asarray(score)[alert]
     topic, time = np.divmod(places, dataset.sizes["time"])
     table = _table(dataset["topic"].values[topic], dataset["time"].values[time], values)
-    return table.sort_values(["time", "topic"], ignore_index=True)
+    return table[table["time"] >= start].sort_values(["time", "topic"], ignore_index=True)
 
 
 def explain(
@@ -82,6 +87,14 @@ def alert_groups(model: Model, rows: pd.DataFrame) -> dict[str, xr.Dataset]:
         "neighbor_share": by_neighbor("share", float),
     }
     return {"alerts": ALERTS.dataset(values)}
+
+
+def _start(scores: xr.Dataset, since: Any) -> np.datetime64:
+    times = scores["time"].values
+    start = times[0] if since is None else parse_moment(since)
+    if isinstance(start, timedelta):
+        start = (times[-1] + pd.Timedelta(seconds=scores.attrs["bin_seconds"])).to_pydatetime() - start
+    return np.datetime64(start, "us")
 
 
 def _column(values: NDArray[Any]) -> Any:

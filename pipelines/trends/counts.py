@@ -1,9 +1,10 @@
 """Counts as fit and scan read them: a regular clock, the buckets to trust, and tiles for tasks."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -63,11 +64,22 @@ class Tile:
             _paste(known, self.start - margin - lag, counts.known, 0)
         self.offsets: list[int] = []
 
-    def read(self, slabs: Sequence[Any], reach: int) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-        """The rows with a post from `reach` steps before the start on; their (season, row, step) counts."""
+    def since(self, start: int) -> Self:
+        """The tile's end, which is read from the same slabs."""
+        tile = copy.copy(self)
+        tile.start, tile.known = start, self.known[:, start - self.start :].copy()
+        return tile
+
+    def read(
+        self, slabs: Sequence[Any], reach: int, among: Any = True
+    ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+        """The rows with a post from `reach` steps before the start on; their (season, row, step) counts.
+
+        `among` is a mask of the rows to consider.
+        """
         pieces = [(offset, np.asarray(slab)) for offset, slab in zip(self.offsets, slabs, strict=True)]
         own = [piece[:, max(self.start - reach - offset, 0) :] for offset, piece in pieces]
-        rows = np.flatnonzero(np.logical_or.reduce([part.any(axis=1) for part in own]))
+        rows = np.flatnonzero(np.logical_or.reduce([part.any(axis=1) for part in own]) & among)
         values = np.zeros((len(self.lags), len(rows), self.known.shape[1]))
         for offset, piece in pieces:
             piece = self._checked(piece[rows], offset)

@@ -40,12 +40,16 @@ class AlertCharts:
         posts, levels = excerpts(counts, "count", alerts, offsets), excerpts(scores, "score", alerts, offsets)
         levels[levels <= FLOOR] = np.nan  # an ordinary window's score would flatten the rest of the line
         times = alerts["time"].to_numpy().astype("M8[ms]").astype(np.int64).tolist()
+        # The references of an earlier model's alerts are not in this one.
+        overlaid = np.where(
+            alerts["time"] < pd.Timestamp(scores.dataset.attrs.get("applies_from")), 0, _OVERLAID
+        )
         used: set[int] = set()
         changes = []
         for row, time in enumerate(times):
             start = time + int(offsets[0]) * bucket
             references, shifts = (
-                alerts[f"neighbor_{name}"].iat[row][:_OVERLAID] for name in ("reference", "shift")
+                alerts[f"neighbor_{name}"].iat[row][: overlaid[row]] for name in ("reference", "shift")
             )
             used.update(references.tolist())
             changes.append(
@@ -181,9 +185,9 @@ def _time_unit(seconds: float) -> tuple[str, int]:
     return units[spell_seconds(seconds).split()[1]]
 
 
-def stored_alerts(scores: DatasetLike) -> pd.DataFrame:
+def stored_alerts(scores: DatasetLike, since: Any = None) -> pd.DataFrame:
     """The alerts with their past trends, which only a store holds."""
-    rows = read_alerts(scores)
+    rows = read_alerts(scores, since)
     if "neighbor_reference" not in rows:
         raise InputError(
             "these scores are not in a store, so their alerts are not explained: scan with an out"

@@ -51,7 +51,10 @@ def report(
         options: The fields of `ReportSettings`.
     """
     settings = ReportSettings.parse(options)
-    source, fitted, every = Input(scores, SCORES), Input(model, MODEL).dataset, stored_alerts(scores)
+    source, fitted = Input(scores, SCORES), Input(model, MODEL).dataset
+    every, span = stored_alerts(scores, settings.recent), ""
+    if settings.recent:
+        span = f" in the last {format_duration(settings.recent)}"
     if source.dataset.attrs["settings"]["model"] != Model.read(model).fingerprint():
         raise InputError(f"{source.name} was scanned with another model: name that one")
     alerts = short_list(every, settings.model_copy(update={"top": settings.top or MOST_ALERTS}), "score")
@@ -64,7 +67,7 @@ def report(
     return write_page(
         "trends/report.html",
         out,
-        tiles=_tiles(source.dataset, fitted, len(every)),
+        tiles=_tiles(source.dataset, fitted, len(every), span),
         period=_period(source.dataset, fitted),
         listed=f"The highest {len(alerts):,} of {len(every):,}, less muted topics."
         * (len(alerts) < len(every)),
@@ -75,10 +78,10 @@ def report(
     )
 
 
-def _tiles(scores: xr.Dataset, model: xr.Dataset, alerts: int) -> list[tuple[str, str]]:
+def _tiles(scores: xr.Dataset, model: xr.Dataset, alerts: int, span: str) -> list[tuple[str, str]]:
     held_out = model.attrs["validation"]
     return [
-        (f"{alerts:,}", "alerts"),
+        (f"{alerts:,}", f"alerts{span}"),
         (f"{scores.sizes['topic']:,}", "topics"),
         (
             _spelled("tpr", held_out["tpr"]),

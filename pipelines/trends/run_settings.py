@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from firstsight.pipelines.settings import Settings
+from firstsight.pipelines.settings import Duration, Settings
 from firstsight.pipelines.show_settings import ShortList
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
 from firstsight.pipelines.trends.settings import FitSettings, Moment, ScanSettings
@@ -19,6 +19,8 @@ class ShapesSettings(Settings):
 
 class ReportSettings(ShortList, ShapesSettings):
     """What a report shows."""
+
+    recent: Duration | None = Field(None, description="List only the alerts of so long before the end (1d).")
 
 
 class RunSettings(ReportSettings, FitSettings, IngestSettings):

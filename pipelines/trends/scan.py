@@ -1,29 +1,42 @@
 """`trends scan`: every topic's score at every time, and the alerts."""
 
+import logging
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from firstsight.kernels.bursts import burst_levels
-from firstsight.kernels.signals import MILD, SILENT, UNUSUAL
-from firstsight.pipelines.blocks import deliver
+from firstsight.pipelines.blocks import deliver, write
 from firstsight.pipelines.cluster import Shared, use_cluster
 from firstsight.pipelines.settings import format_duration
-from firstsight.pipelines.trends.alerts import alert_groups, explain
-from firstsight.pipelines.trends.counts import Counts, Tile
+from firstsight.pipelines.trends.alert_table import alert_table
+from firstsight.pipelines.trends.counts import Counts
 from firstsight.pipelines.trends.model import Model
-from firstsight.pipelines.trends.outcomes import APART
-from firstsight.pipelines.trends.settings import ScanSettings
-from firstsight.pipelines.trends.voter import FLOOR
+from firstsight.pipelines.trends.scan_block import Place, alert_reach, score_block
+from firstsight.pipelines.trends.settings import ScanOutputSettings
+from firstsight.storage.drafts import continues
 from firstsight.storage.errors import InputError
-from firstsight.storage.inputs import DatasetLike
+from firstsight.storage.fingerprints import fingerprint
+from firstsight.storage.inputs import DatasetLike, open_store
+from firstsight.storage.ledger import Ledger
 from firstsight.storage.locations import PathLike
-from firstsight.storage.plans import ROWS, Block, Grid, Plan
+from firstsight.storage.outputs import Output, open_output
+from firstsight.storage.plans import Block, Grid, Plan
 from firstsight.storage.schemas.trends import SCORES
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Past:
+    """The first buckets of a store, which earlier models scored: a threshold for each."""
+
+    thresholds: NDArray[Any]
+    first_model: str
+    ledger: Ledger
 
 
 def scan(counts: DatasetLike, model: DatasetLike, out: PathLike | None = None, **options: Any) -> xr.Dataset:
@@ -33,17 +46,42 @@ def scan(counts: DatasetLike, model: DatasetLike, out: PathLike | None = None, *
         counts: A counts dataset, or its path.
         model: A model from `fit`, or its path.
         out: Where to write the scores, and the group ``alerts``. With none, the result is lazy.
-        options: The fields of `ScanSettings`.
+        options: The fields of `ScanOutputSettings`.
     """
-    settings = ScanSettings.parse(options)
+    settings = ScanOutputSettings.parse(options)
     with use_cluster(settings):
         fitted = Model.read(model)
-        plan = _plan(Counts(counts, settings, fitted.bin_seconds), fitted, settings)
-        return deliver(plan, out, settings.overwrite, "Scanning")
+        source = Counts(counts, settings, fitted.bin_seconds)
+        _check(source, fitted)
+        if out is None:
+            return deliver(_plan(source, fitted, settings), out, settings.overwrite, "Scanning")
+        with open_output(out, SCORES, settings.overwrite) as output:
+            if past := _past(output, fitted, settings):
+                if continues(plan := _plan(source, fitted, settings, past), past.ledger):
+                    return write(replace(output, overwrite=True), plan, "Scanning")
+                output.check_settings(plan.settings)
+                log.warning(
+                    "%s cannot keep the scores of earlier models, as its first bucket, the order of its "
+                    "topics or the size of its blocks changes: this model scores all of it",
+                    output.store,
+                )
+            return write(output, _plan(source, fitted, settings), "Scanning")
 
 
-def _plan(counts: Counts, model: Model, settings: ScanSettings) -> Plan:
-    design = model.voter.design
+def _past(output: Output, model: Model, settings: ScanOutputSettings) -> Past | None:
+    """A new model takes over at the store's last bucket, which may still have been filling."""
+    if output.attrs is None or (settings.overwrite and not settings.keep_past):
+        return None
+    attrs, last_model = output.attrs, output.attrs["settings"]["model"]
+    is_new = last_model != model.fingerprint()
+    if not (settings.keep_past if is_new else "applies_from" in attrs):
+        return None
+    thresholds = open_store(output.store, lazy=False)["threshold"]
+    kept = (thresholds if is_new else thresholds.sel(time=slice(attrs["applies_from"]))).values[:-1]
+    return Past(kept, attrs.get("first_model", last_model), Ledger.read(output.store))
+
+
+def _check(counts: Counts, model: Model) -> None:
     if counts.clock.seconds != model.bin_seconds:
         found, needed = (
             format_duration(timedelta(seconds=s)) for s in (counts.clock.seconds, model.bin_seconds)
@@ -52,78 +90,65 @@ def _plan(counts: Counts, model: Model, settings: ScanSettings) -> Plan:
             f"{counts.name} has buckets of {found}, and the model was fitted on buckets of {needed}: "
             f"ingest with --bin {needed}, or fit a model on these counts"
         )
-    if (covered := counts.known.sum()) < design.warm_up:
+    if (covered := counts.known.sum()) < (needed_buckets := model.voter.design.warm_up):
         raise InputError(
             f"{counts.name} covers {covered} buckets, which is too little history: the model needs "
-            f"{design.warm_up} before its first score. Add earlier data, or fit with a shorter --warm-up"
+            f"{needed_buckets} before its first score. Add earlier data, or fit with a shorter --warm-up"
         )
+
+
+def _plan(counts: Counts, model: Model, settings: ScanOutputSettings, past: Past | None = None) -> Plan:
     grid = Grid({"topic": len(counts.topics), "time": counts.stop - counts.start}, counts.chunks)
-    shared, blocks, reach = Shared(model), {}, _reach(model)
-    for key in grid.keys():  # noqa: SIM118
-        topics, times = (grid.region(key)[dim] for dim in ("topic", "time"))
-        steps = slice(times.start + counts.start, times.stop + counts.start)
-        if found_tile := counts.tile(
-            topics, steps, reach + model.recipe.look_back, reach, model.recipe.cycles
-        ):
-            tile, slabs, mark = found_tile
-            blocks[key] = Block(mark, _score_block, (shared, tile, counts.topics[topics], *slabs))
+    thresholds, handover = np.full(grid.sizes["time"], model.threshold), {}
+    kept = past.thresholds[: len(thresholds)] if past else thresholds[:0]
+    thresholds[: len(kept)] = kept
+    if past:
+        start = counts.clock.times(counts.start + len(kept))
+        handover = {"applies_from": str(start), "first_model": past.first_model}
+    design, mark = model.voter.design, model.fingerprint()
+    times = counts.input.dataset["time"].values[counts.start : counts.stop]
     frame = SCORES.dataset(
-        {"topic": counts.topics, "time": counts.input.dataset["time"].values[counts.start : counts.stop]},
+        {"topic": counts.topics, "time": times, "threshold": thresholds},
         bin_seconds=model.bin_seconds,
         threshold=model.threshold,
         window=design.window,
         persistence=design.persistence,
         cooldown=model.cooldown,
+        **handover,
     )
-    recorded = settings.recorded() | {"model": model.fingerprint()}
-    blocked = {"score": np.float32, "alert": np.bool_}
-    return Plan(SCORES, recorded, frame, grid, blocked, blocks, partial(alert_groups, model))
+    blocks, settled = _blocks(counts, model, mark, grid, len(kept), past.ledger if past else Ledger())
+    recorded = {name: value for name, value in settings.recorded().items() if name != "keep_past"}
+    return Plan(
+        SCORES,
+        recorded | {"model": mark},
+        frame,
+        grid,
+        {"score": np.float32, "alert": np.bool_},
+        blocks,
+        alert_table(model),
+        revises="score",
+        settled=settled,
+        first_settings=recorded | {"model": past.first_model} if past else None,
+    )
 
 
-def _memory(model: Model) -> int:
-    """How many earlier scores decide whether an alert starts."""
-    return model.cooldown + model.voter.design.persistence - 1
-
-
-def _reach(model: Model) -> int:
-    return _memory(model) + model.voter.design.window
-
-
-def _score_block(model: Model, tile: Tile, topics: NDArray[Any], *slabs: Any) -> dict[str, Any]:
-    rows, counts = tile.read(slabs, _reach(model))
-    if not len(rows):
-        return {}
-    first, memory, design = tile.margin, _memory(model), model.voter.design
-    scores = _scores(model, counts, tile.known, first)
-    # Scores from before the block matter only to the few rows that are over the threshold soon after.
-    if len(early := np.flatnonzero((scores[:, first : first + memory] > model.threshold).any(axis=1))):
-        past = counts[:, early, :first].copy(), tile.known[:, :first].copy()
-        scores[early, :first] = _scores(model, *past, first - memory)
-    row, step = np.nonzero(scores > model.threshold)
-    low, high = burst_levels(row * APART + step, scores[row, step], design.persistence, model.cooldown)
-    starts = (low == -np.inf) & (high > low) & (step >= first)
-    row, step = row[starts], step[starts]
-
-    shape = len(topics), tile.stop - tile.start
-    block: dict[str, Any] = {"score": np.full(shape, np.nan, np.float32), "alert": np.zeros(shape, bool)}
-    block["score"][rows] = scores[:, first:]
-    block["alert"][rows[row], step - first] = True
-    if len(row):
-        wanted = np.zeros(scores.shape, bool)
-        wanted[row, step] = True
-        stream = model.recipe.stream(counts[0], tile.known[0], wanted, design.window)
-        times = tile.clock.times(tile.start + step - first)
-        block[ROWS] = explain(model, stream, topics[rows[row]], times, scores[row, step])
-    return block
-
-
-def _scores(model: Model, counts: NDArray[Any], known: NDArray[Any], first: int) -> NDArray[np.float32]:
-    """(row, step): the scores from step `first` on."""
-    recipe, design = model.recipe, model.voter.design
-    states = recipe.triage(counts, known, first, design.window)
-    states *= recipe.ages(known[0]) >= design.warm_up
-    scores = np.where(states == SILENT, np.float32(np.nan), np.float32(FLOOR))
-    voted = states >= (MILD if design.mild else UNUSUAL)
-    if voted.any():
-        scores[voted] = model.voter.scores(recipe.stream(counts[0], known[0], voted, design.window))
-    return scores
+def _blocks(
+    counts: Counts, model: Model, mark: str, grid: Grid, kept: int, ledger: Ledger
+) -> tuple[dict[str, Block], set[str]]:
+    """The blocks to score after the first `kept` buckets, and those that lie wholly within them."""
+    shared, reach, blocks = Shared(model), alert_reach(model), {}
+    whole = kept - kept % grid.chunks["time"]
+    over = [key for key in grid.keys(time=slice(whole)) if key in ledger.blocks]
+    settled = set(filter(ledger.is_sure, over))
+    for key in [*(key for key in over if key not in settled), *grid.keys(time=slice(whole, None))]:
+        topics, times = (grid.region(key)[dim] for dim in ("topic", "time"))
+        start, stop, first = (
+            counts.start + step for step in (times.start, times.stop, max(kept, times.start))
+        )
+        margin = reach + model.recipe.look_back
+        found = first < stop and counts.tile(topics, slice(first, stop), margin, reach, model.recipe.cycles)
+        if found or (start < first and key in ledger.blocks):
+            tile, slabs, inputs = found or (None, [], "")
+            place = Place(counts.topics[topics], counts.clock, start, stop, first, mark)
+            blocks[key] = Block(fingerprint(inputs, mark, first), score_block, (shared, place, tile, *slabs))
+    return blocks, settled

@@ -36,6 +36,14 @@ class ScanSettings(Settings):
     until: Moment | None = Field(None, description="Leave out buckets from here on; given as --since is.")
 
 
+class ScanOutputSettings(ScanSettings):
+    """How counts are scored, and what becomes of the scores that the output holds."""
+
+    keep_past: bool = Field(
+        False, description="With a new model: keep the output's scores, and apply it from the last bucket on."
+    )
+
+
 class FitSettings(ScanSettings):
     """How a model is learned from counts. A setting that is left out is chosen from the data."""
 

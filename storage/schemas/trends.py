@@ -52,6 +52,7 @@ SCORES = Kind(
             required=True,
         ),
         "alert": Variable(("topic", "time"), "whether an alert starts here", required=True),
+        "threshold": Variable(("time",), "the alert threshold of the model that scored the bucket"),
     },
 )
 

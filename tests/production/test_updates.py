@@ -11,7 +11,7 @@ from production.history import AWKWARD, BUCKET, START, between
 import firstsight
 from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.production.health import check_health
-from firstsight.pipelines.production.models import objection, refit, take_up_model
+from firstsight.pipelines.production.models import objection, refit, scan_onwards, take_up_model
 from firstsight.pipelines.production.sent import send_new_alerts
 from firstsight.pipelines.production.settings import RefitSettings, UpdateSettings
 from firstsight.pipelines.trends.alerts import alerts
@@ -23,8 +23,8 @@ def update(out, dump=None, send=lambda rows: None, **options):
     if dump:
         (file := out.parent / f"{len(dump)}.parquet").write_bytes(dump)
         firstsight.trends.ingest(file, out / "counts.zarr")
-    firstsight.trends.scan(
-        out / "counts.zarr", take_up_model(str(out), None), out / "scores.zarr", overwrite=True
+    scan_onwards(
+        str(out / "counts.zarr"), take_up_model(str(out), None), str(out / "scores.zarr"), UpdateSettings()
     )
     return send_new_alerts(str(out), send, UpdateSettings(**options))
 
@@ -56,6 +56,21 @@ def test_late_rows_that_move_an_alert_neither_send_it_again_nor_erase_it(fitted,
     pd.testing.assert_frame_equal(logged(out), before)
 
 
+def test_an_alert_that_late_rows_raise_in_the_past_is_sent_and_other_days_files_stay(fitted, out):
+    update(out, between(fitted.counts, 2, 3))
+    (first,) = (out / "alerts_sent.parquet").glob("*.parquet")
+    rise = pd.DataFrame({"count": [20, 40, 80, 120, 200]})
+
+    def burst(topic, start):
+        return rise.assign(topic=topic, time=pd.date_range(start, periods=5, freq=BUCKET)).to_parquet()
+
+    assert list(update(out, burst("topic1", "2024-05-03 06:00"))["topic"]) == ["topic1"]
+    before = first.stat().st_ino
+    assert list(update(out, burst("another", "2024-05-04 00:00"))["topic"]) == ["another"]
+    assert first.stat().st_ino == before
+    assert list(logged(out)["topic"][-2:]) == ["topic1", "another"]
+
+
 def test_alerts_that_could_not_be_sent_are_sent_by_the_next_run(fitted, out):
     def fail(rows):
         raise ConnectionError
@@ -81,10 +96,13 @@ def test_a_new_model_applies_from_then_on(fitted, out):
     firstsight.trends.ingest(late, out / "counts.zarr")
     new = update(out, between(fitted.counts, 2.5, 3))
     switch, every = START + pd.Timedelta(days=2.5) - BUCKET, alerts(out / "scores.zarr")
-    assert "topic1" in set(every["topic"][every["time"].between(THIRD_DAY, switch)])
+    assert list(every["id"][every["time"] >= THIRD_DAY]) == [*old["id"], *new["id"]]
     assert new["time"].min() >= switch
     assert list(logged(out)["id"]) == [*old["id"], *new["id"]]
     assert logged(out)["model"].nunique() == 2
+    stores = [out / f"{name}.zarr" for name in ("scores", "counts", "model")]
+    overlaid = [len(firstsight.trends.plot_alert(*stores, rows["id"][0]).data) - 3 for rows in (old, new)]
+    assert overlaid == [0, 3]
 
 
 def test_a_model_that_does_not_validate_is_not_used(fitted, out):

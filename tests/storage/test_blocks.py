@@ -4,6 +4,9 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,12 +17,12 @@ from firstsight import InputError
 from firstsight.pipelines.blocks import deliver, deliver_whole
 from firstsight.pipelines.cluster import use_cluster
 from firstsight.pipelines.settings import Settings
-from firstsight.storage import lease
+from firstsight.storage import encoding, lease
 from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.inputs import Input
 from firstsight.storage.locations import Location
 from firstsight.storage.outputs import open_output
-from firstsight.storage.plans import ROWS, Block, Grid, Plan
+from firstsight.storage.plans import ROWS, Block, Grid, Plan, Table
 from firstsight.storage.schemas import Kind, Variable
 
 TABLE = Kind(
@@ -45,11 +48,11 @@ class Copier:
     def __init__(self, fail_after=None):
         self.calls, self.fail_after = 0, fail_after
 
-    def compute(self, values):
+    def compute(self, values, column):
         if self.calls == self.fail_after:
             raise RuntimeError("cut short")
         self.calls += 1
-        return {"value": values, ROWS: pd.DataFrame({"peak": values[values > 50]})}
+        return {"value": values, ROWS: pd.DataFrame({"peak": values[values > 50], "column": column})}
 
     def __call__(self, values, out, labels="abcdefgh", setting=1, overwrite=False, **cluster):
         grid = Grid(dict(zip(("row", "column"), values.shape, strict=True)), {"row": 2, "column": 4})
@@ -61,14 +64,18 @@ class Copier:
             grid,
             {"value": np.int64},
             {
-                key: Block(fingerprint(part), self.compute, [part])
+                key: Block(fingerprint(part), self.compute, [part, int(key[-1])])
                 for key, part in parts.items()
                 if part.any()
             },
-            lambda rows: {"peaks": TABLE.dataset({"peak": np.sort(np.array(rows.get("peak", []), int))})},
+            Table("peaks", lambda rows: TABLE.dataset({"peak": _in_order(rows)})),
         )
         with use_cluster(Settings(**cluster or {"workers": 1})):
             return deliver(plan, out, overwrite, "Copying")
+
+
+def _in_order(rows):
+    return np.array(rows.sort_values(["column", "peak"])["peak"] if len(rows) else [], int)
 
 
 def stored(out):
@@ -77,7 +84,9 @@ def stored(out):
 
 def assert_holds(out, values):
     np.testing.assert_array_equal(stored(out)["value"], values)
-    np.testing.assert_array_equal(xr.open_zarr(out, group="peaks")["peak"], np.sort(values[values > 50]))
+    pages = [values[:, start : start + 4] for start in range(0, values.shape[1], 4)]
+    peaks = np.concatenate([np.sort(page[page > 50]) for page in pages])
+    np.testing.assert_array_equal(xr.open_zarr(out, group="peaks")["peak"], peaks)
 
 
 def test_a_repeated_run_computes_nothing(out):
@@ -144,32 +153,51 @@ def test_reordered_or_fewer_labels_never_relabel_old_rows(out):
     assert_holds(out, VALUES[:0:-1])
 
 
-def test_a_crash_at_any_write_of_a_replacement_is_mended_by_the_next_run(tmp_path, monkeypatch):
+def crashes(writes, run):
+    """Whether a run is cut short when it may write, remove or move only so often."""
+
     class Crash(BaseException):
         pass
 
     def crashing(original):
         def call(location, *args):
-            nonlocal fuse
-            fuse -= location.name != "lease.json"
-            if fuse < 0 and location.name != "lease.json":
+            nonlocal writes
+            writes -= location.name != "lease.json"
+            if writes < 0 and location.name != "lease.json":
                 raise Crash
             return original(location, *args)
 
         return call
 
+    with pytest.MonkeyPatch.context() as patch, suppress(Crash):
+        for name in ("write", "remove", "move"):
+            patch.setattr(Location, name, crashing(getattr(Location, name)))
+        run()
+    return writes < 0
+
+
+def test_a_table_is_rewritten_from_its_first_change_and_mended_after_a_crash(tmp_path, monkeypatch):
+    monkeypatch.setattr(encoding, "TABLE_CHUNK", 3)
+    old = VALUES[5:]
+    new = np.where(old == 59, 7, old)
+    for moment in range(100):
+        Copier()(old, out := str(tmp_path / str(moment)))
+        before = {file.name: file.stat().st_ino for file in Path(out, "peaks/peak/c").iterdir()}
+        if not crashes(moment, partial(Copier(), new, out)):
+            break
+        Copier()(old, out)
+        assert_holds(out, old)
+    assert 10 < moment < 99
+    assert_holds(out, new)
+    assert [name for name in before if Path(out, "peaks/peak/c", name).stat().st_ino != before[name]] == ["2"]
+
+
+def test_a_crash_at_any_write_of_a_replacement_is_mended_by_the_next_run(tmp_path):
     small = VALUES[4:, :4]
     for moment in range(100):
-        fuse, out = moment, str(tmp_path / str(moment))
-        Copier()(small, out)
-        with monkeypatch.context() as patch:
-            for name in ("write", "remove", "move"):
-                patch.setattr(Location, name, crashing(getattr(Location, name)))
-            try:
-                Copier()(small + 9, out, setting=2, overwrite=True)
-                break
-            except Crash:
-                pass
+        Copier()(small, out := str(tmp_path / str(moment)))
+        if not crashes(moment, partial(Copier(), small + 9, out, setting=2, overwrite=True)):
+            break
         if Location(out + "/zarr.json").exists():
             assert_holds(out, small + 9 * (stored(out).attrs["settings"]["setting"] - 1))
         Copier()(small + 9, out, setting=2, overwrite=True)
@@ -236,7 +264,7 @@ def test_of_two_runs_that_find_a_lease_dead_only_one_takes_it(tmp_path, monkeypa
 
 def test_workers_of_a_cluster_write_the_store(out, scheduler):
     step = Copier()
-    step.compute = lambda values: {"value": values * 0 + os.getpid()}
+    step.compute = lambda values, column: {"value": values * 0 + os.getpid()}
     writers = step(VALUES, out, scheduler=scheduler)["value"].values
     assert writers.all()
     assert os.getpid() not in writers
