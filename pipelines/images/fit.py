@@ -1,6 +1,7 @@
 """`images fit`: a model from labelled features and the vectors of class names."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from firstsight.storage.class_vectors import Words
 from firstsight.storage.errors import InputError
 from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.inputs import DatasetLike, Input
-from firstsight.storage.locations import PathLike
+from firstsight.storage.locations import Location, PathLike
 from firstsight.storage.schemas.features import FEATURES
 from firstsight.storage.schemas.images import IMAGE_MODEL
 
@@ -47,7 +48,11 @@ def fit(
                 "Fitted %s seen and %s unseen classes. The gate keeps %.0f%% of held-out seen images",
                 *(len(model.seen_class), len(model.unseen_class), 100 * model.keep_seen),
             )
-            return model.to_dataset(**facts)
+            origins = {
+                "encoder": source.dataset.attrs.get("encoder"),
+                "words": None if words is None or isinstance(words, Mapping) else Location.of(words).url,
+            }
+            return model.to_dataset(**facts, **{name: value for name, value in origins.items() if value})
 
         recorded = settings.recorded() | {"words": words is not None}
         inputs = fingerprint(source.version(), lesson.vectors)

@@ -22,6 +22,7 @@ from firstsight.storage.schemas.images import IMAGE_MODEL, PREDICTIONS
 
 _LABELS = ("label", "seen_label", "unseen_label")
 _NUMBERS = {"embedding": np.float32, "novelty": np.float32, "is_novel": np.bool_, "confidence": np.float32}
+_ORIGINS = ("encoder", "text_encoder", "words")
 _COPIED = {"batch": "batch", "label": "true_label"}
 
 
@@ -42,10 +43,11 @@ def predict(
                 f"the rows of {source.name} have {dims} features, and {stored.name} was fitted on "
                 f"{len(fitted.center)}: make both with one encoder"
             )
-        return deliver(_plan(source, fitted), out, settings.overwrite, "Predicting")
+        origins = {name: value for name, value in stored.dataset.attrs.items() if name in _ORIGINS}
+        return deliver(_plan(source, fitted, origins), out, settings.overwrite, "Predicting")
 
 
-def _plan(source: Input, model: Model) -> Plan:
+def _plan(source: Input, model: Model, origins: dict[str, str]) -> Plan:
     copied = {old: new for old, new in _COPIED.items() if old in source.dataset}
     shared, grid = Shared(model), row_grid(source)
     blocks = {}
@@ -59,12 +61,14 @@ def _plan(source: Input, model: Model) -> Plan:
         "image": ids if ids.dtype.kind == "O" and source.store else as_text(ids, source.name).astype(object),
         "seen_class": model.seen_class,
         "unseen_class": model.unseen_class,
+        "seen_vector": model.seen_vector,
+        "unseen_vector": model.unseen_vector,
         "threshold": model.threshold,
     }
     return Plan(
         PREDICTIONS,
         {"model": fingerprint(model.to_dataset())},
-        PREDICTIONS.dataset(frame),
+        PREDICTIONS.dataset(frame, **origins),
         Grid({**grid.sizes, "semantic": model.seen_vector.shape[1]}, grid.chunks),
         {**_NUMBERS, **dict.fromkeys([*_LABELS, *copied.values()], TEXT)},
         blocks,

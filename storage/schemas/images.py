@@ -8,6 +8,8 @@ from firstsight.storage.schemas.features import IMAGES
 _CLASSES = {
     "seen_class": Variable(("seen_class",), "a class that the model was fitted on", required=True),
     "unseen_class": Variable(("unseen_class",), "a class known only by its name", required=True),
+    "seen_vector": Variable(("seen_class", "semantic"), "unit vector of the class's name"),
+    "unseen_vector": Variable(("unseen_class", "semantic"), "unit vector of the class's name"),
     "threshold": Variable((), "an image is novel when its novelty is above this", required=True),
 }
 
@@ -16,8 +18,6 @@ IMAGE_MODEL = Kind(
     "images fit",
     {
         **_CLASSES,
-        "seen_vector": Variable(("seen_class", "semantic"), "unit vector of the class's name", required=True),
-        "unseen_vector": Variable(("unseen_class", "semantic"), "unit vector of the class's name"),
         "center": Variable(("dim",), "subtracted from features first", required=True),
         "scale": Variable((), "divides the centred features", required=True),
         "keep_seen": Variable((), "share of held-out seen images that the threshold keeps seen"),
