@@ -7,7 +7,7 @@ import xarray as xr
 from production.history import BUCKET, START, between
 
 from firstsight import InputError, trends
-from firstsight.pipelines.trends import , scan_block
+from firstsight.pipelines.trends import scan_block
 from firstsight.storage import drafts, encoding
 
 WIDTH = 512
@@ -16,7 +16,7 @@ WIDTH = 512
 @pytest.fixture
 def site(fitted, tmp_path, monkeypatch):
     """Takes in rows, scans them, and gives the number of windows that were looked at."""
-    monkeypatch.setattr(, "_SHAPES", ((10**6, 40, WIDTH),))
+    monkeypatch.setattr("firstsight.pipelines.trends.ingest.blocks._SHAPES", ((10**6, 40, WIDTH),))
     monkeypatch.setattr(encoding, "TABLE_CHUNK", 8)
     score, windows = scan_block._score, []
 
