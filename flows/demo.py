@@ -26,5 +26,5 @@ def demo(out: str | os.PathLike[str], **options: Any) -> str:
         f"All the data is generated, in {root}/dumps: these figures say nothing about real data.\n\n"
         f"Trends\n{trends_demo.findings(folder, posts)}\n\n"
         f"Images\n{images_demo.findings(f'{root}/images')}\n\n"
-        f"Open {folder}/report.html"
+        f"Open {root}/images/report.html\nOpen {folder}/report.html"
     )

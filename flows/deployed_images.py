@@ -2,18 +2,21 @@
 
 from prefect import flow
 
-from firstsight.flows.notices import logs_to_prefect, publish
+from firstsight.flows.notices import logs_to_prefect, publish, report_freshness
 from firstsight.flows.steps import run_ingest, run_step
 from firstsight.pipelines.cluster_class import Cluster, start_cluster
 from firstsight.pipelines.images.fit import fit as fit_model
 from firstsight.pipelines.images.ingest import ingest
 from firstsight.pipelines.images.ingest_settings import IngestSettings
 from firstsight.pipelines.images.predict import predict as predict_labels
+from firstsight.pipelines.images.report import report
+from firstsight.pipelines.images.run_steps import encoded_like
 from firstsight.pipelines.images.settings import FitSettings, PredictSettings
 from firstsight.pipelines.images.summaries import prediction_summary
-from firstsight.pipelines.production.settings import ImageFitSettings
+from firstsight.pipelines.production.freshness import Freshness
+from firstsight.pipelines.production.settings import ImageFitSettings, ImagePredictSettings
 from firstsight.pipelines.run_folder import RunFolder
-from firstsight.pipelines.settings import Url
+from firstsight.pipelines.settings import Settings, Url
 from firstsight.pipelines.show import describe
 
 
@@ -28,7 +31,7 @@ def fit(
     """Learn the labelled classes, and how to flag and name images of others.
 
     Args:
-        sources: Dumps of labelled features, or one features store.
+        sources: Labelled pictures or dumps of features, or one features store.
         out: The folder that fit and predict share.
         words: Word vectors or attributes for the class names.
         settings: The options of ingest and fit.
@@ -47,23 +50,34 @@ def predict(
     sources: list[Url],
     out: Url,
     model: Url | None = None,
-    settings: IngestSettings | None = None,
+    settings: ImagePredictSettings | None = None,
     cluster: Cluster | None = None,
 ) -> None:
-    """Take in new dumps of features, and flag and name their images.
+    """Take in new pictures or dumps of features, flag and name them, and write the report.
 
     Args:
-        sources: The dumps to label, or one features store.
+        sources: The pictures or dumps to label, or one features store.
         out: The folder that fit and predict share.
         model: A model to use, in place of the folder's.
-        settings: The options of ingest.
+        settings: The options of ingest and predict.
         cluster: A Dask cluster to start for this run.
     """
-    settings, folder = settings or IngestSettings(), RunFolder(out)
-    store, options = folder.store("predictions"), settings.given(PredictSettings) | {"overwrite": True}
+    settings, folder = settings or ImagePredictSettings(), RunFolder(out)
+    model, store = model or folder.store("model"), folder.store("predictions")
     with logs_to_prefect(), start_cluster(cluster, settings):
-        features = run_ingest(ingest, sources, folder.store("features"), **settings.given(IngestSettings))
-        found = run_step(
-            "predict", predict_labels, features, model or folder.store("model"), store, **options
+        options = encoded_like(model) | settings.given(IngestSettings)
+        features = run_ingest(ingest, sources, folder.store("features"), **options)
+        age = report_freshness(
+            out, run_step("check input", Freshness.of_store, features, settings.stale_after)
         )
-        publish("images-predict", {"Predictions": prediction_summary(found), "Outputs": store})
+        options = settings.given(PredictSettings) | {"overwrite": True}
+        found = run_step("predict", predict_labels, features, model, store, **options)
+        outputs = [store]
+        if settings.report:
+            outputs.append(
+                run_step("report", report, store, features, None, folder.report, **settings.given(Settings))
+            )
+        publish(
+            "images-predict",
+            {"Input": age, "Predictions": prediction_summary(found), "Outputs": "\n".join(outputs)},
+        )

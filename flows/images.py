@@ -1,4 +1,4 @@
-"""The images job as a flow: ingest both sets of dumps, fit, predict."""
+"""The images job as a flow: ingest both sets of images, fit, predict, discover, report."""
 
 import os
 from typing import Any
@@ -11,9 +11,12 @@ from firstsight.pipelines.images.fit import fit
 from firstsight.pipelines.images.ingest import ingest
 from firstsight.pipelines.images.ingest_settings import IngestSettings
 from firstsight.pipelines.images.predict import predict
+from firstsight.pipelines.images.report import report
 from firstsight.pipelines.images.run_settings import RunSettings
+from firstsight.pipelines.images.run_steps import encoded_like, existing_images
 from firstsight.pipelines.images.settings import FitSettings, PredictSettings
 from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path
+from firstsight.pipelines.settings import Settings
 
 
 @flow(name="firstsight-images", persist_result=False)
@@ -23,9 +26,9 @@ def images_flow(
     """Flag and name new images, after learning from labelled ones.
 
     Args:
-        train: Dumps of labelled features, or one features store.
-        new: The dumps to label, or one features store.
-        out: The folder for the stores.
+        train: Labelled pictures or dumps of features, or one features store.
+        new: The pictures or dumps to label, or one features store.
+        out: The folder for the stores and the report.
         words: Word vectors or attributes for the class names.
         settings: The options of the steps.
     """
@@ -34,10 +37,20 @@ def images_flow(
     model = folder.store("model")
     labelled = run_ingest(ingest, train, folder.store("train"), **settings.given(IngestSettings))
     run_step("fit", fit, labelled, words, model, **settings.given(FitSettings))
-    unlabelled = run_ingest(ingest, new, folder.store("features"), **settings.for_new_images())
+    options = encoded_like(labelled) | settings.for_new_images()
+    unlabelled = run_ingest(ingest, new, folder.store("features"), **options)
     # The predictions follow the model, which `fit` replaces only for new data or on request.
     options = settings.given(PredictSettings) | {"overwrite": True}
     run_step("predict", predict, unlabelled, model, folder.store("predictions"), **options)
+    run_step(
+        "report",
+        report,
+        folder.store("predictions"),
+        unlabelled,
+        None,
+        folder.report,
+        **settings.given(Settings),
+    )
 
 
 def run(
@@ -47,11 +60,11 @@ def run(
     out: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> xr.Dataset:
-    """Run the flow, writing its stores in the folder `out`, and open the predictions.
+    """Run the flow, writing its stores and ``report.html`` in the folder `out`, and open the predictions.
 
     The options are the fields of `RunSettings`.
     """
     settings, folder = RunSettings.parse(options), full_path(out, "out")
     vectors = None if words is None else existing(full_path(words, "words"))[0]
-    images_flow(existing(train), existing(new), folder, vectors, settings)
+    images_flow(existing_images(train), existing_images(new), folder, vectors, settings)
     return RunFolder(folder).open("predictions")

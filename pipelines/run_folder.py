@@ -21,6 +21,10 @@ class RunFolder:
     def store(self, name: str) -> str:
         return (Location.of(self.path) / f"{name}.zarr").url
 
+    @property
+    def report(self) -> str:
+        return str(Location.of(self.path) / "report.html")
+
     def open(self, name: str) -> xr.Dataset:
         return open_store(Location(self.store(name)))
 

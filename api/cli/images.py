@@ -1,20 +1,26 @@
 """`firstsight images`."""
 
-from typing import Annotated, Any
+import sys
+from typing import Annotated, Any, Literal
 
 import typer
 
 from firstsight import images
 from firstsight.cli.options import Folder, Sources, Store, with_options
 from firstsight.pipelines.images.ingest_settings import IngestSettings
-from firstsight.pipelines.images.run_settings import RunSettings
+from firstsight.pipelines.images.run_settings import RunSettings, SearchSettings
 from firstsight.pipelines.images.settings import EvaluateSettings, FitSettings, PredictSettings
+from firstsight.pipelines.settings import Settings
 
 app = typer.Typer(no_args_is_help=True)
 
 Features = Annotated[str, typer.Argument(metavar="FEATURES", help="A store from `images ingest`.")]
+Predictions = Annotated[str, typer.Argument(metavar="PREDICTIONS", help="A store from `images predict`.")]
 Words = Annotated[
-    str | None, typer.Option(metavar="FILE", help="Word vectors or attributes for the class names.")
+    str | None,
+    typer.Option(
+        metavar="FILE", help="Word vectors or attributes for the names, in place of a sentence encoder."
+    ),
 ]
 
 
@@ -22,10 +28,10 @@ def register(root: typer.Typer, summary: str) -> None:
     root.add_typer(app, name="images", help=summary)
 
 
-@app.command(epilog="Example: firstsight images ingest shards/ --labels labels.csv --out features.zarr")
+@app.command(epilog="Example: firstsight images ingest pictures/ --out features.zarr")
 @with_options(IngestSettings)
 def ingest(sources: Sources, out: Store, **options: Any) -> None:
-    """Read image features into a store."""
+    """Encode folders of pictures, or read dumps of features, into a store."""
     images.ingest(sources, out, **options)
 
 
@@ -53,7 +59,7 @@ def predict(
 @app.command(epilog="Example: firstsight images evaluate predictions.zarr")
 @with_options(EvaluateSettings)
 def evaluate(
-    predictions: Annotated[str, typer.Argument(metavar="PREDICTIONS", help="A store from `images predict`.")],
+    predictions: Predictions,
     json: Annotated[bool, typer.Option("--json", help="Print JSON, with the seen-unseen curve.")] = False,
     **options: Any,
 ) -> None:
@@ -62,16 +68,56 @@ def evaluate(
     print(show(images.evaluate(predictions, **options)))
 
 
-@app.command(
-    epilog="Example: firstsight images run train/ new/ --words glove.txt --unseen cat,truck --out run/"
-)
+@app.command(epilog="Example: firstsight images search predictions.zarr tiger --top 10")
+@with_options(SearchSettings)
+def search(
+    predictions: Predictions,
+    word: Annotated[str, typer.Argument(metavar="WORD", help="A word, or a phrase in quotes.")],
+    words: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The model's word vectors, if they have moved.")
+    ] = None,
+    form: Annotated[
+        Literal["table", "csv", "json"],
+        typer.Option("--format", case_sensitive=False, help="How to print them."),
+    ] = "table",
+    **options: Any,
+) -> None:
+    """List the images nearest to any word."""
+    from firstsight.pipelines import exports
+
+    rows = images.search(predictions, word, words, **options).to_dataframe().reset_index()
+    if form == "table":
+        print(exports.as_table(rows))
+    else:
+        sys.stdout.write(exports.as_csv(rows) if form == "csv" else exports.as_json(rows))
+
+
+@app.command(epilog="Example: firstsight images report predictions.zarr --features features.zarr")
+@with_options(Settings)
+def report(
+    predictions: Predictions,
+    features: Annotated[
+        str | None, typer.Option(metavar="STORE", help="The features that were labelled, for thumbnails.")
+    ] = None,
+    clusters: Annotated[str | None, typer.Option(metavar="STORE", help="From `images discover`.")] = None,
+    out: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = "report.html",
+    **options: Any,
+) -> None:
+    """Write a page of what is new in the images, which works offline."""
+    print(images.report(predictions, features, clusters, out, **options))
+
+
+@app.command(epilog="Example: firstsight images run train/ new/ --unseen cat,truck --out run/")
 @with_options(RunSettings)
 def run(
-    train: Annotated[str, typer.Argument(metavar="TRAIN", help="Labelled dumps, or a features store.")],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="The dumps or store to label.")],
+    train: Annotated[str, typer.Argument(metavar="TRAIN", help="Labelled pictures or dumps, or a store.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The pictures, dumps or store to label.")],
     out: Folder,
     words: Words = None,
     **options: Any,
 ) -> None:
-    """Ingest, fit and predict, as a Prefect flow."""
+    """Ingest, fit, predict, discover and report, as a Prefect flow."""
+    from firstsight.pipelines.run_folder import RunFolder
+
     print(images.prediction_summary(images.run(train, new, words, out, **options)))
+    print(f"Open {RunFolder(out).report}")

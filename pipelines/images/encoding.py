@@ -65,7 +65,7 @@ def encode_new(
     tasks = [(_encode, (group, name, size, tag, output.parts)) for group in _groups(rest)]
     done |= {entry.path: entry for group in run_tasks(tasks, "Encoding pictures") for entry in group}
     encoded = sum(not done[entry.path].problem for entry in rest)
-    log.info("Encoded %s new pictures with %s", f"{encoded:,}", attribute)
+    log.info("Encoded %s of %s files with %s", f"{encoded:,}", f"{len(files):,}", attribute)
     return {entry.path: done[entry.path] for entry in new}
 
 

@@ -62,7 +62,7 @@ def ingest_pictures(found: Pictures, output: Output, settings: IngestSettings) -
     sweep_parts(output, {entry.part for entry in catalogue.entries.values()})
     if problems:
         log.warning(
-            "%s files could not be read, and are listed in `unreadable` of %s:%s",
+            "Could not read %s of the files. `unreadable` in %s lists them:%s",
             *(f"{len(problems):,}", output.store, _listed(problems)),
         )
     if classes := sorted(set(by_folder.values()) - {""}):
@@ -88,9 +88,7 @@ def _enter(new: Mapping[str, Entry], files: Sequence[Picture], entries: dict[str
             else:
                 deleted += 1
     if deleted:
-        log.info(
-            "%s pictures have been deleted, and stay in the store. --overwrite drops them", f"{deleted:,}"
-        )
+        log.info("The store still has pictures that were deleted: %s. --overwrite drops them", f"{deleted:,}")
     for path, entry in new.items():
         if known := entries.get(path):
             names = {name: getattr(known, name) for name in ("id", "batch", "folder_label", "given_label")}

@@ -1,4 +1,4 @@
-"""The options of `images run`."""
+"""The options of `images search` and `run`."""
 
 from typing import Any, Literal
 
@@ -6,7 +6,13 @@ from pydantic import Field
 
 from firstsight.pipelines.images.ingest_settings import IngestSettings
 from firstsight.pipelines.images.settings import FitSettings
-from firstsight.pipelines.settings import Names
+from firstsight.pipelines.settings import Names, Settings
+
+
+class SearchSettings(Settings):
+    """How many images a search gives."""
+
+    top: int = Field(20, ge=1, le=100_000, description="How many images to list.")
 
 
 class RunSettings(IngestSettings, FitSettings):

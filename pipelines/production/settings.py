@@ -41,3 +41,4 @@ class ImagePredictSettings(images.PredictSettings, ImageIngestSettings):
     stale_after: Duration = Field(
         timedelta(hours=1), description="Input is stale once no new image has come for this long."
     )
+    report: bool = Field(True, description="Write report.html.")

@@ -3,6 +3,7 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,6 +74,11 @@ def test_a_turned_camera_gives_an_upright_picture(format, orientation, stored):
     exif = Image.Exif()
     exif[0x0112] = orientation
     assert np.abs(shown(saved(Image.fromarray(stored), format, exif=exif)) - COLOUR).mean() < 3
+
+
+def test_a_phones_heic_is_turned_once():
+    """The file holds `COLOUR` on its side, with the orientation that rights it."""
+    assert np.abs(shown(Path(__file__).with_name("turned.heic").read_bytes()) - COLOUR).mean() < 3
 
 
 def test_a_colour_profile_is_applied_and_a_broken_one_ignored():

@@ -1,12 +1,9 @@
 """The trend shapes, the plots, and the report in a real browser."""
 
-import os
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
+from browser import offline_page
 from sklearn.metrics import silhouette_score
 
 import firstsight
@@ -59,22 +56,10 @@ def test_an_alert_is_plotted_with_its_own_counts_and_lined_up_past_trends(trend_
 
 @pytest.fixture(scope="module")
 def page(trend_run, tmp_path_factory):
-    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if not chromium:
-        assert not os.environ.get("CI"), "CI must test the report"
-        pytest.skip("Chromium is not on the PATH")
     file = tmp_path_factory.mktemp("report") / "report.html"
     trends.report(trend_run.scores, trend_run.counts, trend_run.model, trend_run.backtest, file)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
-        page = browser.new_page(offline=True)
-        page.faults = []
-        page.on("pageerror", lambda error: page.faults.append(error))
-        page.on("console", lambda message: message.type == "error" and page.faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith("http") and page.faults.append(request.url))
-        page.goto(file.as_uri())
+    with offline_page(file) as page:
         yield page
-        browser.close()
 
 
 def test_the_report_draws_every_chart_offline_and_pages_through_ranked_alerts(page, trend_run):

@@ -1,0 +1,96 @@
+"""`images search`: the images nearest to a word."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from firstsight.pipelines.cluster import check_visible, run_tasks, use_cluster
+from firstsight.pipelines.images.heads import Array, unit
+from firstsight.pipelines.images.rows import row_blocks
+from firstsight.pipelines.images.run_settings import SearchSettings
+from firstsight.pipelines.images.text_encoder import embed_texts
+from firstsight.storage.class_names import as_text, name_key
+from firstsight.storage.class_vectors import Words, class_vectors
+from firstsight.storage.errors import InputError, some
+from firstsight.storage.inputs import DatasetLike, Input
+from firstsight.storage.schemas.images import PREDICTIONS
+from firstsight.storage.schemas.matches import MATCHES
+
+_READ = ("embedding", "label", "novelty")
+_SAME_VECTOR = 0.999  # cosine
+
+
+def search(predictions: DatasetLike, word: str, words: Words | None = None, **options: Any) -> xr.Dataset:
+    """The images nearest to any word or phrase, the nearest first.
+
+    The word gets its vector as the model's class names did. `words` stands in for a file of vectors that
+    has moved, or for a mapping. The options are the fields of `SearchSettings`.
+    """
+    settings = SearchSettings.parse(options)
+    if not name_key(word):
+        raise InputError("the word is empty: give one, such as cat")
+    with use_cluster(settings):
+        source = Input(predictions, PREDICTIONS)
+        check_visible(source.store)
+        names, vectors, middle = name_space(source)
+        query = unit(_vector(word, words, source, names, vectors)[None] - middle)[0].astype(np.float32)
+        tasks = [
+            (
+                _nearest,
+                (query, middle, settings.top, rows.start, *(source.slab(name, image=rows) for name in _READ)),
+            )
+            for rows in row_blocks(source).values()
+        ]
+        best = pd.DataFrame()
+        for found in run_tasks(tasks, "Searching"):
+            best = pd.concat([best, found]).nlargest(settings.top, "similarity")
+    ids = as_text(source.dataset["image"].values[best.index], source.name).astype(object)
+    return MATCHES.dataset({"image": ids, **{str(name): best[name].to_numpy() for name in best}}, word=word)
+
+
+def name_space(predictions: Input) -> tuple[list[str], Array, Array]:
+    """The model's class names, the seen first; their vectors; and the point that angles are measured from."""
+    dataset = predictions.dataset
+    if missing := [name for name in ("embedding", "seen_vector", "unseen_vector") if name not in dataset]:
+        raise InputError(
+            f"{predictions.name} lacks {some(missing)}: make it with `firstsight images predict`"
+        )
+    seen, unseen = dataset["seen_vector"].values, dataset["unseen_vector"].values
+    names = [*dataset["seen_class"].values.tolist(), *dataset["unseen_class"].values.tolist()]
+    return names, np.vstack([seen, unseen]), seen.mean(axis=0, dtype=np.float32)
+
+
+def _vector(word: str, words: Words | None, source: Input, names: list[str], vectors: Array) -> Array:
+    keys, attrs = list(map(name_key, names)), source.dataset.attrs
+    if name_key(word) in keys:
+        return np.asarray(vectors[names.index(word) if word in names else keys.index(name_key(word))])
+    if words is None and attrs.get("text_encoder"):
+        vector = embed_texts([word], attrs["text_encoder"])[0]
+        agrees = len(vector) == vectors.shape[1]
+    elif (words := attrs.get("words") if words is None else words) is not None:
+        # A class's own vector shows whether these are the vectors that the model was fitted with.
+        vector, known = unit(class_vectors(words, [word, names[0]]))
+        agrees = len(known) == vectors.shape[1] and known @ vectors[0] > _SAME_VECTOR
+    else:
+        raise InputError(
+            f'{source.name} has no vector for "{word}", only for its classes, {some(names)}: pass the '
+            "--words that the model was fitted with, or fit it with --words or the optional encoders"
+        )
+    if not agrees:
+        raise InputError(
+            f"{source.name} comes from a model with other word vectors: search with the same ones"
+        )
+    return np.asarray(vector)
+
+
+def _nearest(query: Array, middle: Array, top: int, start: int, *slabs: Any) -> pd.DataFrame:
+    """A block's best rows, by their number in the whole dataset."""
+    embedding, label, novelty = map(np.asarray, slabs)
+    centred = embedding - middle
+    lengths = np.sqrt(np.einsum("ij,ij->i", centred, centred))
+    similarity = centred @ query / np.where(lengths > 0, lengths, 1)
+    rows = np.argsort(-similarity, kind="stable")[:top]
+    columns = {"similarity": similarity[rows], "label": label[rows].astype(object), "novelty": novelty[rows]}
+    return pd.DataFrame(columns, start + rows)
