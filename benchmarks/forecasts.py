@@ -25,6 +25,7 @@ from firstsight import trends
 from firstsight.storage.onsets import read_onsets
 
 FPR = 0.04
+SPLITS = 10
 TICKER_RATE = 0.25  # false alerts per topic and day
 BEFORE, AFTER = 36, 12  # buckets around a ticker's event in which an alert counts
 
@@ -79,12 +80,16 @@ def short_series(data: Path, folder: Path, name: str) -> None:
         print(f"-- judged on the {title}, fitted on the other")
         train, test = (counts.isel(topic=is_held_out(counts) == side) for side in (not held_out, held_out))
         judge_half(train, test, onsets, thinned and thinned.isel(topic=is_held_out(thinned) == held_out))
+    print(f"-- the mean over {SPLITS} random halves, each judged with a fit on the rest")
+    halves = (np.random.default_rng(seed).random(counts.sizes["topic"]) < 0.5 for seed in range(SPLITS))
+    tables = [compare(counts.isel(topic=~half), counts.isel(topic=half), onsets) for half in halves]
+    print((sum(tables) / SPLITS).round(3).to_string())
     print(f"fit on all topics took {timed_fit(counts, onsets)[1]:.1f} s")
 
 
-def judge_half(train: xr.Dataset, test: xr.Dataset, onsets: pd.DataFrame, thinned: xr.Dataset | None) -> None:
+def compare(train: xr.Dataset, test: xr.Dataset, onsets: pd.DataFrame) -> pd.DataFrame:
+    """Each detector's figures on the test topics."""
     bucket = pd.Timedelta(seconds=test.attrs["bin_seconds"])
-    days = test.sizes["time"] * bucket / pd.Timedelta("1D")
     onset = onsets.set_index("topic")["onset"].reindex(test["topic"].values.tolist()).to_numpy()
     quiet = np.isnat(onset)
     lead = (onset[~quiet, None] - test["time"].values - bucket.to_numpy()) / np.timedelta64(1, "m")
@@ -102,8 +107,7 @@ def judge_half(train: xr.Dataset, test: xr.Dataset, onsets: pd.DataFrame, thinne
         peaks = np.sort(np.nan_to_num(scores[quiet], nan=-np.inf).max(axis=1))
         return caught(scores > peaks[-1 - int(FPR * len(peaks))])
 
-    rows, (model, seconds) = {}, timed_fit(train, among(onsets, train))
-    scores = trends.scan(test, model).load()
+    rows, scores = {}, trends.scan(test, trends.fit(train, among(onsets, train))).load()
     rows["firstsight"] = at_fpr(scores["score"].values)
     rows["paper"] = at_fpr(
         trends.scan(test, trends.fit(train, among(onsets, train), method="paper"))["score"].values
@@ -111,10 +115,32 @@ def judge_half(train: xr.Dataset, test: xr.Dataset, onsets: pd.DataFrame, thinne
     for rule, values in rules(test, (32, 64, 160)):
         rows[rule] = max(rows.get(rule, [0] * 4), at_fpr(values), key=lambda row: row[2])
     rows["firstsight, its own threshold"] = caught(scores["alert"].values)
-    print(f"{(~quiet).sum()} held-out trends, {quiet.sum()} others; {FPR:.0%} FPR; fit took {seconds:.1f} s")
-    columns = ["TPR by the onset", "with a lead", "mean lead, min", "FPR"]
-    print(pd.DataFrame(rows, columns).T.round(3).to_string())
+    return pd.DataFrame(rows, ["TPR by the onset", "with a lead", "mean lead, min", "FPR"]).T
 
+
+def check_explanations(model: xr.Dataset, test: xr.Dataset, onsets: pd.DataFrame) -> None:
+    """Whether the alerts' probabilities and waits came true."""
+    with tempfile.TemporaryDirectory() as folder:
+        alerts = trends.alerts(trends.scan(test, model, Path(folder) / "scores.zarr"))
+    onset = alerts["topic"].map(onsets.set_index("topic")["onset"])
+    wait = (onset - alerts["time"] - pd.Timedelta(seconds=test.attrs["bin_seconds"])).clip(
+        lower=pd.Timedelta(0)
+    )
+    thirds = alerts.assign(true=onset.notna()).groupby(pd.qcut(alerts["probability"].rank(method="first"), 3))
+    print(
+        "probability and share true, by thirds:",
+        thirds[["probability", "true"]].mean().round(2).values.tolist(),
+    )
+    inside = wait.between(alerts["time_to_onset_low"], alerts["time_to_onset_high"])[onset.notna()]
+    print(f"{inside.mean():.0%} of {len(inside)} onsets fell inside their 80% range")
+
+
+def judge_half(train: xr.Dataset, test: xr.Dataset, onsets: pd.DataFrame, thinned: xr.Dataset | None) -> None:
+    days = test.sizes["time"] * test.attrs["bin_seconds"] / 86_400
+    quiet = ~np.isin(test["topic"].values.tolist(), onsets["topic"].tolist())
+    print(f"{(~quiet).sum()} held-out trends, {quiet.sum()} others; {FPR:.0%} FPR")
+    print(compare(train, test, onsets).round(3).to_string())
+    check_explanations(trends.fit(train, among(onsets, train)), test, onsets)
     for asked in (None, FPR / days, 2.5 * FPR / days):
         model = trends.fit(train, among(onsets, train), false_alarms=asked)
         false = int(trends.scan(test, model)["alert"].values[quiet].sum())

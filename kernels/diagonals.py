@@ -73,8 +73,8 @@ class Room(NamedTuple):
     energy: Floats  # (time,): the running sum of squares, in float64
     heads: Floats  # (step, lane): the distance at the first shift, where each diagonal starts
     least: Floats  # (step, lane): the group's shifted distances
-    nearest: Floats  # (step, lane): the least of those over the class so far
-    weights: Floats  # (step, lane): their weights so far, relative to the nearest
+    nearest: Floats  # (γ, step, lane): the least of those over the class so far
+    weights: Floats  # (γ, step, lane): their weights so far, relative to the nearest
     row: Floats  # (shift, lane): the distances at the latest step
     changes: Floats  # (shift, 3, lane): what the other channels add over three steps
 
@@ -244,11 +244,14 @@ def _start_afresh(library: Library, room: Room, group: int, t: int) -> Any:
 
 
 @inlined
-def _run_on(library: Library, room: Room, group: int, fresh: int, steps: int, peak: Any, gamma: float) -> int:
-    """Advance from a fresh row until the end, or until rounding could matter. Returns the next step."""
+def _run_on(library: Library, room: Room, group: int, fresh: int, steps: int, peak: Any, gammas: Any) -> int:
+    """Advance from a fresh row until the end, or until rounding could matter. Returns the next step.
+
+    `gammas` are the least and the largest.
+    """
     window, shifts, nearest = library.window, library.groups[group, 2], room.nearest
     direct_terms = min(window, _STRETCH) + len(room.moves) * (window // _STRETCH + 1)
-    allowed, epoch, earlier = splat(VOTE_ERROR / gamma), fresh, splat(0)
+    allowed, epoch, earlier = splat(VOTE_ERROR / gammas[1]), fresh, splat(0)
     per_window = 1 / window
     for t in range(fresh + 1, steps, 3):
         best, top = _advance(library, room, group, t)
@@ -263,41 +266,47 @@ def _run_on(library: Library, room: Room, group: int, fresh: int, steps: int, pe
         doubtful = below(fma(best, splat(TOLERANCE), allowed), error)
         if doubtful:
             rival = maximum(load(nearest, t * WIDTH), load(nearest, (t + 1) * WIDTH))
-            rival = splat(lowest(maximum(rival, load(nearest, (t + 2) * WIDTH))) + _OUTVOTED / gamma)
+            rival = splat(lowest(maximum(rival, load(nearest, (t + 2) * WIDTH))) + _OUTVOTED / gammas[0])
             if doubtful & below(best - error, rival):
                 return t
     return steps
 
 
 @inlined
-def _add_weights(room: Room, absent: Any, steps: int, rate: Any) -> None:
+def _add_weights(room: Room, absent: Any, steps: int, rate: Any, origin: int) -> None:
     for at in range(0, steps * WIDTH, WIDTH):
         distance = maximum(load(room.least, at), splat(0)) + absent
-        old, weight = load(room.nearest, at), load(room.weights, at)
+        old, weight = load(room.nearest, origin + at), load(room.weights, origin + at)
         new = minimum(distance, old)
         ratio = exp2((new - maximum(distance, old)) * rate)
-        store(room.nearest, at, new)
-        store(room.weights, at, where_below(distance, old, fma(weight, ratio, splat(1)), weight + ratio))
+        store(room.nearest, origin + at, new)
+        store(
+            room.weights,
+            origin + at,
+            where_below(distance, old, fma(weight, ratio, splat(1)), weight + ratio),
+        )
 
 
 @kernel
 def scan_runs(
-    streams: Floats, runs: NDArray[np.intp], library: Library, gamma: float, room: Room, votes: Floats
+    streams: Floats, runs: NDArray[np.intp], library: Library, gammas: Floats, room: Room, votes: Floats
 ) -> None:
-    """Fill ``votes[stream, step, class]`` for each run of windows, given as (stream, start, stop).
+    """Fill ``votes[γ, stream, step, class]`` for each run of windows, given as (stream, start, stop).
 
-    `gamma` applies to distances in the library's frame.
+    `gammas` apply to distances in the library's frame.
     """
-    groups, values, window, rate = library.groups, library.values, library.window, splat(gamma / math.log(2))
+    groups, values, window = library.groups, library.values, library.window
+    extremes, plane = (gammas.min(), gammas.max()), room.nearest.shape[1] * WIDTH
     for run in range(len(runs)):
         index, start, steps = runs[run, 0], runs[run, 1], runs[run, 2] - runs[run, 1]
         _tabulate(library, room, streams, index, start, steps)
         for group in range(len(groups)):
             label = groups[group, 0]
             if group == 0 or label != groups[group - 1, 0]:
-                for step in range(steps + 2):
-                    store(room.nearest, step * WIDTH, splat(_FAR))
-                    store(room.weights, step * WIDTH, splat(0))
+                for which in range(len(gammas)):
+                    for step in range(steps + 2):
+                        store(room.nearest, which * plane + step * WIDTH, splat(_FAR))
+                        store(room.weights, which * plane + step * WIDTH, splat(0))
             to = (group * values.shape[1] * values.shape[2] + groups[group, 1]) * WIDTH
             _direct(room.stream, 0, 1, values, to, 0, window, steps, room.heads)
 
@@ -307,17 +316,23 @@ def scan_runs(
                 # Rounding the values themselves to float32 blurs distances that are tiny beside them.
                 blur = 32 * (ROUNDING / TOLERANCE) ** 2 * _energy(room.energy, t, t + window)
                 for lane in range(WIDTH):
-                    if room.least[t, lane] < blur - 2 * VOTE_ERROR / TOLERANCE / gamma:
+                    if room.least[t, lane] < blur - 2 * VOTE_ERROR / TOLERANCE / extremes[1]:
                         exact = best_window(
                             streams, index, start + t, window, library.originals, group * WIDTH + lane
                         )
                         room.least[t, lane] = exact[0] * library.scale * library.scale
-                t = _run_on(library, room, group, t, steps, peak, gamma)
+                t = _run_on(library, room, group, t, steps, peak, extremes)
 
-            _add_weights(room, load(library.absent, group * WIDTH), steps, rate)
-            if group + 1 == len(groups) or label != groups[group + 1, 0]:
-                for step in range(steps):
-                    each = load(room.nearest, step * WIDTH)
-                    low = lowest(each)
-                    weight = total(load(room.weights, step * WIDTH) * exp2((splat(low) - each) * rate))
-                    votes[index, start + step, label] = math.log(np.float64(weight)) - gamma * low
+            for which in range(len(gammas)):
+                gamma, origin = gammas[which], which * plane
+                rate = splat(gamma / math.log(2))
+                _add_weights(room, load(library.absent, group * WIDTH), steps, rate, origin)
+                if group + 1 == len(groups) or label != groups[group + 1, 0]:
+                    for step in range(steps):
+                        each, weights = (
+                            load(room.nearest, origin + step * WIDTH),
+                            load(room.weights, origin + step * WIDTH),
+                        )
+                        low = lowest(each)
+                        weight = total(weights * exp2((splat(low) - each) * rate))
+                        votes[which, index, start + step, label] = math.log(np.float64(weight)) - gamma * low

@@ -1,6 +1,7 @@
 """Setting up a scan: which windows to score, by which route, and the references laid out for it."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,21 +84,26 @@ def lay_out(references: Floats, classes: NDArray[np.intp], window: int) -> Libra
     )
 
 
-def in_range(library: Library, largest: float, gamma: float) -> bool:
+def in_range(library: Library, largest: float, gammas: Sequence[float]) -> bool:
     """Whether float32 holds the sums and weights for streams of this magnitude."""
     scale, terms = library.scale, library.window * len(library.centre)
     reach = (largest + float(np.abs(library.centre).max())) * scale
-    return reach < math.sqrt(TOO_LARGE / terms) and 1 / TOO_LARGE < gamma / scale / scale < TOO_LARGE
+    held = all(1 / TOO_LARGE < gamma / scale / scale < TOO_LARGE for gamma in gammas)
+    return held and reach < math.sqrt(TOO_LARGE / terms)
 
 
-def scan(streams: Floats, runs: NDArray[np.intp], library: Library, gamma: float, votes: Floats) -> None:
+def scan(
+    streams: Floats, runs: NDArray[np.intp], library: Library, gammas: Sequence[float], votes: Floats
+) -> None:
     steps, shifts = int((runs[:, 2] - runs[:, 1]).max()) + SPARE + 2, library.gates.shape[1] + SPARE
     channels, length = streams.shape[1], steps + library.window
     room = Room(
         aligned((channels, length)),
         aligned((channels, steps, 2)),
         np.zeros(length + 1),
-        *(aligned((count, WIDTH)) for count in (steps, steps, steps, steps, shifts, 3 * shifts)),
+        *(aligned((steps, WIDTH)) for _ in range(2)),
+        *(aligned((len(gammas), steps, WIDTH)) for _ in range(2)),
+        *(aligned((count, WIDTH)) for count in (shifts, 3 * shifts)),
     )
     wide = as_floats(streams, "streams", np.float64)
-    scan_runs(wide, runs, library, gamma / library.scale / library.scale, room, votes)
+    scan_runs(wide, runs, library, np.array(gammas) / library.scale / library.scale, room, votes)

@@ -5,6 +5,7 @@ windows that touch it do not count, and a reference with no whole window is infi
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -55,14 +56,22 @@ def best_shifts(queries: ArrayLike, references: ArrayLike) -> tuple[Floats, NDAr
 
 def shifted_votes(queries: ArrayLike, references: ArrayLike, labels: ArrayLike, gamma: float) -> Floats:
     """(query, class): the log of each class's sum of ``exp(-gamma * distance)``. Classes are sorted."""
+    return np.asarray(_pair_votes(queries, references, labels, [check_gamma(gamma)])[0])
+
+
+def _pair_votes(
+    queries: ArrayLike, references: ArrayLike, labels: ArrayLike, gammas: Sequence[float]
+) -> Floats:
     queries, references = as_series(queries, references)
     names, classes = as_classes(labels, len(references))
     order = np.argsort(classes, kind="stable")
     if (np.diff(classes) < 0).any():
         references = as_floats(references[order], "references")
-    gamma, classes, votes = check_gamma(gamma), classes[order], np.full((len(queries), len(names)), -np.inf)
-    for rows, columns, tile in distance_tiles(queries, references, VOTE_ERROR / gamma if gamma else math.inf):
-        add_votes(tile, classes[columns], gamma, votes[rows])
+    classes, votes = classes[order], np.full((len(gammas), len(queries), len(names)), -np.inf)
+    allowed = VOTE_ERROR / max(gammas) if max(gammas) else math.inf
+    for rows, columns, tile in distance_tiles(queries, references, allowed):
+        for gamma, sums in zip(gammas, votes, strict=True):
+            add_votes(tile, classes[columns], gamma, sums[rows])
     return votes
 
 
@@ -82,8 +91,21 @@ def scan_votes(
             cost next to nothing and give NaN.
         shortest: The shortest run of windows that the diagonal scan takes; by default, where it pays.
     """
+    return np.asarray(sweep_votes(streams, references, labels, window, [gamma], active, shortest)[0])
+
+
+def sweep_votes(
+    streams: ArrayLike,
+    references: ArrayLike,
+    labels: ArrayLike,
+    window: int,
+    gammas: Sequence[float],
+    active: ArrayLike | None = None,
+    shortest: float | None = None,
+) -> Floats:
+    """`scan_votes` for each of several γ, along a new first axis, from one pass over the distances."""
     streams, references = as_series(streams, references, "streams", window)
-    (count, channels, length), window, gamma = streams.shape, int(window), check_gamma(gamma)
+    (count, channels, length), window, gammas = streams.shape, int(window), [*map(check_gamma, gammas)]
     names, classes = as_classes(labels, len(references))
     shape = (count, length - window + 1)
     scored = np.ones(shape, bool) if active is None else np.array(active, bool, order="C")
@@ -93,17 +115,21 @@ def scan_votes(
     if largest == math.inf:
         refuse_infinite(streams, "streams", nan_allowed=True)
 
-    votes = np.full((*shape, len(names)), np.nan)
+    votes = np.full((len(gammas), *shape, len(names)), np.nan)
     runs = find_runs(scored, longest=max(4096, 16 * window))
     lengths = runs[:, 2] - runs[:, 1]
     if shortest is None:
         shifts = references.shape[2] - window + 1
         shortest = shortest_scan(Shape(int(lengths.sum()), len(references), channels, window, shifts))
     long = (lengths >= shortest) & (window >= 3)  # a shorter one would hide a spike from the scan's bound
-    if long.any() and (library := lay_out(references, classes, window)) and in_range(library, largest, gamma):
+    if (
+        long.any()
+        and (library := lay_out(references, classes, window))
+        and in_range(library, largest, gammas)
+    ):
         if len(np.unique(library.groups[:, 0])) < len(names):
-            votes[scored] = -np.inf
-        scan(streams, runs[long], library, gamma, votes)
+            votes[:, scored] = -np.inf
+        scan(streams, runs[long], library, gammas, votes)
         runs, lengths = runs[~long], lengths[~long]
 
     run, step = expand(lengths)
@@ -111,5 +137,5 @@ def scan_votes(
     windows, most = sliding_window_view(streams, window, axis=2), max(_GATHERED // (channels * window), 1024)
     for first in range(0, len(stream), most):
         at, when = stream[first : first + most], step[first : first + most]
-        votes[at, when] = shifted_votes(windows[at, :, when], references, classes, gamma)
+        votes[:, at, when] = _pair_votes(windows[at, :, when], references, classes, gammas)
     return votes

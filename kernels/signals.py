@@ -13,21 +13,26 @@ from firstsight.kernels.jit import inlined, kernel
 SCALES = (1, 3, 8, 24, 64)
 """Buckets that a signal sums over."""
 RECENT = SCALES[-1]
+_SUSTAINED = (8, RECENT)
 SIGNALS = (
-    *(f"{kind}_{scale}" for scale in SCALES for kind in ("volume", "ratio", "z", "lift")),
+    *(f"{kind}_{scale}" for scale in SCALES for kind in ("volume", "ratio", "z", "lift", "record")),
     "volume_all",
+    *(f"sustained_{scale}" for scale in _SUSTAINED),
 )
 """The rows that `describe` returns."""
 
 FRESH = 4
 """A window can be unusual only if one of its last so many buckets has a post."""
-SILENT, USUAL, MILD, UNUSUAL = range(4)
+COLD = 12
+"""With fewer known buckets, a trickle that has just begun cannot be told from a steady one."""
+SILENT, USUAL, MILD, MODEST, UNUSUAL = range(5)
 
 _FEWEST_POSTS = 5  # in the recent buckets; fewer are strays
-_COLD = 12  # known buckets; with fewer, a topic that began busy cannot be told from a steady one
 _NEAR = 24  # the least buckets that a drift is measured against
-_LONG_DAY = 288  # buckets; with fewer, a daily cycle is as steep as a trend
-_DAILY_GROWTH = 11.0  # log growth a day at the steepest point of a sine whose peak is 15 times its trough
+_GROWTH = 11.0  # log growth a period at the steepest point of a sine whose peak is 15 times its trough
+_MOST_RISE = 8.0  # of a cycle over its recent mean, where buckets are too long to see it grow
+_SWING, _WEEKLY_SWING = 1.5, 3.5  # how far like days differ, and how far days of the week do
+_CLEAR = 2.4  # between the square roots of two counts: 3.4 deviations of Poisson noise
 _LOG_FLOOR = 0.1  # keeps the paper's logarithm finite on a flat stretch
 
 
@@ -49,6 +54,26 @@ def _last(sums: Any, step: int, width: int) -> Any:
     """The sum of the `width` values that end at `step`."""
     stop, start = max(step + 1, 0), max(step + 1 - width, 0)
     return max((sums[stop, 0] - sums[start, 0]) + (sums[stop, 1] - sums[start, 1]), 0.0)
+
+
+@inlined
+def _highest(sums: Any, width: int, reach: int, start: int, stop: int, ahead: Any, peaks: Any) -> None:
+    """For each step from `start` to `stop`, the largest sum of `width` values that ends in the last `reach`.
+
+    Steps fall into blocks of `reach`, so each answer joins the end of one block and the start of the next.
+    """
+    first, peak = max(start + 1 - reach, 0), 0.0
+    for step in range(first, stop):
+        ahead[step] = _last(sums, step, width)
+    for block in range(first, stop, reach):
+        end, peak = min(block + reach, stop), 0.0
+        for step in range(block, end):
+            peak = max(peak, ahead[step])
+            peaks[step] = (
+                max(peak, ahead[step + 1 - reach]) if first < block and step + 1 < block + reach else peak
+            )
+        for step in range(end - 2, block - 1, -1):
+            ahead[step] = max(ahead[step], ahead[step + 1])
 
 
 @inlined
@@ -74,6 +99,14 @@ def _is_even(sums: Any, squares: Any, seen: Any, step: int, width: int, slack: f
 
 
 @inlined
+def _may_be_new(sums: Any, squares: Any, seen: Any, step: int) -> Any:
+    """Whether the few buckets known hold an uneven trickle, as a topic's first do, and a steady one's too."""
+    buckets, posts = _last(seen, step, RECENT), _last(sums, step, RECENT)
+    uneven = _last(squares, step, RECENT) * buckets > 1.0001 * posts * posts
+    return buckets < COLD and uneven and posts < _FEWEST_POSTS * buckets
+
+
+@inlined
 def _is_level(sums: Any, seen: Any, step: int, baseline: int) -> Any:
     for scale in SCALES:
         before = _last(seen, step - scale, baseline)
@@ -85,26 +118,32 @@ def _is_level(sums: Any, seen: Any, step: int, baseline: int) -> Any:
 
 
 @inlined
-def _repeats(sums: Any, seen: Any, earlier: Any, earlier_seen: Any, step: int, baseline: int) -> Any:
-    if not _last(earlier_seen, step, 1):
+def _repeats(
+    sums: Any, seen: Any, earlier: Any, earlier_seen: Any, step: int, baseline: int, swing: float
+) -> Any:
+    """Whether a topic does what it did one period earlier, to within a factor of `swing`."""
+    if not _last(earlier_seen, step, RECENT):
         return False
     mean = _last(sums, step, baseline) / _last(seen, step, baseline)
     now = then = 0.0
     raised = was_raised = False
     for scale in SCALES:
         now, buckets = _last(sums, step, scale), _last(seen, step, scale)
-        then = _last(earlier, step, scale) / _last(earlier_seen, step, scale) * buckets
-        if _exceeds(now, 1.5 * then, 2.1):
+        width = scale if _last(earlier_seen, step, scale) else RECENT
+        known = _last(earlier_seen, step, width)
+        then = _last(earlier, step, width) / known * buckets
+        if _exceeds(now, swing * then, _CLEAR * np.sqrt((1 + buckets / known) / 2)):
             return False
         raised |= _stands_out(now, mean * buckets, 0.0)
-        was_raised |= _exceeds(then, 1.1 * mean * buckets, 1.0)
+        was_raised |= _exceeds(swing * then, _SWING * 1.1 * mean * buckets, 1.0)
     # Neither a small burst on a flat day nor one after a large burst is a cycle.
-    return (was_raised or not raised) and not _exceeds(then, 1.5 * now, 2.1)
+    whole = _last(earlier_seen, step, RECENT) == RECENT
+    return (was_raised or not raised) and not (whole and _exceeds(then, swing * now, _CLEAR))
 
 
 @inlined
-def _drifts(sums: Any, seen: Any, step: int, growth: float) -> Any:
-    """Whether a topic that was active already has grown by no more than `growth` a bucket."""
+def _drifts(sums: Any, seen: Any, step: int, period: int) -> Any:
+    """Whether a topic that was active already grows no faster than a smooth cycle of this period."""
     for scale in SCALES:
         width = max(scale, _NEAR)
         before = _last(seen, step - scale, width)
@@ -112,21 +151,26 @@ def _drifts(sums: Any, seen: Any, step: int, growth: float) -> Any:
             earlier = _last(sums, step - scale, width)
             if earlier < _FEWEST_POSTS:
                 return False
-            allowed = 1.15 * np.exp(growth * (scale + before) / 2) * earlier / before
-            if _exceeds(_last(sums, step, scale), allowed * _last(seen, step, scale), 1.75):
+            rise = min(1.15 * np.exp(_GROWTH / period * (scale + before) / 2), _MOST_RISE)
+            margin = 1.75 * np.sqrt(1 + rise * _last(seen, step, scale) / before)
+            if _exceeds(_last(sums, step, scale), rise * earlier / before * _last(seen, step, scale), margin):
                 return False
     return True
 
 
 @kernel
-def triage(counts: Any, known: Any, first: int, reach: int, baseline: int, day: int) -> Any:
+def triage(counts: Any, known: Any, first: int, reach: int, baseline: int, periods: Any) -> Any:
     """The state of each window that ends at `first` or later, as (row, step).
 
-    `counts` is (season, row, step) and `known` (season, step): the present, then the same steps one
-    period earlier for each cycle. A window is SILENT if its last `reach` buckets hold no post. It is
-    USUAL if it holds only stray posts, is steady, or repeats what the topic did one period earlier. It is
-    MILD if it is nearly steady, or steady in the few buckets known, or if the `day` before is unknown and
-    it rises as slowly as a daily cycle would. Any other is UNUSUAL.
+    `counts` is (season, row, step) and `known` (season, step): the present, then the same steps each of
+    the `periods` earlier: a day and a week, or a week alone.
+
+    - SILENT: its last `reach` buckets hold no post.
+    - USUAL: it holds only stray posts, is steady, or repeats what the topic did one period earlier.
+    - MILD: it is nearly steady, or a trickle in the few buckets known, or it rises as slowly as a cycle
+      whose last period is unknown.
+    - MODEST: the week before is unknown, and it differs from the day before as a Monday might from a Sunday.
+    - UNUSUAL: any other.
     """
     seasons, rows, steps = counts.shape
     states = np.zeros((rows, steps), np.uint8)
@@ -147,16 +191,26 @@ def triage(counts: Any, known: Any, first: int, reach: int, baseline: int, day: 
             if silence >= FRESH or _last(present, step, RECENT) < _FEWEST_POSTS:
                 continue
             level = _is_level(present, present_seen, step, baseline)
-            warm = _last(present_seen, step, RECENT) >= _COLD
-            usual = level and warm and _is_even(present, squares, present_seen, step, baseline, 0.3)
+            usual = (
+                level
+                and not _may_be_new(present, squares, present_seen, step)
+                and _is_even(present, squares, present_seen, step, baseline, 0.3)
+            )
             for season in range(1, seasons):
-                usual = usual or _repeats(present, present_seen, sums[season], seen[season], step, baseline)
+                earlier, earlier_seen = sums[season], seen[season]
+                usual = usual or _repeats(
+                    present, present_seen, earlier, earlier_seen, step, baseline, _SWING
+                )
             if usual:
                 continue
             mild = level and _is_even(present, squares, present_seen, step, RECENT, 1.0)
-            if not mild and day >= _LONG_DAY and not known[1, step]:
-                mild = _drifts(present, present_seen, step, _DAILY_GROWTH / day)
+            for season in range(1, seasons):
+                if not mild and _last(seen[season], step, RECENT) < RECENT:
+                    mild = _drifts(present, present_seen, step, periods[season - 1])
             states[row, step] = MILD if mild else UNUSUAL
+            if not mild and seasons > 2 and _last(seen[2], step, RECENT) < RECENT:
+                weekly = _repeats(present, present_seen, sums[1], seen[1], step, baseline, _WEEKLY_SWING)
+                states[row, step] = MODEST if weekly else UNUSUAL
     return states
 
 
@@ -167,19 +221,33 @@ def describe(counts: Any, known: Any, rows: Any, steps: Any, baseline: int) -> A
     With m the mean of the last s buckets, and b and d the mean and deviation of the `baseline` buckets
     before those: volume is log(1 + their sum), ratio is log((m + 1) / (b + 1)), z is
     asinh((m - b) / (d + 1)), and lift is log((s m + 5) / (s b + 5)), which sees a few posts on a quiet
-    topic. Unknown buckets are skipped; with no baseline yet, all but volume are 0.
+    topic. Record is log((their sum + 5) / (p + 5)), with p the largest such sum inside the baseline,
+    and so discounts a topic that often spikes. Sustained is the mean of log(1 + count), which one large
+    bucket hardly moves. Unknown buckets are skipped; with no baseline yet, ratio, z, lift and record are 0.
     """
     signals = np.zeros((len(SIGNALS), len(rows)), np.float32)
     shape = (counts.shape[1] + 1, 2)
-    sums, squares, seen = np.empty(shape), np.empty(shape), np.empty(shape)
+    sums, squares, logs, seen = np.empty(shape), np.empty(shape), np.empty(shape), np.empty(shape)
+    peaks, ahead = np.empty((len(SCALES), shape[0])), np.empty(shape[0])
     _accumulate(known, 1, seen)
+    origin = 0
     for cell in range(len(rows)):
         row, step = rows[cell], steps[cell]
         if cell == 0 or row != rows[cell - 1]:
             _accumulate(counts[row], 1, sums)
             _accumulate(counts[row], 2, squares)
+            final = steps[np.searchsorted(rows, row, side="right") - 1]
+            origin = max(step + 1 - RECENT, 0)
+            for at in range(origin, final + 1):
+                ahead[at] = np.log1p(counts[row, at]) if counts[row, at] else 0.0
+            _accumulate(ahead[origin : final + 1], 1, logs)
+            for index, scale in enumerate(SCALES):
+                width = min(scale, baseline)
+                _highest(
+                    sums, width, baseline - width + 1, step - scale, final - scale + 1, ahead, peaks[index]
+                )
         at = 0
-        for scale in SCALES:
+        for index, scale in enumerate(SCALES):
             recent = _last(sums, step, scale)
             signals[at, cell] = np.log(1 + recent)
             before = _last(seen, step - scale, baseline)
@@ -191,8 +259,13 @@ def describe(counts: Any, known: Any, rows: Any, steps: Any, baseline: int) -> A
                 signals[at + 2, cell] = np.copysign(np.log(abs(z) + np.sqrt(z * z + 1)), z)
                 expected = usual * _last(seen, step, scale)
                 signals[at + 3, cell] = np.log((recent + _FEWEST_POSTS) / (expected + _FEWEST_POSTS))
-            at += 4
+                peak = peaks[index, step - scale]
+                signals[at + 4, cell] = np.log((recent + _FEWEST_POSTS) / (peak + _FEWEST_POSTS))
+            at += 5
         signals[at, cell] = np.log(1 + _last(sums, step, baseline))
+        for scale in _SUSTAINED:
+            at += 1
+            signals[at, cell] = _last(logs, step - origin, scale) / _last(seen, step, scale)
     return signals
 
 

@@ -14,7 +14,6 @@ from firstsight.pipelines.trends.judge import Verdict
 from firstsight.pipelines.trends.outcomes import OnsetsLike
 from firstsight.pipelines.trends.settings import BacktestSettings
 from firstsight.pipelines.trends.study import study
-from firstsight.pipelines.trends.validation import false_alert_budget
 from firstsight.storage.inputs import DatasetLike
 from firstsight.storage.locations import Location, PathLike
 from firstsight.storage.schemas.trends import BACKTEST
@@ -41,7 +40,7 @@ def backtest(
 def _compare(history: History) -> xr.Dataset:
     split, trials = run_detectors(history)
     counts, first = history.counts, next(iter(trials.values())).chosen
-    asked = false_alert_budget(first) / max(first.quiet_days, 1e-9)
+    asked = first.budget / max(first.quiet_days, 1e-9)
     found = [figures(trial.chosen, 0.0) for trial in trials.values()]
     curves = [np.array([_curve(v, asked * _RATES) for v in (t.chosen, *t.sweep)]) for t in trials.values()]
     chosen, best = np.array([curve[0] for curve in curves]), np.array([curve.max(axis=0) for curve in curves])

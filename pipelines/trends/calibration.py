@@ -1,4 +1,4 @@
-"""From validation alerts to a threshold, and to what an alert's score says about the future."""
+"""From validation alerts to what an alert's score says about the future."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,24 +8,11 @@ from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.judge import FALSE, Verdict
 from firstsight.pipelines.trends.methods import Tuned
-from firstsight.pipelines.trends.momentum import logistic
-from firstsight.pipelines.trends.validation import calibrated_threshold
-from firstsight.pipelines.trends.voter import FLOOR
+from firstsight.pipelines.trends.momentum import fit_odds
 
 _PEERS = 30  # the least validation alerts that a wait is read from
 _KNOTS = 5
 _MOST_PROBES = 500
-
-
-def alert_threshold(tuned: Tuned, verdict: Verdict) -> float:
-    settings = verdict.truth.history.settings
-    threshold = calibrated_threshold(verdict)
-    if not tuned.lesson.shape:
-        threshold = np.log(settings.theta) if settings.theta else threshold
-    else:
-        # A budget that nobody asked for is not spent on windows that look more like non-trends.
-        threshold = max(threshold, FLOOR if settings.false_alarms or settings.alerts_per_day else 0.0)
-    return float(np.float32(threshold))  # scores are stored as float32, and compare with it as such
 
 
 @dataclass(frozen=True)
@@ -60,10 +47,8 @@ class Calibration:
         excess, true = np.arcsinh(verdict.high - threshold), verdict.event != FALSE
         # One made-up alert of either kind at the threshold keeps a short record from promising certainty.
         fair = raised & verdict.drawn
-        weights = np.append(np.ones(fair.sum()), [0.5, 0.5])
-        offset, slopes = logistic(
-            np.append(excess[fair], [0, 0])[None], np.append(true[fair], [0.0, 1.0]), weights, 0.05, [True]
-        )
+        gains = np.append(np.where(true[fair], 1.0, -1.0), [-0.5, 0.5])
+        offset, slopes = fit_odds(np.append(excess[fair], [0, 0])[None], np.arange(len(gains)), gains, 0.05)
         excess, leads = excess[raised & true], np.maximum(truth.lead[verdict.windows[raised & true]], 0)
         knots, waits = [0.0], [[0.0, truth.history.horizon / 2, float(truth.history.horizon)]]
         if len(leads) >= 3:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from firstsight.kernels.signals import FRESH, SCALES, SIGNALS
-from firstsight.pipelines.trends.calibration import alert_threshold
 from firstsight.pipelines.trends.history import History, Part, Split, TooLittleError
 from firstsight.pipelines.trends.judge import Truth, Verdict
 from firstsight.pipelines.trends.methods import METHODS
@@ -45,13 +44,13 @@ def _run_method(
     for learn, judge in split.folds:
         with suppress(TooLittleError):
             tuned = method.tune(learn)
-            threshold = alert_threshold(tuned, tuned.validation.verdict(tuned.design))
+            threshold = tuned.validation.threshold(tuned.design)
             lesson = tuned.lesson
             held_out = Validation(
-                method.truth, replace(split, folds=[(learn, judge)]), lesson.shape, lesson.most_references
+                method.truth, replace(split, folds=[(learn, judge)]), lesson.learned, lesson.most_references
             )
-            chosen = held_out.verdict(tuned.design).measured_from(threshold)
-            verdicts.append([chosen, *(held_out.verdict(design) for design in method.sweep(tuned.design))])
+            chosen, *others = held_out.verdicts([tuned.design, *method.sweep(tuned.design)])
+            verdicts.append([chosen.measured_from(threshold), *others])
             folds.append((learn, judge))
     if not all_folds:
         split = replace(split, folds=folds)

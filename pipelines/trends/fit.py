@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from firstsight.pipelines.trends.calibration import Calibration, alert_threshold
+from firstsight.pipelines.trends.calibration import Calibration
 from firstsight.pipelines.trends.figures import figures, spell_seconds
 from firstsight.pipelines.trends.history import History
 from firstsight.pipelines.trends.judge import Verdict
@@ -15,7 +15,6 @@ from firstsight.pipelines.trends.model import Model
 from firstsight.pipelines.trends.outcomes import OnsetsLike
 from firstsight.pipelines.trends.settings import FitSettings
 from firstsight.pipelines.trends.study import study
-from firstsight.pipelines.trends.validation import false_alert_budget
 from firstsight.storage.inputs import DatasetLike
 from firstsight.storage.locations import PathLike
 from firstsight.storage.schemas.trends import MODEL
@@ -43,7 +42,7 @@ def _learn(history: History) -> xr.Dataset:
     counts, method = history.counts, METHODS[history.settings.method](history, history.settings)
     tuned = method.tune(history.whole)
     verdict = tuned.validation.verdict(tuned.design)
-    threshold = alert_threshold(tuned, verdict)
+    threshold = tuned.validation.threshold(tuned.design)
     calibration, voter = Calibration.learn(tuned, verdict, threshold), tuned.lesson.voter(tuned.design)
     truth, sample, windows = method.truth, method.truth.sample, np.concatenate(tuned.lesson.windows)
     onset_times = counts.clock.times(history.onsets.step)
@@ -64,7 +63,6 @@ def _learn(history: History) -> xr.Dataset:
     return dataset.assign_attrs(
         horizon=history.horizon,
         outcome=history.onsets.source,
-        shape=tuned.lesson.shape,
         period=[str(time) for time in counts.clock.times([counts.start, counts.stop])],
         sample={"share": sample.share, "windows": len(sample.places), "trends": int(history.studied.sum())},
         validation=_validation(tuned, verdict, threshold),
@@ -73,7 +71,7 @@ def _learn(history: History) -> xr.Dataset:
 
 def _validation(tuned: Tuned, verdict: Verdict, threshold: float) -> dict[str, Any]:
     """The figures of the folds, for the model's attributes and for the user."""
-    history, budget = verdict.truth.history, false_alert_budget(verdict)
+    history, budget = verdict.truth.history, verdict.budget
     settings, found = (
         history.settings,
         {name: figure[0] for name, figure in figures(verdict, threshold).items()},

@@ -16,6 +16,11 @@ from firstsight.pipelines.trends.sample import Sample
 
 FALSE = -1
 """The event of a window that is near no onset."""
+LEAST_FALSE_ALERTS = 4
+"""To learn and to compare settings at: with fewer, single outliers decide."""
+
+_TRENDS_PER_FALSE_ALERT = 2
+_MOST_FPR = 0.03
 
 
 class Truth:
@@ -46,6 +51,16 @@ class Truth:
         inside, false = part.holds(self.sample.places), self.event == FALSE
         timely = ~false & self.events(part)[self.event] & (self.lead >= -self.history.grace)
         return np.flatnonzero(inside & timely), np.flatnonzero(inside & false & self.sample.drawn)
+
+    @property
+    def stretch(self) -> int:
+        """The buckets in a stretch of one topic: all of a short series, or else a horizon."""
+        history = self.history
+        return history.counts.stop - history.counts.start if history.is_short else history.horizon
+
+    def stretch_of(self, windows: NDArray[Any]) -> NDArray[np.int64]:
+        topic, step = np.divmod(self.sample.places[windows], APART)
+        return np.asarray(topic * APART + (step - self.history.counts.start) // self.stretch)
 
     def judge(self, scores: NDArray[Any], part: Part, persistence: int = 1) -> "Verdict":
         """`scores` has one for each window: -inf where no threshold would raise an alert."""
@@ -88,6 +103,18 @@ class Verdict:
         history = self.truth.history
         buckets = history.covered(self.part.start, self.part.stop)
         return float(buckets * history.counts.clock.seconds / DAY * self.truth.sample.share)
+
+    @property
+    def budget(self) -> float:
+        """The alerts that the settings allow in the part: all for --alerts-per-day, else false ones."""
+        history = self.truth.history
+        settings = history.settings
+        if settings.alerts_per_day:
+            return settings.alerts_per_day * self.days
+        if settings.false_alarms:
+            return settings.false_alarms * self.quiet_days
+        trends = self.part.holds_onsets(history.onsets).sum() * self.truth.sample.share
+        return float(min(trends / _TRENDS_PER_FALSE_ALERT, _MOST_FPR * self.stretches))
 
     def raised(self, threshold: float) -> NDArray[np.bool_]:
         return (self.low <= threshold) & (threshold < self.high)
@@ -142,14 +169,8 @@ class Verdict:
 
     @property
     def stretches(self) -> float:
-        """How many stretches with no trend were sampled: each all of a short series, or else a horizon."""
-        return self.quiet_days * DAY / self.truth.history.counts.clock.seconds / self._stretch
+        """How many stretches with no trend were sampled."""
+        return self.quiet_days * DAY / self.truth.history.counts.clock.seconds / self.truth.stretch
 
     def alerted_stretches(self, threshold: float) -> int:
-        topic, step = np.divmod(self.truth.sample.places[self.false_alerts(threshold)], APART)
-        return len(np.unique(topic * APART + (step - self.truth.history.counts.start) // self._stretch))
-
-    @property
-    def _stretch(self) -> int:
-        history = self.truth.history
-        return history.counts.stop - history.counts.start if history.is_short else history.horizon
+        return len(np.unique(self.truth.stretch_of(self.false_alerts(threshold))))

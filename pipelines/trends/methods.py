@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from firstsight.kernels.signals import FRESH
+from firstsight.kernels.signals import COLD, FRESH
 from firstsight.pipelines.trends.history import History, Part
 from firstsight.pipelines.trends.judge import Truth
 from firstsight.pipelines.trends.library import Lesson
-from firstsight.pipelines.trends.momentum import SHAPES
 from firstsight.pipelines.trends.settings import FitSettings
 from firstsight.pipelines.trends.signals import Chain
-from firstsight.pipelines.trends.validation import Validation, choose
+from firstsight.pipelines.trends.validation import Validation
 from firstsight.pipelines.trends.voter import Design
 from firstsight.storage.errors import InputError
 
@@ -24,7 +23,9 @@ _WINDOWS, _SHIFTS = (8, 4, 16), (48, 16, 96)
 _SHARPNESS = (3.0, 0.4, 1.2, 8.0)  # γ times the window
 _PLENTY = 60  # trends
 _MILD_WORTH = 0.05  # voting on mild windows lets cycles through, so it must win one trend in twenty
+_SPENT = 0.9
 _PAPER = {"window": 115, "history": 210, "smoothing": 80}
+_WINDOW_SHARE = 0.75  # of the buckets before an onset, at most: the rest are for shifts
 _PAPER_CELLS = 600_000  # the paper votes on every window, with a large library
 
 
@@ -48,15 +49,14 @@ class Auto:
         self.truth = Truth(history, history.draw(history.recipe, min(window, FRESH), length))
 
     def tune(self, part: Part) -> Tuned:
-        settings, truth, split = self._settings, self.truth, self.truth.history.split(part)
-        lessons = {shape: Lesson(truth, part, shape, self._references) for shape in SHAPES}
-        tried = {shape: Validation(truth, split, shape, self._references) for shape in SHAPES}
-        # A few trends cannot weigh many signals, nor fill the space between them with votes, so the
-        # choice starts from a plain burst and a broad vote.
+        settings, truth = self._settings, self.truth
+        lesson = Lesson(truth, part, True, self._references)
+        validation = Validation(truth, truth.history.split(part), True, self._references)
+        by_volume = bool(lesson.momentum and lesson.momentum.follows_volume)
+        kind = "volume" if by_volume else "ratio"
+        channels = tuple((name, 1.0) for name in ("momentum", f"{kind}_24", f"{kind}_3"))
+        # A few trends cannot fill the space between them with votes, so the choice starts from a broad one.
         plenty = truth.events(part).sum() >= _PLENTY
-        shapes = dict.fromkeys(["rise" if plenty else "burst", *SHAPES])
-        shape = choose(shapes, lambda shape: tried[shape].momentum_verdict())
-        channels = tuple((name, 1.0) for name in ("momentum", *SHAPES[shape].channels))
         design = self._sized(
             Design(channels, 1, 1, _SHARPNESS[0] if plenty else _SHARPNESS[1], 0.5), _WINDOWS[0], _SHIFTS[0]
         )
@@ -64,13 +64,15 @@ class Auto:
             design, persistence=settings.persistence or 1, warm_up=self._warm_up(settings.warm_up or 1)
         )
         # Short series whose volume decides begin at their topics' birth: a busy start is no steady state.
-        if shape == "volume" and truth.history.is_short:
+        if by_volume and truth.history.is_short:
             design = replace(design, mild=True)
         else:
-            design = choose([design, replace(design, mild=True)], tried[shape].verdict, _MILD_WORTH)
+            mild = replace(design, mild=True, warm_up=self._warm_up(settings.warm_up or COLD))
+            design = validation.choose([design, mild], _MILD_WORTH)
         for alternatives in self._alternatives():
-            design = choose(dict.fromkeys([design, *alternatives(design)]), tried[shape].verdict)
-        return Tuned(lessons[shape], design, tried[shape])
+            design = validation.choose([design, *alternatives(design)])
+        design = replace(design, modest=design.mild or _needs_modest(validation, design))
+        return Tuned(lesson, design, validation)
 
     def sweep(self, design: Design) -> Iterator[Design]:
         """The designs one step away from this one; as many for any design, and in the same order."""
@@ -104,9 +106,11 @@ class Paper:
     def __init__(self, history: History, settings: FitSettings) -> None:
         _check_window(history, settings.window)
         before = float(np.median(history.covered(0, history.onsets.step[history.studied].astype(int))))
-        scale = min(before / (_PAPER["history"] + _PAPER["smoothing"]), 1.0)
+        scale = min(_WINDOW_SHARE * before / _PAPER["window"], 1.0)
+        fitting = {name: size * scale for name, size in _PAPER.items()}
+        fitting["history"] = min(_PAPER["history"], before)
         sizes: dict[str, Any] = {
-            name: getattr(settings, name) or max(round(size * scale), 2) for name, size in _PAPER.items()
+            name: getattr(settings, name) or max(round(fitting[name]), 2) for name in _PAPER
         }
         if sizes["history"] < sizes["window"]:
             stretch = _PAPER["history"] / _PAPER["window"]
@@ -114,7 +118,7 @@ class Paper:
                 sizes["window"] = max(round(settings.history / stretch), 1)
             else:
                 sizes["history"] = round(sizes["window"] * stretch)
-        if scale < 1 and (shrunk := [name for name in _PAPER if not getattr(settings, name)]):
+        if shrunk := [name for name in _PAPER if not getattr(settings, name) and sizes[name] < _PAPER[name]]:
             log.info(
                 "Trends have %g buckets before their onset, too few for the paper's settings: using %s",
                 before,
@@ -136,11 +140,11 @@ class Paper:
         )
 
     def tune(self, part: Part) -> Tuned:
-        lesson = Lesson(self.truth, part, None, self._references)
+        lesson = Lesson(self.truth, part, False, self._references)
         return Tuned(
             lesson,
             self._design,
-            Validation(self.truth, self.truth.history.split(part), None, self._references),
+            Validation(self.truth, self.truth.history.split(part), False, self._references),
         )
 
     def sweep(self, design: Design) -> Iterator[Design]:
@@ -151,6 +155,15 @@ class Paper:
 
 
 METHODS: dict[str, type[Auto | Paper]] = {"auto": Auto, "paper": Paper}
+
+
+def _needs_modest(validation: Validation, design: Design) -> bool:
+    """Whether sparing what might be a first Monday would lose trends, or fall short of a rate asked for."""
+    settings, threshold = validation.truth.history.settings, validation.threshold(design)
+    every, fewer = validation.verdicts([design, replace(design, modest=False)])
+    lost = (every.leads(threshold) >= 0).mean() - (fewer.leads(threshold) >= 0).mean()
+    unspent = len(fewer.false_alerts(threshold)) < _SPENT * len(every.false_alerts(threshold))
+    return bool(lost > _MILD_WORTH or (unspent and (settings.false_alarms or settings.alerts_per_day)))
 
 
 def _weighted(design: Design, weight: float) -> tuple[tuple[str, float], ...]:

@@ -16,7 +16,7 @@ from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.inputs import DatasetLike, Input
 from firstsight.storage.schemas.trends import MODEL
 
-_DESIGN = ("window", "history", "gamma", "mix", "persistence", "warm_up", "mild")
+_DESIGN = ("window", "history", "gamma", "mix", "persistence", "warm_up", "mild", "modest")
 _RULES = ("bin_seconds", "threshold", "cooldown")
 
 

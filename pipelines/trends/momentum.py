@@ -1,50 +1,24 @@
 """The learned channel: the log odds of a trend, as a sum of one broken line for each signal."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from firstsight.kernels.earliness import alert_loss
 from firstsight.kernels.signals import SIGNALS
 
-
-@dataclass(frozen=True)
-class Shape:
-    """Which signals a momentum is made of.
-
-    Attributes:
-        rising: Signals whose lines never fall. Volumes are never `free`, so a model cannot learn that
-            quiet topics trend from examples whose non-trends happen to be busy.
-        free: Signals whose lines may.
-        ridge: The penalty on steep lines.
-        channels: The signals that are compared beside the momentum.
-    """
-
-    rising: tuple[str, ...]
-    free: tuple[str, ...]
-    ridge: float
-    channels: tuple[str, ...]
-
-
-_VOLUMES = tuple(name for name in SIGNALS if name.startswith("volume"))
-_CHANGES = tuple(name for name in SIGNALS if name not in _VOLUMES)
-
-SHAPES = {
-    "burst": Shape(("ratio_1", "ratio_3", "ratio_8"), (), 3e-2, ("ratio_8", "ratio_3")),
-    "spike": Shape(("ratio_1",), (), 1e-2, ("ratio_3", "ratio_1")),
-    "rise": Shape(SIGNALS, (), 5e-3, ("ratio_24", "ratio_3")),
-    "volume": Shape(_VOLUMES, _CHANGES, 3e-4, ("volume_24", "volume_3")),
-}
-
 _BENDS = (0.275, 0.5, 0.725)  # quantiles of each signal on the way to a trend
-_BEYOND = 20.0  # how far a rising line goes on past the data
+_BEYOND = 20.0  # how far a line goes on past the data
 
 
 @dataclass(frozen=True)
 class Momentum:
-    """Each signal's line, as (signal, knot) positions and values."""
+    """Each signal's line, as (signal, knot) positions and values. Flat ones are left out.
+
+    No line falls, so a model cannot learn that quiet topics trend from examples whose non-trends are busy.
+    """
 
     names: tuple[str, ...]
     knots: NDArray[np.float64]
@@ -56,45 +30,47 @@ class Momentum:
             total += np.interp(signals[SIGNALS.index(name)], knots, values)
         return total.astype(np.float32)
 
+    @property
+    def follows_volume(self) -> bool:
+        """Whether trends are told more by how many posts they have than by how those have changed."""
+        rises = self.values[:, -2] - self.values[:, 0]
+        of_volume = [name.startswith(("volume", "sustained")) for name in self.names]
+        return bool(rises[of_volume].sum() > rises.sum() / 2)
+
     @classmethod
-    def learn(cls, trends: NDArray[Any], others: NDArray[Any], shape: Shape) -> Self:
-        """A logistic regression on (signal, window) examples, in which both classes weigh the same."""
-        names = shape.rising + shape.free
-        rows, rising = [SIGNALS.index(name) for name in names], np.isin(names, shape.rising)
-        trends, signals = trends[rows], np.hstack([trends, others])[rows]
-        ends = signals.min(axis=1), signals.max(axis=1) + _BEYOND * rising
-        knots = np.column_stack([ends[0], *np.quantile(trends, _BENDS, axis=1), ends[1]]).astype(float)
+    def learn(cls, signals: NDArray[Any], runs: NDArray[Any], gains: NDArray[Any], ridge: float) -> Self:
+        """The lines with the least `alert_loss` on (signal, window) examples; `runs` labels their runs."""
+        bends = np.quantile(signals[:, gains > 0], _BENDS, axis=1).astype(np.float32)
+        knots = np.column_stack([signals.min(axis=1), *bends, signals.max(axis=1) + _BEYOND])
         spread = signals.std(axis=1)[:, None] + 0.1
-        ramps = (
-            np.clip(signals[:, None], knots[:, :-1, None], knots[:, 1:, None]) - knots[:, :-1, None]
-        ) / spread[..., None]
-        ramps = ramps.reshape(-1, signals.shape[1])
-        sizes = [trends.shape[1], others.shape[1]]
-        labels, weights = np.repeat([1.0, 0.0], sizes), np.repeat(0.5 / np.array(sizes), sizes)
-        offset, slopes = logistic(ramps, labels, weights, shape.ridge, np.repeat(rising, len(_BENDS) + 1))
+        ramps = np.clip(signals[:, None], knots[:, :-1, None], knots[:, 1:, None]) - knots[:, :-1, None]
+        offset, slopes = fit_odds((ramps / spread[..., None]).reshape(-1, len(gains)), runs, gains, ridge)
         rises = slopes.reshape(len(knots), -1) / spread * np.diff(knots)
         values = np.cumsum(np.column_stack([np.zeros(len(knots)), rises]), axis=1)
-        values[0] += offset
-        return cls(names, knots, values)
+        used = np.flatnonzero(values[:, -1]) if values.any() else np.zeros(1, int)
+        values[used[0]] += offset
+        return cls(tuple(SIGNALS[row] for row in used), knots[used].astype(float), values[used])
 
 
-def logistic(
-    features: NDArray[Any], labels: NDArray[Any], weights: Any, ridge: float, rising: Iterable[bool]
+def fit_odds(
+    features: NDArray[Any], runs: NDArray[Any], gains: NDArray[Any], ridge: float
 ) -> tuple[float, NDArray[np.float64]]:
-    """The offset and slopes of a ridge logistic regression on (feature, example); `rising` ones are >= 0."""
+    """The offset and slopes that give log odds from (feature, window). No slope is negative.
+
+    Where each window is a run of its own, this is a weighted ridge logistic regression.
+    """
     from scipy.optimize import minimize  # here, so that a scan starts without it
 
     centre = features.mean(axis=1)
-    features = features - centre[:, None]
+    features, pulls = features - centre[:, None], np.empty(len(gains))
+    first = np.append(True, runs[1:] != runs[:-1])
 
     def loss(fitted: NDArray[Any]) -> tuple[float, NDArray[Any]]:
         slopes = fitted[1:]
-        odds = slopes @ features + fitted[0]
-        softplus = np.logaddexp(0, odds)
-        pull = weights * (np.exp(odds - softplus) - labels)
-        value = np.sum(weights * (softplus - labels * odds)) + ridge * slopes @ slopes
-        return value, np.concatenate([[pull.sum()], features @ pull + 2 * ridge * slopes])
+        odds = (slopes.astype(features.dtype) @ features).astype(float) + fitted[0]
+        value = alert_loss(odds, first, gains, pulls) + ridge * slopes @ slopes
+        return value, np.append(pulls.sum(), features @ pulls.astype(features.dtype) + 2 * ridge * slopes)
 
-    bounds = [(0 if up else None, None) for up in [False, *rising]]
-    fitted = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-6).x
+    bounds = [(None, None)] + [(0, None)] * len(features)
+    fitted = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-5).x
     return float(fitted[0] - fitted[1:] @ centre), fitted[1:]

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from firstsight.kernels.bursts import burst_levels
-from firstsight.kernels.signals import MILD, SILENT, UNUSUAL
+from firstsight.kernels.signals import SILENT
 from firstsight.pipelines.trends.alert_table import finished_rows
 from firstsight.pipelines.trends.alerts import explain
 from firstsight.pipelines.trends.counts import Clock, Tile
@@ -112,7 +112,7 @@ def _scores(model: Model, counts: NDArray[Any], known: NDArray[Any], first: int)
     states = recipe.triage(counts, known, first, design.window)
     states *= recipe.ages(known[0]) >= design.warm_up
     scores = np.where(states == SILENT, np.float32(np.nan), np.float32(FLOOR))
-    voted = states >= (MILD if design.mild else UNUSUAL)
+    voted = design.votes_on(states)
     if voted.any():
         scores[voted] = model.voter.scores(recipe.stream(counts[0], known[0], voted, design.window))
     return scores

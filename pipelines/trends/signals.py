@@ -35,7 +35,7 @@ class Stream:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How counts become signals: by the paper's `chain`, or else as volume, ratio and z-score.
+    """How counts become signals: by the paper's `chain`, or else as the kernels' SIGNALS.
 
     Attributes:
         baseline: Buckets that a topic's usual level is taken over.
@@ -56,7 +56,7 @@ class Recipe:
     def triage(self, counts: NDArray[Any], known: NDArray[Any], first: int, reach: int) -> NDArray[np.uint8]:
         """The state of each window of a tile. The paper votes on every one that is not silent."""
         states: NDArray[np.uint8] = triage(
-            self._posts(counts), known, first, reach, self.baseline, min(self.cycles, default=0)
+            self._posts(counts), known, first, reach, self.baseline, np.array(self.cycles, np.intp)
         )
         return np.where(states == SILENT, states, np.uint8(UNUSUAL)) if self.chain else states
 

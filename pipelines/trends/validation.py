@@ -1,43 +1,26 @@
 """Scoring each fold with what was learned from the others, and choosing settings by the result."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.kernels.signals import MILD
 from firstsight.pipelines.trends.history import Split, TooLittleError
-from firstsight.pipelines.trends.judge import Truth, Verdict
+from firstsight.pipelines.trends.judge import LEAST_FALSE_ALERTS, Truth, Verdict
 from firstsight.pipelines.trends.library import Lesson
-from firstsight.pipelines.trends.voter import Design, blend, gather
+from firstsight.pipelines.trends.voter import FLOOR, Design, blend, gather
 
-Choice = TypeVar("Choice")
-
-_TRENDS_PER_FALSE_ALERT = 2
-_MOST_FPR = 0.03
-_LEAST_FALSE_ALERTS = 4  # to compare settings at: with fewer, single outliers decide
+_DOUBTFUL = -2.0
 _CLEARLY = 1.5  # standard errors by which a setting must beat the one before
-
-
-def false_alert_budget(verdict: Verdict) -> float:
-    """The alerts that the settings allow in the verdict's part: all for --alerts-per-day, else false ones."""
-    history = verdict.truth.history
-    settings = history.settings
-    if settings.alerts_per_day:
-        return settings.alerts_per_day * verdict.days
-    if settings.false_alarms:
-        return settings.false_alarms * verdict.quiet_days
-    trends = verdict.part.holds_onsets(history.onsets).sum() * verdict.truth.sample.share
-    return float(min(trends / _TRENDS_PER_FALSE_ALERT, _MOST_FPR * verdict.stretches))
 
 
 def calibrated_threshold(verdict: Verdict, times: float = 1.0, least: float = 0.0) -> float:
     """The threshold that spends the budget, or so many `times` it."""
     every = bool(verdict.truth.history.settings.alerts_per_day)
-    return verdict.threshold(times * max(false_alert_budget(verdict), least), every)
+    return verdict.threshold(times * max(verdict.budget, least), every)
 
 
 def worth(verdict: Verdict) -> NDArray[np.float64]:
@@ -47,24 +30,10 @@ def worth(verdict: Verdict) -> NDArray[np.float64]:
     horizon one more.
     """
     history = verdict.truth.history
-    thresholds = (
-        calibrated_threshold(verdict, times, _LEAST_FALSE_ALERTS) for times in (0.5, 0.7, 1, 1.4, 2)
-    )
+    thresholds = (calibrated_threshold(verdict, times, LEAST_FALSE_ALERTS) for times in (0.5, 0.7, 1, 1.4, 2))
     leads = np.array([verdict.leads(threshold) for threshold in thresholds])
     values = 0.5 * (leads >= -history.grace) + 0.5 * (leads >= 0) + np.maximum(leads, 0) / history.horizon
     return np.asarray(values.mean(axis=0))
-
-
-def choose(choices: Iterable[Choice], judge: Callable[[Choice], Verdict], least: float = 0.0) -> Choice:
-    """The first choice, unless a later one is clearly better, trend by trend, and by `least` in `worth`."""
-    best, *others = choices
-    held = worth(judge(best)) if others else np.empty(0)
-    for choice in others:
-        found = worth(judge(choice))
-        gain = found - held
-        if len(gain) > 1 and gain.mean() > max(_CLEARLY * gain.std(ddof=1) / np.sqrt(len(gain)), least):
-            best, held = choice, found
-    return best
 
 
 class Validation:
@@ -75,14 +44,14 @@ class Validation:
         momentum: Of every window that a fold holds, and -inf of the others.
     """
 
-    def __init__(self, truth: Truth, split: Split, shape: str | None, most_references: int) -> None:
+    def __init__(self, truth: Truth, split: Split, learned: bool, most_references: int) -> None:
         self.truth, sample, usable = truth, truth.sample, []
         self.folds: list[tuple[Lesson, NDArray[np.intp]]] = []
         self.momentum = np.full(len(sample.places), -np.inf)
         self._votes: dict[Design, NDArray[Any]] = {}
         for learn, judge in split.folds:
             with suppress(TooLittleError):
-                lesson = Lesson(truth, learn, shape, most_references)
+                lesson = Lesson(truth, learn, learned, most_references)
                 windows = np.flatnonzero(judge.holds(sample.places) & sample.unusual)
                 self.folds.append((lesson, windows))
                 usable.append((learn, judge))
@@ -94,24 +63,56 @@ class Validation:
             )
         self.split = replace(split, folds=usable)
 
-    def momentum_verdict(self) -> Verdict:
-        return self.truth.judge(self.momentum, self.split.judged)
-
     def verdict(self, design: Design) -> Verdict:
         """Designs that differ only in what follows the vote share it."""
-        voting = replace(design, mix=1.0, persistence=1, warm_up=1, mild=False)
-        if voting not in self._votes:
-            self._votes[voting] = self._vote(voting)
+        self._vote(design, [design.gamma])
         scored, scores = self.momentum > -np.inf, self.momentum.copy()
-        votes = self._votes[voting][scored]
-        scores[scored] = blend(votes, scores[scored], design.mix) if self.folds[0][0].shape else votes
+        votes = self._votes[_voting(design, design.gamma)][scored]
+        scores[scored] = blend(votes, scores[scored], design.mix) if self.folds[0][0].learned else votes
         sample = self.truth.sample
-        scores[(sample.age < design.warm_up) | ((sample.states == MILD) & (not design.mild))] = -np.inf
+        scores[(sample.age < design.warm_up) | ~design.votes_on(sample.states)] = -np.inf
         return self.truth.judge(scores, self.split.judged, design.persistence)
 
-    def _vote(self, design: Design) -> NDArray[Any]:
-        stream, votes = self.truth.sample.stream, np.zeros(len(self.momentum), np.float32)
+    def verdicts(self, designs: Sequence[Design]) -> Iterator[Verdict]:
+        """Designs that differ only in γ, or in what follows the vote, share their distances."""
+        for design in designs:
+            alike = [other.gamma for other in designs if _voting(other, 0) == _voting(design, 0)]
+            self._vote(design, alike)
+            yield self.verdict(design)
+
+    def choose(self, designs: Iterable[Design], least: float = 0.0) -> Design:
+        """The first design, unless a later one is clearly better, trend by trend, and gains `least`."""
+        designs = list(dict.fromkeys(designs))
+        values = map(worth, self.verdicts(designs))
+        best, held = designs[0], next(values)
+        for design, found in zip(designs[1:], values, strict=True):
+            gain = found - held
+            if len(gain) > 1 and gain.mean() > max(_CLEARLY * gain.std(ddof=1) / np.sqrt(len(gain)), least):
+                best, held = design, found
+        return best
+
+    def threshold(self, design: Design) -> float:
+        """Modest windows are spared in a store's first week only, and the rate must hold after it too."""
+        settings = self.truth.history.settings
+        threshold = calibrated_threshold(self.verdict(replace(design, modest=True)))
+        if not self.folds[0][0].learned:
+            threshold = np.log(settings.theta) if settings.theta else threshold
+        else:
+            # A budget that nobody asked for is not spent on windows that look far more like non-trends.
+            threshold = max(
+                threshold, FLOOR if settings.false_alarms or settings.alerts_per_day else _DOUBTFUL
+            )
+        return float(np.float32(threshold))  # scores are stored as float32, and compare with it as such
+
+    def _vote(self, design: Design, gammas: Iterable[float]) -> None:
+        if not (wanted := sorted({gamma for gamma in gammas if _voting(design, gamma) not in self._votes})):
+            return
+        stream, votes = self.truth.sample.stream, np.zeros((len(wanted), len(self.momentum)), np.float32)
         for lesson, windows in self.folds:
             voter, (cells, ends) = lesson.voter(design), gather(stream.ends[windows], design.window)
-            votes[windows] = voter.votes(voter.channels(stream.signals[:, cells]), ends)
-        return votes
+            votes[:, windows] = voter.votes(voter.channels(stream.signals[:, cells]), ends, wanted)
+        self._votes |= {_voting(design, gamma): row for gamma, row in zip(wanted, votes, strict=True)}
+
+
+def _voting(design: Design, gamma: float) -> Design:
+    return Design(design.channels, design.window, design.history, gamma)

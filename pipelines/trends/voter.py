@@ -1,13 +1,14 @@
 """A library of references, and the score that it gives a window."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.kernels.shifted import scan_votes, shifted_distances
-from firstsight.kernels.signals import SIGNALS
+from firstsight.kernels.shifted import shifted_distances, sweep_votes
+from firstsight.kernels.signals import MILD, MODEST, SIGNALS, UNUSUAL
 from firstsight.pipelines.trends.momentum import Momentum
 from firstsight.pipelines.trends.signals import Stream, lead_ups
 
@@ -23,7 +24,7 @@ class Design:
         channels: The name and weight of each: "momentum", one of SIGNALS, or "paper".
         history: Steps in a reference.
         mix: The vote's part in the score; the rest is the latest momentum.
-        mild: Whether to vote on windows that are hard to tell from steady ones, as `triage` finds them.
+        mild, modest: Whether to vote on windows in those states of `triage`, which a cycle might explain.
     """
 
     channels: tuple[tuple[str, float], ...]
@@ -34,6 +35,10 @@ class Design:
     persistence: int = 1
     warm_up: int = 1
     mild: bool = False
+    modest: bool = True
+
+    def votes_on(self, states: NDArray[np.uint8]) -> NDArray[np.bool_]:
+        return states >= (MILD if self.mild else MODEST if self.modest else UNUSUAL)
 
 
 @dataclass(frozen=True)
@@ -56,24 +61,27 @@ class Voter:
         ]
         return np.array(rows)
 
-    def votes(self, channels: NDArray[Any], ends: NDArray[Any]) -> NDArray[Any]:
-        """The log vote ratio of the windows that end at these cells of a (channel, cell) stream."""
+    def votes(self, channels: NDArray[Any], ends: NDArray[Any], gammas: Sequence[float]) -> NDArray[Any]:
+        """(γ, window): the log vote ratio of the windows with these ends in a (channel, cell) stream."""
         window = self.design.window
         if not len(ends):
-            return np.empty(0)
+            return np.empty((len(gammas), 0))
         active = np.zeros((1, channels.shape[1] - window + 1), bool)
         active[0, ends - window + 1] = True
-        votes = scan_votes(channels[None], self.references, self.labels, window, self.design.gamma, active)[0]
-        return np.asarray((votes[:, 1] - votes[:, 0])[ends - window + 1])
+        votes = sweep_votes(channels[None], self.references, self.labels, window, gammas, active)
+        return np.asarray(np.diff(votes[:, 0, ends - window + 1])[..., 0])
 
     def scores(self, stream: Stream, windows: Any = slice(None)) -> NDArray[Any]:
         """The score of some of the stream's windows."""
         cells, ends = gather(stream.ends[windows], self.design.window)
         signals = stream.signals if len(cells) == len(stream.counts) else stream.signals[:, cells]
+        gammas = [self.design.gamma]
         if self.momentum is None:
-            return self.votes(signals, ends)
+            return self.votes(signals, ends, gammas)[0]
         momentum = self.momentum(signals)
-        return blend(self.votes(self.channels(signals, momentum), ends), momentum[ends], self.design.mix)
+        return blend(
+            self.votes(self.channels(signals, momentum), ends, gammas)[0], momentum[ends], self.design.mix
+        )
 
     def distances(self, stream: Stream, windows: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         """Some of the stream's windows as (window, channel, step), and their distance to each reference."""

@@ -96,6 +96,16 @@ def test_a_scan_matches_brute_force_along_diagonals_and_window_by_window(case):
         assert_votes(shifted.scan_votes(*case, shortest=shortest), expected)
 
 
+@pytest.mark.parametrize("shortest", [0, np.inf])
+def test_a_sweep_gives_the_votes_of_each_gamma(shortest):
+    rng, gammas = np.random.default_rng(0), [0.01, 300, 2]
+    streams, references, labels = rng.random((2, 2, 90)), rng.random((45, 2, 30)), np.arange(45) % 3
+    streams[0, 0, 40] = 1e6
+    found = shifted.sweep_votes(streams, references, labels, 12, gammas, shortest=shortest)
+    for votes, gamma in zip(found, gammas, strict=True):
+        assert_votes(votes, twins.scan(streams, references, labels, 12, gamma))
+
+
 @pytest.mark.parametrize("spike", [1e3, 1e6, 1e12, 1e30])
 def test_a_spike_leaves_no_trace_once_it_has_left_the_window(spike):
     rng = np.random.default_rng(0)

@@ -48,11 +48,15 @@ def test_a_stored_model_equals_one_in_memory_whatever_the_chunks(model, store, t
     assert "up to date" in caplog.text
 
 
-@pytest.mark.parametrize("rate", [0.05, 0.2])
+@pytest.mark.parametrize("rate", [0.03, 0.08])
 def test_the_false_alarm_rate_holds_on_new_data(rate):
     model = fit(*world(4, topics=400, trends=100), false_alarms=rate)
-    # 55 or more alerts set the threshold, and 97 or more check it: 0.45 is over two standard errors.
+    # 33 or more alerts set the threshold, and 58 or more check it: 0.45 is two standard errors.
     assert false_rate(model, 5) == pytest.approx(rate, rel=0.45)
+
+
+def test_a_generous_rate_is_not_overspent_on_the_first_buckets_of_a_store():
+    assert false_rate(fit(*world(0), false_alarms=0.2), 5) < 0.26
 
 
 def test_a_sample_of_a_large_store_gives_the_same_rate(monkeypatch):
@@ -141,8 +145,8 @@ def test_the_papers_settings_are_the_defaults_and_shrink_to_the_history(caplog):
     counts, onsets = world(0, topics=12, steps=145, trends=6)
     with caplog.at_level(logging.INFO):
         short = fit(counts, onsets.assign(onset=START + 145 * BIN), method="paper")
-    assert short.attrs["history"] == 105
-    assert "--history 105 for 210" in caplog.text
+    assert short.attrs["history"] == 145
+    assert "--history 145 for 210" in caplog.text
 
 
 def test_settings_that_are_given_are_kept():

@@ -194,7 +194,8 @@ def test_alerts_name_the_past_trends_that_voted_most(model, tmp_path):
 
 def test_probabilities_and_waits_hold_on_new_data(model, tmp_path):
     counts, onsets = world(3, topics=300, trends=150)
-    found = alerts(scan(counts, model, tmp_path / "out"))
+    models = [model, fit(*world(1)), fit(*world(2))]  # each has under twenty validation alerts to go by
+    found = pd.concat([alerts(scan(counts, each, tmp_path / f"{at}")) for at, each in enumerate(models)])
     ahead = leads(found, onsets)
     true = abs(ahead) <= model.attrs["horizon"]
     assert found["probability"].mean() == pytest.approx(true.mean(), abs=0.15)
@@ -234,12 +235,38 @@ def test_bad_input_is_one_error_and_leaves_nothing(paper_model, tmp_path, counts
     assert not (tmp_path / "out").exists()
 
 
-def test_a_smooth_daily_cycle_raises_no_alert_even_on_its_first_day():
+@pytest.mark.parametrize("minutes", [2, 10, 60])
+def test_smooth_cycles_and_weekends_raise_no_alert_even_the_first_time(minutes):
     counts, onsets = world(0)
+    bin = pd.Timedelta(minutes=minutes)
     model = fit(
-        as_counts(counts["count"].values, bin="2min"),
-        onsets.assign(onset=START + (onsets["onset"] - START) / 5),
+        as_counts(counts["count"].values, bin=bin),
+        onsets.assign(onset=START + (onsets["onset"] - START) / BIN * bin),
     )
-    phases = np.arange(1500) / 720 + np.arange(8)[:, None] / 8
-    values = np.random.default_rng(0).poisson(300 * (1 + 0.85 * np.sin(2 * np.pi * phases)))
-    assert alert_steps(values, model, bin="2min") == []
+    days, phases = np.arange(9 * 1440 // minutes) * minutes / 1440, np.arange(7)[:, None]
+    daily, weekly = (1 + 0.8 * np.sin(2 * np.pi * (days / period + phases / 7)) for period in (1, 7))
+    rates = np.vstack([daily, weekly, daily * np.where((days + phases) % 7 < 5, 1, 0.5)])
+    assert alert_steps(np.random.default_rng(0).poisson(300 * rates), model, bin=bin) == []
+
+
+def test_a_cycle_raises_no_alert_a_day_after_an_outage(model):
+    time = np.arange(4 * DAY)
+    covered = abs(time - DAY - 91) > 4
+    values = np.random.default_rng(0).poisson(np.where(time % DAY > 90, 300, 10) * covered)
+    assert [step for step in alert_steps([values], model, covered=covered) if step >= 2 * DAY] == []
+
+
+def test_a_model_that_goes_by_volume_leaves_busy_constants_alone():
+    random = np.random.default_rng(0)
+    born = np.arange(100) >= random.integers(1, 20, (600, 1))
+    values = random.poisson(born * np.exp(random.normal(-0.5, 1.2, (600, 1))))
+    reached = values.cumsum(axis=1) >= 200
+    rows = np.flatnonzero(reached[:, -1])
+    onsets = pd.DataFrame(
+        {"topic": [f"tag{row}" for row in rows], "onset": START + (reached[rows].argmax(1) + 1) * BIN}
+    )
+    model = fit(as_counts(values), onsets)
+    assert "volume_24" in model["channel"]
+    levels = np.array([[1], [3], [20], [5000]]) * np.ones(100)
+    assert alert_steps(np.vstack([levels, random.poisson(levels[2:])]), model) == []
+    assert len(alert_steps([20 * born[0]], model)) == 1

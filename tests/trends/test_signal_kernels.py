@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import approx_fprime
+from scipy.special import logsumexp
 
 from firstsight.kernels.bursts import burst_levels, healthy_buckets
+from firstsight.kernels.earliness import SOFTNESS, alert_loss
 from firstsight.kernels.signals import SIGNALS, SILENT, UNUSUAL, USUAL, describe, paper_signal, triage
 
 STEPS, BASELINE = 260, 50
@@ -30,7 +33,7 @@ def last(values, known, step, width):
     return values[span][known[span]]
 
 
-def test_signals_are_volume_ratio_and_z_score_over_known_buckets(series):
+def test_signals_are_what_their_names_say_over_known_buckets(series):
     counts, known = series
     rows, steps = np.nonzero(np.broadcast_to(known, counts.shape))
     expected = []
@@ -46,9 +49,16 @@ def test_signals_are_volume_ratio_and_z_score_over_known_buckets(series):
                 cell[f"ratio_{scale}"] = np.log((recent.mean() + 1) / (past.mean() + 1))
                 cell[f"z_{scale}"] = np.arcsinh((recent.mean() - past.mean()) / (past.std() + 1))
                 cell[f"lift_{scale}"] = np.log((recent.sum() + 5) / (past.mean() * len(recent) + 5))
+                span = counts[row, max(step - scale - BASELINE + 1, 0) : step - scale + 1]
+                peak = np.convolve(span, np.ones(scale)).max()
+                cell[f"record_{scale}"] = np.log((recent.sum() + 5) / (peak + 5))
+            cell[f"sustained_{scale}"] = np.log1p(recent).mean()
         expected.append([cell.get(name, 0) for name in SIGNALS])
     found = describe(counts, known, rows.copy(), steps.copy(), BASELINE)
     np.testing.assert_allclose(found.T, expected, rtol=1e-5, atol=1e-5)
+    few = np.sort(np.random.default_rng(0).choice(len(rows), 7, replace=False))
+    found = describe(counts, known, rows[few], steps[few], BASELINE)
+    np.testing.assert_allclose(found.T, np.array(expected)[few], rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize(("beta", "alpha"), [(1.0, 1.2), (0.5, 2.0)])
@@ -75,10 +85,26 @@ def test_triage_tells_silence_strays_steadiness_and_repeats_from_bursts():
     counts[0, 2] = 40
     counts[0, 3:, 145:] = 40
     counts[1, 4, 145:] = 35
-    states = triage(counts, np.ones((2, 200), bool), 100, 4, BASELINE, 0)
+    states = triage(counts, np.ones((2, 200), bool), 100, 4, BASELINE, np.array([288]))
     assert states[:, 150].tolist() == [SILENT, USUAL, USUAL, UNUSUAL, USUAL]
     assert np.flatnonzero(states[1]).tolist() == [149, 150, 151, 152]
     assert not states[:, :100].any()
+
+
+@pytest.mark.parametrize("spread", [1, 500])
+def test_the_alert_loss_and_its_gradient_follow_the_peak_of_each_run(spread):
+    random = np.random.default_rng(0)
+    odds, runs = random.normal(0, spread, 40), np.sort(random.integers(9, size=40))
+    gains, pulls = random.normal(size=40) * (random.random(40) < 0.6), np.empty(40)
+
+    def twin(odds):
+        peaks = [
+            SOFTNESS * logsumexp(odds[: at + 1][runs[: at + 1] == runs[at]] / SOFTNESS) for at in range(40)
+        ]
+        return (abs(gains) * np.logaddexp(0, -np.sign(gains) * peaks)).sum()
+
+    assert alert_loss(odds, np.diff(runs, prepend=-1) > 0, gains, pulls) == pytest.approx(twin(odds))
+    np.testing.assert_allclose(pulls, approx_fprime(odds, twin, 1e-6), atol=1e-4)
 
 
 @given(st.lists(st.none() | st.integers(0, 5), max_size=40), st.integers(1, 3), st.integers(1, 8))
