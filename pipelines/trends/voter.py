@@ -77,7 +77,7 @@ class Voter:
         signals = stream.signals if len(cells) == len(stream.counts) else stream.signals[:, cells]
         gammas = [self.design.gamma]
         if self.momentum is None:
-            return self.votes(signals, ends, gammas)[0]
+            return np.asarray(self.votes(signals, ends, gammas)[0])
         momentum = self.momentum(signals)
         return blend(
             self.votes(self.channels(signals, momentum), ends, gammas)[0], momentum[ends], self.design.mix
