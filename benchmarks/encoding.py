@@ -55,7 +55,7 @@ def main():
         torch.set_num_threads(threads)
         with torch.inference_mode():
             for batch in share.split(BATCH):
-                getattr(encoder.model, "get_image_features", encoder.model)(pixel_values=batch)
+                encoder.forward(pixel_values=batch)
 
     def side_by_side():
         with ThreadPoolExecutor(options.workers) as pool:

@@ -53,6 +53,8 @@ def full_name(name: str) -> str:
 
 def load_once(load: Callable[..., Encoder], name: str, *args: Any) -> Encoder:
     """``load(name, *args)``, once for all the threads of a process. Each `load` keeps only its latest."""
+    if (os.path.isabs(name) or name.startswith((".", "~"))) and not os.path.isdir(name):
+        raise InputError(f"{name}: no such folder. Name one that holds the encoder, wherever the step runs")
     with _loading:
         key = (name, args, _last_change(name))
         if load not in _loaded or _loaded[load][0] != key:

@@ -1,7 +1,9 @@
 """Features for pictures, from a pretrained vision model."""
 
 import hashlib
+import inspect
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,9 @@ class PictureEncoder:
                 f"the encoder {name} has no weights for {some(needed, 3)}: name a complete model"
             )
         self._pools = not missing
+        self.forward: Any = getattr(self.model, "get_image_features", self.model.forward)
+        if "interpolate_pos_encoding" in inspect.signature(self.forward).parameters:  # or it takes one size
+            self.forward = partial(self.forward, interpolate_pos_encoding=True)
         self.size = size or _own_size(processor)
         self._mean, self._deviation = (
             255 * np.array(values if getattr(processor, "do_normalize", False) else neutral, np.float32)
@@ -66,7 +71,7 @@ class PictureEncoder:
         torch.set_num_threads(1)  # Dask supplies the parallelism
         batch = torch.from_numpy((np.stack(pixels) - self._mean) / self._deviation).permute(0, 3, 1, 2)
         with torch.inference_mode():
-            output = getattr(self.model, "get_image_features", self.model)(pixel_values=batch)
+            output = self.forward(pixel_values=batch)
         pooled = getattr(output, "pooler_output", None) if self._pools else None
         return np.array((output.last_hidden_state[:, 0] if pooled is None else pooled).flatten(1).numpy())
 

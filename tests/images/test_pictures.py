@@ -212,6 +212,20 @@ def test_the_default_encoder_gives_its_class_token_on_a_cluster_and_from_a_folde
 
 
 @pytest.mark.encoders
+def test_a_convolutional_encoder_gives_its_pooled_output(tmp_path):
+    for name, colour in {"a": (200, 0, 0), "b": (190, 5, 0), "c": (0, 90, 250)}.items():
+        paint(tmp_path / f"{name}.png", colour)
+    a, b, c = images.ingest(tmp_path, encoder="microsoft/resnet-50", size=64)["feature"].values
+    assert (a.shape, np.linalg.norm(a - b) < np.linalg.norm(a - c)) == ((2048,), True)
+
+
+def test_a_missing_folder_is_not_taken_for_a_name(pets, monkeypatch):
+    monkeypatch.setattr(encoders, "_LIBRARIES", [])
+    with pytest.raises(InputError, match="absent: no such folder"):
+        images.ingest(pets, encoder="./absent")
+
+
+@pytest.mark.encoders
 def test_real_pictures_give_the_features_that_the_figures_were_measured_with(data, tmp_path):
     pictures, test = (np.load(data / "images/cifar10" / name) for name in ("pixels.npz", "test.npz"))
     ids, rows, known = np.intersect1d(pictures["ids"], test["ids"], return_indices=True)
