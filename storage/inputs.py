@@ -20,8 +20,13 @@ from firstsight.storage.schemas import Kind
 DatasetLike = xr.Dataset | PathLike
 
 
-def open_store(store: Location, group: str | None = None, lazy: bool = True) -> xr.Dataset:
-    """A finished store: as Dask arrays if `lazy`, else as arrays that are read when used."""
+def open_store(
+    store: Location, group: str | None = None, lazy: bool = True, indexed: bool = True
+) -> xr.Dataset:
+    """A finished store: as Dask arrays if `lazy`, else as arrays that are read when used.
+
+    Unless it is `indexed`, not even its coordinates are read at once, and nothing can be selected by label.
+    """
     if read_attrs(store) is None:
         if not store.exists():
             raise InputError(f"{store}: no such store")
@@ -34,6 +39,7 @@ def open_store(store: Location, group: str | None = None, lazy: bool = True) -> 
         group=group,
         chunks={} if lazy else None,
         cache=False,
+        create_default_indexes=indexed,
     )
     dataset.encoding["source"] = store.url
     return dataset
@@ -57,12 +63,12 @@ class Slab:
 class Input:
     """A dataset of one kind. `store` is where it lies, or None if it was made or changed in Python."""
 
-    def __init__(self, given: DatasetLike, kind: Kind) -> None:
+    def __init__(self, given: DatasetLike, kind: Kind, indexed: bool = True) -> None:
         self.store = _home(given) if isinstance(given, xr.Dataset) else Location.of(given)
         self.name = str(self.store or f"the {kind.name} dataset")
         # The ledger is read first: a block that changes from here on looks stale next time, never fresh.
         self._ledger = Ledger.read(self.store) if self.store else Ledger()
-        dataset = open_store(self.store, lazy=False) if self.store else given
+        dataset = open_store(self.store, lazy=False, indexed=indexed) if self.store else given
         assert isinstance(dataset, xr.Dataset)
         self.dataset = kind.check(dataset, self.name)
         if not self._ledger.layout:  # written by other means than ours

@@ -46,7 +46,7 @@ def decode(content: bytes, side: int, resize: Callable[[Image.Image], Image.Imag
         with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
             if picture.width * picture.height > MOST_PIXELS:
                 raise UnreadableError(_TOO_LARGE)
-            picture.draft(None, (2 * side, 2 * side))  # a JPEG decodes several times faster at a lower scale
+            picture.draft(None, (side * 3 // 2,) * 2)  # a JPEG decodes several times faster at a lower scale
             picture.load()
             with suppress(Exception):  # broken metadata does not stop a viewer either
                 ImageOps.exif_transpose(picture, in_place=True)

@@ -92,6 +92,7 @@ def map_chart(survey: Survey, predictions: Input, clusters: xr.Dataset | None) -
         for at, (name, colour) in enumerate(kinds.items())
         if len(rows := np.flatnonzero(kind == at))
     ]
+    sides = _text_sides(places, [names[at] for at in shown])
     for name, side, symbol in (("Seen name", True, "diamond"), ("Unseen name", False, "star")):
         if len(rows := np.flatnonzero(is_seen[shown] == side)):
             traces.append(
@@ -101,7 +102,7 @@ def map_chart(survey: Survey, predictions: Input, clusters: xr.Dataset | None) -
                     "mode": "markers+text",
                     "marker": {"color": "black", "symbol": symbol, "size": 9 if side else 14},
                     "text": [_short(names[at]) for at in shown[rows]],
-                    "textposition": "top center" if side else "bottom center",
+                    "textposition": [sides[at] for at in rows],
                     "textfont": {
                         "color": "black",
                         "size": 13,
@@ -225,6 +226,27 @@ def _flatten(points: Array) -> Array:
         reduced = np.pad(reduced, [(0, 0), (0, 1)])  # t-SNE starts from two components
         layout = TSNE(perplexity=min(30, len(points) / 3), max_iter=400, angle=0.8, random_state=0)
         return np.asarray(layout.fit_transform(reduced))
+
+
+def _text_sides(places: Array, words: list[str]) -> list[str]:
+    """The side of its mark where each word covers the fewest others. The words have the last places."""
+    marks = (places / np.maximum(np.ptp(places, axis=0), 1e-9) * [1100, 480])[-len(words) :]  # about pixels
+    taken, sides = [(*mark, 5, 5) for mark in marks], []
+    for (x, y), word in zip(marks, words, strict=True):
+        half = 4 * min(len(word), _LONGEST_NAME)
+        boxes = {
+            "top center": (x, y + 15, half, 8),
+            "bottom center": (x, y - 15, half, 8),
+            "middle right": (x + half + 8, y, half, 8),
+            "middle left": (x - half - 8, y, half, 8),
+        }
+        own, others = np.array(list(boxes.values()))[:, None], np.array(taken)
+        covered = (
+            (np.abs(own[..., :2] - others[:, :2]) < own[..., 2:] + others[:, 2:]).all(axis=2).sum(axis=1)
+        )
+        sides.append(list(boxes)[covered.argmin()])
+        taken.append(boxes[sides[-1]])
+    return sides
 
 
 def _points(places: Array) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def search(predictions: DatasetLike, word: str, words: Words | None = None, **op
     if not name_key(word):
         raise InputError("the word is empty: give one, such as cat")
     with use_cluster(settings):
-        source = Input(predictions, PREDICTIONS)
+        source = Input(predictions, PREDICTIONS, indexed=False)
         check_visible(source.store)
         names, vectors, middle = name_space(source)
         query = unit(_vector(word, words, source, names, vectors)[None] - middle)[0].astype(np.float32)
@@ -46,7 +46,7 @@ def search(predictions: DatasetLike, word: str, words: Words | None = None, **op
         best = pd.DataFrame()
         for found in run_tasks(tasks, "Searching"):
             best = pd.concat([best, found]).nlargest(settings.top, "similarity")
-    ids = as_text(source.dataset["image"].values[best.index], source.name).astype(object)
+    ids = as_text(source.dataset.variables["image"][best.index.to_numpy()].values, source.name).astype(object)
     return MATCHES.dataset({"image": ids, **{str(name): best[name].to_numpy() for name in best}}, word=word)
 
 
