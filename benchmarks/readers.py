@@ -20,11 +20,11 @@ from timing import machine, on_one_core, table
 
 from firstsight.storage import features, series
 from firstsight.storage.class_vectors import class_vectors
+from firstsight.storage.dump_reader import write_part
 from firstsight.storage.labels import read_labels
 from firstsight.storage.layouts import Reading
 from firstsight.storage.locations import Location
 from firstsight.storage.onsets import read_onsets
-from firstsight.storage.parts import write_part
 
 STAMP = "TIMESTAMP '2024-03-04' + to_minutes({})"
 
@@ -64,7 +64,9 @@ def wide_counts(path, scale):
 
 
 def posts(path, scale):
-    generate(path, 0, 1500 * scale, argparse.Namespace(posts=20_000_000, topics=100_000, format=path.suffix[1:]))
+    generate(
+        path, 0, 1500 * scale, argparse.Namespace(posts=20_000_000, topics=100_000, format=path.suffix[1:])
+    )
     return dump(path, r"SELECT id, created_at, regexp_extract_all(text, '#[\pL\pM\pN_]+') FROM {}")
 
 
@@ -89,7 +91,9 @@ def image_features(path, scale):
         if path.suffix == ".npy":
             np.save(path, values)
         else:
-            pq.write_table(pa.table({"features": pa.FixedSizeListArray.from_arrays(values.ravel(), 384)}), path)
+            pq.write_table(
+                pa.table({"features": pa.FixedSizeListArray.from_arrays(values.ravel(), 384)}), path
+            )
     bare = {
         ".csv": lambda: database().execute(f"FROM '{path}'").fetchnumpy(),
         ".npy": lambda: np.load(path),

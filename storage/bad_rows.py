@@ -8,7 +8,6 @@ from itertools import tee
 
 from firstsight.storage.dialects import Record
 from firstsight.storage.errors import InputError
-from firstsight.storage.sql import identifier
 from firstsight.storage.tables import Table, describe
 
 HEADER = b"file,place,reason,row\r\n"
@@ -62,11 +61,9 @@ class BadRows:
             return True
         (row, column, reason), (place, _) = next(located)
         others = [place for _, (place, _) in located]
-        query = f"SELECT {identifier(column)}::VARCHAR FROM rows LIMIT 1 OFFSET {row}"
-        value = table.db.execute(query).fetchall()[0][0] or ""
         also = ", ".join(others[: _SHOWN - 1]) + (" and more" if len(others) >= _SHOWN else "")
         raise InputError(
-            f'{self._file} {place}: "{value[:80]}" in "{column}" {reason}. '
+            f'{self._file} {place}: "{table.cell(row, column)}" in "{column}" {reason}. '
             f"{f'Also bad: {also}. ' if also else ''}{_CURE}"
         )
 

@@ -7,18 +7,29 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from firstsight.storage.staging import MAX_LINE_BYTES
+from firstsight.storage.columns import plain_name
+from firstsight.storage.staging import MAX_LINE_BYTES, NOT_UTF8
+
+AROUND_NAMES = ' "\ufeff'
+"""What may stand around a name where a header comes again."""
 
 _SEPARATORS = ("\t", ";", ",", "|")
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 20
 _TITLE_ROWS = 20
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_VALUE = re.compile(r"\s*[-+.]?\d[-+\d\s.,:/TZe]*")  # a number or a time
+_USUAL_NAMES = {
+    *("time", "timestamp", "createdat", "datetime", "date", "day", "week", "onset"),
+    *("topic", "hashtag", "tag", "count", "value", "text", "id", "label", "class", "name"),
+    *("image", "filename", "path"),
+}
 
 csv.field_size_limit(MAX_LINE_BYTES)
 
@@ -31,6 +42,13 @@ class Dialect:
     header: tuple[str, ...]
     skip: int
     quoted: bool = True
+    backslashes: bool = False
+
+    @cached_property
+    def marks(self) -> list[tuple[int, str]]:
+        """Cells that show the header where it comes again, in files that were joined; none if it has few."""
+        words = [(at, name) for at, name in enumerate(self.header) if name and not _VALUE.fullmatch(name)]
+        return words[:3] if words[1:] else []
 
 
 @dataclass(frozen=True)
@@ -86,21 +104,64 @@ def sniff(text: Iterable[str]) -> Dialect:
         for at, cells in full
         if _filled(cells) >= most - (not cells[0].strip()) or _filled(cells) > max(2, most // 2)
     )
+    skip, header = _named_header(rows, skip, full) or (skip, header)
     return Dialect(separator, tuple(cell.strip() for cell in header), skip, quoted)
+
+
+def _named_header(
+    rows: list[list[str] | None], first: int, full: list[tuple[int, list[str]]]
+) -> tuple[int, list[str]] | None:
+    """The header, if row `first` has no usual name and so may be a title as wide as the table."""
+
+    def has_values(cells: list[str] | None) -> bool:
+        return any(map(_VALUE.fullmatch, cells or ()))
+
+    for at, cells in full[:_TITLE_ROWS]:
+        usual = sum(plain_name(cell) in _USUAL_NAMES for cell in cells)
+        if at >= first and usual and not has_values(cells):
+            below = next((cells for later, cells in full if later > at), None)
+            stands_out = usual > 1 or has_values(below) or not _filled(rows[at - 1] or [])
+            return (at, cells) if at > first and stands_out else None
+    return None
+
+
+def best_quoting(dialect: Dialect, records: Callable[[Dialect], Iterator[Record]]) -> Dialect:
+    """The way of quoting under which the file can be read furthest.
+
+    Spark and MySQL put a backslash before a quote, and a post in tab-separated text may start with one.
+    """
+
+    def first_fault(dialect: Dialect) -> Record | None:
+        return next((record for record in records(dialect) if record.fault), None)
+
+    if (fault := first_fault(dialect)) is None:
+        return dialect
+    if '\\"' in fault.text:
+        later = first_fault(other := replace(dialect, backslashes=True))
+        if later is None or later.line > fault.line:
+            return other
+    other = replace(dialect, quoted=not dialect.quoted)
+    return other if dialect.separator == "\t" and first_fault(other) is None else dialect
 
 
 def delimited_records(lines: Iterable[str], dialect: Dialect, header: bool) -> Iterator[Record]:
     """The rows below the header, if there is one."""
-    width = len(dialect.header)
+    width, marks = len(dialect.header), dialect.marks if header else []
+    if dialect.backslashes:
+        lines = (re.sub(r'\\(["\\])', lambda found: found[1].replace('"', '""'), line) for line in lines)
     for line, text, cells in islice(
         _rows(lines, dialect.separator, dialect.quoted), dialect.skip + header, None
     ):
         if cells is None:
             yield Record(line, text, [], "a quote is not closed where its cell ends")
+        elif (
+            marks and len(cells) >= width and all(cells[at].strip(AROUND_NAMES) == name for at, name in marks)
+        ):
+            continue
         elif _filled(cells):
             fits = len(cells) == width or (len(cells) > width and not _filled(cells[width:]))
             fault = None if fits else f"it has {len(cells)} cells, and the table has {width} columns"
-            yield Record(line, text, cells[:width], _encoding_fault(text) or fault)
+            yield Record(line, text, cells[:width], encoding_fault(text) or fault)
 
 
 def json_records(lines: Iterable[str]) -> Iterator[Record]:
@@ -110,7 +171,7 @@ def json_records(lines: Iterable[str]) -> Iterator[Record]:
                 fault = None if isinstance(json.loads(text), dict | None) else "it is not a JSON object"
             except (ValueError, RecursionError):
                 fault = "it is not complete JSON"
-            yield Record(line, text, [], _encoding_fault(text) or fault)
+            yield Record(line, text, [], encoding_fault(text) or fault)
 
 
 def _rows(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[tuple[int, str, list[str] | None]]:
@@ -140,5 +201,5 @@ def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _encoding_fault(text: str) -> str | None:
-    return "it is not UTF-8 text (save the file as UTF-8)" if _NOT_UTF8.search(text) else None
+def encoding_fault(text: str) -> str | None:
+    return NOT_UTF8 if _UNDECODED.search(text) else None

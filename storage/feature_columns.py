@@ -4,10 +4,14 @@ import logging
 import re
 from collections import Counter
 from fnmatch import fnmatchcase
+from typing import Any
 
+from numpy.typing import NDArray
+
+from firstsight.storage.columns import find_column
 from firstsight.storage.errors import InputError, some
 from firstsight.storage.locations import Location
-from firstsight.storage.tables import Table, find_column, open_table
+from firstsight.storage.tables import Table, open_table
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +35,7 @@ IDS = (
 )
 LABELS = ("label", "labels", "class", "class_name", "category", "target", "targets", "y")
 
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 _NUMBERS = re.compile(r"[\[(]?(\s*[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?[,;]?(?![^\s\])]))+\s*[\])]?")
 
@@ -41,7 +46,7 @@ def has_header(file: Location) -> bool:
         return True
     with open_table(file) as table:
         cells = table.dialect.header if table.dialect else ()
-    numbers = [cell for cell in cells if _NUMBERS.fullmatch(cell)]
+    numbers = [cell for cell in cells if _NUMBERS.fullmatch(cell) or cell.lower() == "nan"]
     counting = [[str(start + at) for at in range(len(numbers))] for start in (0, 1)]
     return numbers in counting or (2 * len(numbers) < len(cells) and all(map(str.isdecimal, numbers)))
 
@@ -80,6 +85,16 @@ def filled_columns(table: Table) -> list[str]:
     while len(columns) > 1 and columns[-1] == f"column{len(columns) - 1}" and not table.sample(columns[-1]):
         columns = columns[:-1]
     return columns
+
+
+def refuse_summary_row(names: NDArray[Any] | None, table: Table, row: int) -> None:
+    """`names` are the ids or labels of a spreadsheet's last rows, which end at `row`."""
+    if (
+        names is not None
+        and names[-1].casefold() in _SUMMARIES
+        and (names == names[-1]).sum() == 1 < len(names)
+    ):
+        raise InputError(f'{table.place(row)}: "{names[-1]}" reads as a summary: delete or rename the row')
 
 
 def pandas_index(table: Table) -> str | None:

@@ -1,6 +1,6 @@
 """Labels and ids that come in a file of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 
 from firstsight.storage.arrays import SOLE, holds_arrays, open_arrays
 from firstsight.storage.class_names import TEXT, as_text
+from firstsight.storage.columns import find_column
 from firstsight.storage.errors import InputError, some
 from firstsight.storage.feature_columns import IDS, LABELS
 from firstsight.storage.locations import Location
-from firstsight.storage.tables import find_column, read_table
+from firstsight.storage.tables import read_table
 
 CLASS_NAMES = "allclasses_names"
 """The array that marks an ``att_splits.mat`` of Xian, Lampert, Schiele and Akata."""
+
+_SHORT = 128  # bytes
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,22 @@ def read_ids(file: Location, id_column: str | None) -> NDArray[Any]:
     return _read(file, [(IDS, id_column, "--id-column")])[0]
 
 
-def column_text(table: Any, column: str, file: Location) -> NDArray[Any]:
+def column_text(
+    table: Any, column: str, file: Location, tidy: Callable[[Any], Any] = pc.utf8_trim_whitespace
+) -> NDArray[Any]:
     """A column of labels or ids, from an Arrow table or batch."""
     values = table.column(column)
     if pa.types.is_nested(values.type):
         raise InputError(f'{file}: "{column}" holds {values.type}: give one name or number per image')
     if pa.types.is_floating(values.type) or pa.types.is_binary(values.type):
         return as_text(values.to_numpy(zero_copy_only=False), f'{file}: "{column}"')
-    text = pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
+    text = tidy(values.cast(pa.string()).fill_null(""))
+    # Going by bytes of one width is five times as quick as making a Python string of each.
+    if 0 < (width := pc.max(pc.binary_length(text)).as_py() or 0) <= _SHORT:
+        padded = pc.ascii_rpad(
+            text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text, width, "\0"
+        )
+        return np.frombuffer(padded.buffers()[2], f"S{width}", len(text)).astype(TEXT)
     return np.asarray(text.to_numpy(zero_copy_only=False), TEXT)
 
 

@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from firstsight.storage.columns import find_column
 from firstsight.storage.errors import InputError, some
 from firstsight.storage.onsets import TOPIC_NAMES
 from firstsight.storage.platforms import IS_EVENT, unwrap
 from firstsight.storage.sql import identifier
-from firstsight.storage.tables import Table, find_column
+from firstsight.storage.tables import Table
 from firstsight.storage.times import TIME_NAMES, Clock
 
 MAX_WIDE_TOPICS = 10_000
@@ -18,6 +19,8 @@ _COUNT_NAMES = ("count", "counts", "tweet_count", "n", "value", "volume", "menti
 _COUNT_NAMES_WITHOUT_TEXT = ("tweets", "posts", "pageviews", "frequency", "y")
 _TEXT_NAMES = ("full_text", "text", "content", "body", "message", "tweet", "tweet_text", "post", "caption")
 _ID_NAMES = ("id_str", "id", "tweet_id", "post_id", "status_id", "uri")
+_TIME_OF_DAY = r"(?i)\d\d?(:\d\d.*| ?[ap]m)"
+_DATE_ALONE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
 _SUFFIXES = r"(?i)(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|gz|gzip|zstd?|bz2|xz))+$"
 
 
@@ -31,9 +34,11 @@ class Reading:
     text_column: str | None = None
     id_column: str | None = None
     wide: bool = False
+    cumulative: bool = False
     watchlist: tuple[str, ...] | None = None
     clock: Clock = field(default_factory=Clock)
     decimal: Literal["point", "comma"] | None = None
+    encoding: str = "utf-8"
 
 
 @dataclass(frozen=True)
@@ -48,13 +53,17 @@ class Posts:
 
 @dataclass(frozen=True)
 class Counts:
-    """A row for each time. The topic is in a column, or `names` gives one for each column in `counts`."""
+    """A row for each time. The topic is in a column, or `names` gives one for each column in `counts`.
+
+    With `has_others`, further columns may tell apart the rows of one topic and time, as regions do.
+    """
 
     time: str
     counts: list[str]
     topic: str | None = None
     names: list[str] = field(default_factory=list)
     named_by_file: bool = False
+    has_others: bool = False
 
 
 def recognise(table: Table, reading: Reading) -> Posts | Counts:
@@ -87,10 +96,15 @@ def recognise(table: Table, reading: Reading) -> Posts | Counts:
     # Beside a text, a number such as views describes the post, unless it is plainly a topic's count.
     is_plain = reading.count_column or (topic and count and count.casefold() == "count")
     if text and (reading.text_column or not is_plain):
+        short = find_column(rest, ("text",), table.file, required=False)
+        if short and short != text and not reading.text_column:  # only long posts have a full_text
+            table.reshape(
+                f"* REPLACE (coalesce({table.text(text)}, {table.text(short)}) AS {identifier(text)})"
+            )
         return Posts(time, text, topic if reading.topic_column else None, post_id)
-    if topic and count:
-        return Counts(time, [count], topic)
     others = [name for name in rest if name not in (topic, count, post_id) and name.casefold() != "end"]
+    if topic and count:
+        return Counts(time, [count], topic, has_others=bool(others))
     if topic and (reading.topic_column or not others):
         return Posts(time, None, topic, post_id)
     if count and not post_id and (reading.count_column or not others):
@@ -114,9 +128,23 @@ def _time_column(table: Table, reading: Reading) -> str:
     usual = (*_TIME_NAMES, "column0", "Unnamed: 0", "__index_level_0__")  # or a data frame's unnamed index
     time = find_column(table.columns, usual, table.file, reading.time_column, "--time-column")
     date = find_column(table.columns, ("date", "day"), table.file, required=False)
-    if date and date != time and any(re.match(r"\d\d?:\d\d", value) for value in table.sample(time)[:1]):
-        joined = f"trim({identifier(date)}::VARCHAR) || ' ' || {identifier(time)}::VARCHAR"
-        table.reshape(f"* EXCLUDE ({identifier(date)}) REPLACE ({joined} AS {identifier(time)})")
+    hour = find_column(table.columns, ("hour", "time_of_day"), table.file, required=False)
+
+    def looks_like(column: str, pattern: str) -> bool:
+        return any(re.fullmatch(pattern, value) for value in table.sample(column)[:1])
+
+    if date and date != time and looks_like(time, _TIME_OF_DAY):
+        clock, parts = table.text(time), [date]
+    elif hour and hour != time and not reading.wide and looks_like(time, _DATE_ALONE):
+        clock, parts, date = table.text(hour), [hour], time
+        if looks_like(hour, r"\d\d?"):
+            minute = find_column(table.columns, ("minute",), table.file, required=False)
+            clock += f" || ':' || lpad(trim({table.text(minute)}), 2, '0')" if minute else " || ':00'"
+            parts += [minute] if minute else []
+    else:
+        return time
+    joined = f"trim({table.text(date)}) || ' ' || {clock}"
+    table.reshape(f"* EXCLUDE ({', '.join(map(identifier, parts))}) REPLACE ({joined} AS {identifier(time)})")
     return time
 
 

@@ -8,17 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from firstsight.storage.amounts import Evidence, as_numbers, is_doubtful
 from firstsight.storage.errors import InputError
-
-_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
-_GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
 
 
 def number_columns(batch: Any, columns: Sequence[str], place: Callable[[int], str]) -> NDArray[Any]:
     """Shape (row, column), with NaN for an empty cell. `place` names a row of the batch for a message."""
     arrays = [batch.column(column) for column in columns]
     if len({array.type for array in arrays}) > 1:
-        numeric = all(_is_numeric(array) for array in arrays)
+        numeric = all(is_numeric(array) for array in arrays)
         arrays = [array.cast(pa.float64() if numeric else pa.string(), safe=False) for array in arrays]
     rows = batch.num_rows
     values = _numbers(pa.concat_arrays(arrays), lambda at: (place(at % rows), columns[at // rows]))
@@ -46,7 +44,7 @@ def number_lists(batch: Any, column: str, place: Callable[[int], str], width: in
     return _numbers(lists.flatten(), lambda at: (place(at // size), column)).reshape(-1, size)
 
 
-def _is_numeric(array: Any) -> bool:
+def is_numeric(array: Any) -> bool:
     checks = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
     return any(check(array.type) for check in checks)
 
@@ -56,7 +54,7 @@ def _numbers(values: Any, locate: Callable[[int], tuple[str, str]]) -> NDArray[A
         try:
             values = values.cast(pa.float64(), safe=False)
         except pa.ArrowInvalid:
-            values = _typed_by_hand(values, locate)
+            values = _as_people_write(values, locate)
         except pa.ArrowNotImplementedError:
             place, column = locate(0)
             raise InputError(f'{place}: "{column}" holds {values.type}: give plain numbers') from None
@@ -64,19 +62,20 @@ def _numbers(values: Any, locate: Callable[[int], tuple[str, str]]) -> NDArray[A
     return numbers
 
 
-def _typed_by_hand(cells: Any, locate: Callable[[int], tuple[str, str]]) -> Any:
-    """Commas are decimal if no number has a point, and some comma cannot be a thousands separator."""
-    text = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\N{MINUS SIGN}", "-")
-    text = pc.if_else(pc.equal(text, ""), None, text)
-    commas = text.filter(pc.match_substring(text, ","))
-    has_points = pc.any(pc.match_substring_regex(text, r"^[+-]?\d*\.\d+")).as_py()
-    if not has_points and pc.any(pc.invert(pc.match_substring_regex(commas, _GROUPED))).as_py():
-        text = pc.replace_substring(text, ",", ".")
-    at = pc.index(pc.match_substring_regex(text, _NUMBER), False).as_py()
-    if at >= 0:
-        place, column = locate(at)
-        raise InputError(
-            f'{place}: "{cells[at]}" in "{column}" is not a plain number such as -1234.5: '
-            "mend it, or take the column out of the numbers"
-        )
-    return text.cast(pa.float64())
+def _as_people_write(cells: Any, locate: Callable[[int], tuple[str, str]]) -> Any:
+    cells, evidence = cells.cast(pa.string()), Evidence()
+    evidence.add(cells)
+    if (decimal := evidence.settle("point")) is None:
+        bad = pc.and_(is_doubtful(cells), pc.match_substring(cells, ","))
+    else:
+        numbers = as_numbers(cells, decimal)
+        bad = pc.and_(numbers.is_null(), pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
+    if (at := pc.index(bad, True).as_py()) < 0:
+        return numbers
+    place, column = locate(at)
+    cure = (
+        "mend it, or take the column out of the numbers"
+        if decimal
+        else "its comma may be a decimal mark or one between thousands, so save the file with neither"
+    )
+    raise InputError(f'{place}: "{cells[at]}" in "{column}" is not a plain number such as -1234.5: {cure}')

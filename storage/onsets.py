@@ -1,13 +1,16 @@
 """The table of past trends: which topic took off, and when."""
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from firstsight.storage.columns import find_column
 from firstsight.storage.errors import InputError
 from firstsight.storage.locations import Location, PathLike
 from firstsight.storage.sql import identifier
-from firstsight.storage.tables import Table, find_column, scan_table
-from firstsight.storage.times import NOT_A_TIME, TIME_NAMES, Clock, time_sql
-from firstsight.storage.topics import name_sql
+from firstsight.storage.tables import Table, scan_table
+from firstsight.storage.times import TIME_NAMES, Clock, not_a_time, time_sql
+from firstsight.storage.topics import as_names
 
 TOPIC_NAMES = ("topic", "hashtag", "tag", "term", "keyword", "query", "trend", "page", "article", "ticker")
 
@@ -18,17 +21,18 @@ def read_onsets(path: PathLike, clock: Clock | None = None) -> pd.DataFrame:
     def read(table: Table) -> pd.DataFrame:
         topic = find_column(table.columns, (*TOPIC_NAMES, "name"), table.file)
         onset = find_column(table.columns, ("onset", "onset_time", *TIME_NAMES, "start"), table.file)
-        rows: pd.DataFrame = table.db.sql(
-            f"""SELECT nullif({name_sql(table.text(topic))}, '') AS topic,
-                    {time_sql(table, onset, clock or Clock())} AS onset,
-                    nullif(trim({identifier(onset)}::VARCHAR), '') AS written FROM rows"""
-        ).df()
+        rows = f"""SELECT {table.text(topic)} AS topic, {time_sql(table, onset, clock or Clock())} AS onset,
+            {identifier(onset)}::VARCHAR AS written FROM rows"""
+        query = f"SELECT topic, onset, CASE WHEN onset IS NULL THEN written END FROM ({rows})"
+        found = table.db.sql(query).to_arrow_table()
+        cells, times, unread = (column.combine_chunks() for column in found.columns)
+        names, given = as_names(cells.fill_null("")), times.is_valid()
         # A topic that is listed with no onset never trended.
-        rows = rows[rows["written"].notna()]
-        for row in rows.index[rows["onset"].isna()]:
-            raise InputError(f'{table.place(row)}: "{rows["written"][row]}" in "{onset}" {NOT_A_TIME}')
-        for row in rows.index[rows["topic"].isna()]:
+        if (row := pc.index(pc.not_equal(pc.utf8_trim_whitespace(unread), ""), True).as_py()) >= 0:
+            raise InputError(f'{table.place(row)}: "{unread[row]}" in "{onset}" {not_a_time(table, onset)}')
+        if (row := pc.index(pc.and_(given, pc.equal(names, "")), True).as_py()) >= 0:
             raise InputError(f'{table.place(row)}: "{topic}" is empty: name the topic, or delete the row')
-        return rows[["topic", "onset"]].astype({"onset": "datetime64[ns]"}).reset_index(drop=True)
+        frame: pd.DataFrame = pa.table({"topic": names, "onset": times}).filter(given).to_pandas()
+        return frame.astype({"onset": "datetime64[ns]"})
 
     return scan_table(Location.of(path), read)

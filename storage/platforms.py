@@ -35,6 +35,10 @@ def _page(entry: dict[str, Any]) -> dict[str, Any]:
 _COMMIT = "STRUCT(operation VARCHAR, collection VARCHAR, rkey VARCHAR, record STRUCT(text VARCHAR))"
 # A retweet's own text is cut short, so the original's is used wherever the dump has it.
 _V1_TEXT = "text VARCHAR, full_text VARCHAR, extended_tweet STRUCT(full_text VARCHAR)"
+_V1_KEYS = _text("id", "id_str", "created_at", "text", "full_text") | {
+    "extended_tweet": "STRUCT(full_text VARCHAR)",
+    "retweeted_status": f"STRUCT({_V1_TEXT})",
+}
 _V1_MARKS = {"id_str", "retweeted_status", "extended_tweet"}
 _V1_EVENTS = ("delete", "limit", "scrub_geo", "status_withheld", "user_withheld", "disconnect", "warning")
 _V2_NOTE = "STRUCT(text VARCHAR)"
@@ -44,6 +48,13 @@ _V2_POST = (
     f"referenced_tweets {_V2_LINKS})"
 )
 _V2_INCLUDES = f"STRUCT(tweets {_V2_POST}[])"
+
+
+def _v1_post(post: str) -> str:
+    keys = ("extended_tweet.full_text", "full_text", "text")
+    text = ", ".join(post + whose + key for whose in ("retweeted_status.", "") for key in keys)
+    known_as = f"coalesce({post}id_str, {post}id)"
+    return f"{{'created_at': {post}created_at, 'id': {known_as}, 'text': coalesce({text})}}"
 
 
 def _retweeted(links: str) -> str:
@@ -88,16 +99,19 @@ _PLATFORMS = (
         f"""created_at, id, coalesce({_retweeted("referenced_tweets")}.note_tweet.text,
             {_retweeted("referenced_tweets")}.text, note_tweet.text, text) AS text""",
     ),
+    _Platform(  # Twitter v1.1 search
+        lambda entry: {"statuses", "search_metadata"} <= entry.keys(),
+        {"statuses": f"STRUCT({', '.join(map(' '.join, _V1_KEYS.items()))})[]"},
+        f"unnest(list_transform(statuses, lambda post: {_v1_post('post.')}), recursive := true)",
+        paged=True,
+    ),
     _Platform(  # Twitter v1.1
         lambda entry: (
             ("created_at" in entry and bool(_V1_MARKS & entry.keys()))
             or (len(entry) == 1 and next(iter(entry)) in _V1_EVENTS)
         ),
-        _text("id", "id_str", "created_at", "text", "full_text")
-        | {"extended_tweet": "STRUCT(full_text VARCHAR)", "retweeted_status": f"STRUCT({_V1_TEXT})"},
-        """created_at, coalesce(id_str, id) AS id, coalesce(
-            retweeted_status.extended_tweet.full_text, retweeted_status.full_text, retweeted_status.text,
-            extended_tweet.full_text, full_text, text) AS text""",
+        _V1_KEYS,
+        f"unnest({_v1_post('')})",
         "coalesce(created_at, id_str, id, text, full_text) IS NULL",
     ),
     _Platform(  # Mastodon. Its text is HTML, with markup between a # and its word.

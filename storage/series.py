@@ -15,16 +15,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
+from firstsight.storage.amounts import as_numbers
 from firstsight.storage.arrays import Arrays, holds_arrays, open_arrays
 from firstsight.storage.class_names import TEXT, as_text
+from firstsight.storage.columns import find_column
 from firstsight.storage.errors import InputError
-from firstsight.storage.feature_columns import LABELS, filled_columns, has_header, pandas_index
+from firstsight.storage.feature_columns import (
+    LABELS,
+    filled_columns,
+    has_header,
+    pandas_index,
+    refuse_summary_row,
+)
 from firstsight.storage.labels import column_text
 from firstsight.storage.locations import Location
 from firstsight.storage.numbers import number_columns, number_lists
 from firstsight.storage.sql import identifier
 from firstsight.storage.staging import stage
-from firstsight.storage.tables import Table, find_column, scan_table
+from firstsight.storage.tables import Table, scan_table
+from firstsight.storage.topics import as_names
 from firstsight.storage.ts_files import ts_rows, ts_values
 
 T = TypeVar("T")
@@ -53,9 +62,11 @@ class Layout(NamedTuple):
     first_column: str | None = None
     steps: int | None = None
 
-    def has_label(self, file: Location, columns: int) -> bool:
+    def has_label(self, file: Location, columns: int, starts_with_text: bool = False) -> bool:
         if self.first_column:
             return self.first_column == "label"
+        if starts_with_text:
+            return True
         if self.steps in (columns, columns - 1):
             return self.steps != columns
         return bool(_UCR.search(file.name))
@@ -111,9 +122,9 @@ def _ts_pieces(file: Location, path: Path) -> Iterator[Piece]:
     rows = ts_rows(file, path)
     while batch := list(islice(rows, max(_PIECE // math.prod(shape), 1))):
         places = [f"{file} line {line}" for line, _, _ in batch]
-        values = [ts_values(row[1], shape, place) for row, place in zip(batch, places, strict=True)]
+        values = ts_values([channels for _, channels, _ in batch], shape, places)
         labels = None if batch[0][2] is None else np.array([label for _, _, label in batch], TEXT)
-        yield Piece(np.stack(values), None, labels, places.__getitem__)
+        yield Piece(values, None, labels, places.__getitem__)
 
 
 def _table_pieces(table: Table, header: bool, layout: Layout) -> Iterator[Piece]:
@@ -126,7 +137,7 @@ def _table_pieces(table: Table, header: bool, layout: Layout) -> Iterator[Piece]
     columns = [column for column in filled_columns(table) if column not in (ids, labels, index)]
     if not columns:
         raise InputError(f"{file} has no columns of values: give a column for each step, or one of lists")
-    if not header and len(columns) > 1 and layout.has_label(file, len(columns)):
+    if not header and len(columns) > 1 and layout.has_label(file, len(columns), _is_text(table, columns[0])):
         labels = columns.pop(0)
     _check_order(columns, file)
     listed, start, width = len(columns) == 1, 0, None
@@ -137,7 +148,7 @@ def _table_pieces(table: Table, header: bool, layout: Layout) -> Iterator[Piece]
         def place(row: int, start: int = start) -> str:
             return table.place(start + row)
 
-        names = column_text(batch, labels, file) if labels else None
+        names = column_text(batch, labels, file, as_names) if labels else None
         if ragged:
             padded = pc.list_slice(batch.column(columns[0]), 0, width, return_fixed_size_list=True)
             values = number_lists(pa.record_batch({columns[0]: padded}), columns[0], place, width)
@@ -151,8 +162,18 @@ def _table_pieces(table: Table, header: bool, layout: Layout) -> Iterator[Piece]
                 names, values = as_text(values[:, 0], file), values[:, 1:]
             elif not (start or layout.first_column):
                 _check_first_is_a_value(values, file)
-        yield Piece(values[:, None], column_text(batch, ids, file) if ids else None, names, place)
+        piece = Piece(values[:, None], column_text(batch, ids, file) if ids else None, names, place)
+        yield piece
         start += len(values)
+    if table.dialect and start:
+        for side in (piece.ids, piece.labels):
+            refuse_summary_row(side, table, start - 1)
+
+
+def _is_text(table: Table, column: str) -> bool:
+    cells = pa.array(table.sample(column), pa.string())
+    words: int = min(as_numbers(cells, mark).null_count for mark in ("point", "comma"))
+    return 2 * words > len(cells)
 
 
 def _check_order(columns: list[str], file: Location) -> None:

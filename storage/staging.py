@@ -10,15 +10,19 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
+import webencodings
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.locations import Location
 
 MAX_LINE_BYTES = 16 << 20
+NOT_UTF8 = "it is not UTF-8 text (save the file as UTF-8, or give `trends ingest` its --encoding)"
 
 _OPENERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
@@ -29,8 +33,28 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {
 _BUFFER = 1 << 20
 
 
-def stage(file: Location, scratch: Path) -> Path:
-    """The file in `scratch`, under a name that DuckDB cannot take for a pattern or a partition."""
+def stage(file: Location, scratch: Path, encoding: str = "utf-8") -> Path:
+    """The file in `scratch`, under a name that DuckDB cannot take for a pattern or a partition.
+
+    Text is in UTF-8 there. It comes from what its byte-order mark says, or else from `encoding`.
+    """
+    path = _fetch(file, scratch)
+    with open_bytes(file, path) as source:
+        if (start := source.read(4)) == b"PAR1":
+            return path
+        blocks = chain([start], iter(partial(source.read, _BUFFER), b""))
+        try:
+            text, found = webencodings.iter_decode(blocks, encoding, "surrogateescape")
+            if found.name == "utf-8":
+                return path
+            with (path := scratch / "utf-8").open("w", -1, "utf-8", "surrogateescape", "") as target:
+                target.writelines(text)
+        except UnicodeError as error:
+            raise InputError(f"{file} is cut short or damaged ({error}): save it again, as UTF-8") from None
+    return path
+
+
+def _fetch(file: Location, scratch: Path) -> Path:
     suffix = Path(file.name).suffix.lower().replace(".zstd", ".zst").replace(".gzip", ".gz")
     path = scratch / f"source{suffix if suffix in _OPENERS else ''}"
     if not file.fs.isfile(file.url):
@@ -86,7 +110,7 @@ def read_lines(file: Location, hint: str) -> list[str]:
     if (content := file.read()) is None:
         raise InputError(f"{file}: no such file. {hint}")
     try:
-        return content.decode("utf-8-sig").splitlines()
+        return str(webencodings.decode(content, "utf-8", "strict")[0]).splitlines()
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text: save it as UTF-8") from None
 

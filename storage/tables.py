@@ -6,38 +6,39 @@ cell is null. JSON lists are lists of doubles or of text. Parquet keeps its type
 
 import csv
 import json
-import re
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
 
+from firstsight.storage.columns import distinct_names, find_column
 from firstsight.storage.dialects import (
+    AROUND_NAMES,
     Dialect,
     Record,
+    best_quoting,
     delimited_records,
+    encoding_fault,
     json_records,
     sniff,
 )
 from firstsight.storage.errors import InputError, some
+from firstsight.storage.formats import SAMPLE_BYTES, find_format, json_types
 from firstsight.storage.locations import Location
 from firstsight.storage.sql import Database, connect, identifier, limit_memory, literal
-from firstsight.storage.staging import MAX_LINE_BYTES, open_bytes, stage, text_lines
+from firstsight.storage.staging import MAX_LINE_BYTES, stage, text_lines
 
-__all__ = ["Table", "connect", "find_column", "open_table", "read_table", "scan_table"]
+__all__ = ["Table", "find_column", "open_table", "read_table", "scan_table"]
 
 T = TypeVar("T")
 
 MAX_COLUMNS = 20_000
 
-_SAMPLE_BYTES = 1 << 20
 _SAMPLE_ROWS = 2048
 _LONG_LINES = f"parallel = false, max_line_size = {MAX_LINE_BYTES}, buffer_size = {2 * MAX_LINE_BYTES},"
 _READ_ERRORS = (
@@ -56,46 +57,21 @@ class UntidyError(InputError):
 class Table:
     """An open table. In `db` it is the view ``rows``; each query reads the file again."""
 
-    def __init__(self, file: Location, scratch: Path, db: Database, header: bool) -> None:
+    def __init__(self, file: Location, scratch: Path, db: Database, header: bool, encoding: str) -> None:
         self.file, self.scratch, self.db, self._header = file, scratch, db, header
-        self._source = self.path = stage(file, scratch)
-        self.dialect: Dialect | None = None
-        self.format = self._recognise()
+        self._source = self.path = stage(file, scratch, encoding)
+        self.format = find_format(file, self.path)
+        self.dialect = sniff(text_lines(file, self.path)) if self.format == "delimited" else None
         self._tidied, self._has_lines = False, True
-
-    def _recognise(self) -> Literal["parquet", "json lines", "json", "delimited"]:
-        with open_bytes(self.file, self.path) as stream:
-            start = stream.read(_SAMPLE_BYTES)
-        if start.startswith(b"PAR1"):
-            return "parquet"
-        text = start.decode("utf-8-sig", "replace").lstrip()
-        if not text:
-            raise InputError(f"{self.file} is empty: fetch it again, or leave it out")
-        if start.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise InputError(f"{self.file} is UTF-16 text: save it as UTF-8")
-        if "\0" in text[:1000] and re.search("[\1-\10\ufffd]|\0.?\0", text[:1000]):
-            raise InputError(
-                f"{self.file} is not a table: save it as UTF-8 CSV, TSV, JSON Lines or Parquet. "
-                "A compressed file's name must end in .gz, .zst, .bz2 or .xz"
-            )
-        if re.match(r"<(!doctype|html|head|body|\?xml|error|h1)", text, re.IGNORECASE):
-            raise InputError(f"{self.file} is a web page or an error message, not a table: fetch it again")
-        if re.match(r"\[\s*[{\]]|\{\s*\n", text):
-            return "json"
-        starts = [line.startswith("{") for line in text[:100_000].split("\n", 20)[:20] if line.strip()]
-        if starts[0] or 2 * sum(starts) > len(starts):  # a dump may start in the middle of a line
-            return "json lines"
-        self.dialect = sniff(text_lines(self.file, self.path))
-        return "delimited"
 
     @cached_property
     def objects(self) -> list[dict[str, Any]]:
         """The first objects of a JSON file; none for other formats."""
         if not self.format.startswith("json"):
             return []
-        found = self.db.execute(f"FROM read_json_objects({self._json_options()}) LIMIT {_SAMPLE_ROWS}")
+        found = self.db.execute(f"{self._json_objects()} LIMIT {_SAMPLE_ROWS}")
         values, size = [], 0
-        while size < 4 * _SAMPLE_BYTES and (row := found.fetchone()):
+        while size < 4 * SAMPLE_BYTES and (row := found.fetchone()):
             size += len(row[0] or "")
             with suppress(ValueError, TypeError, RecursionError):  # DuckDB is laxer, and has the last word
                 values.append(json.loads(row[0]))
@@ -104,35 +80,50 @@ class Table:
     def declare_all_keys(self) -> None:
         """Give JSON a column for every key, not just for those of its first objects. It costs a pass."""
         if self.objects:
-            query = f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({self._json_options()})"
+            query = f"SELECT DISTINCT unnest(json_keys(json)) FROM ({self._json_objects()})"
             keys = sorted(key for (key,) in self.db.execute(query).fetchall() if key)
             self.declare(self.types | {key: "VARCHAR" for key in keys if key not in self.types})
 
     def declare(self, types: Mapping[str, str] | None = None) -> None:
         """Make the view. For JSON, `types` names the keys to read, in place of those of the first objects."""
-        path = literal(self.path)
         if self.format == "parquet":
-            query = f"FROM read_parquet({path}, hive_partitioning = false)"
+            query = f"FROM read_parquet({literal(self.path)}, hive_partitioning = false)"
         elif self.dialect:
-            self._make_room(width := len(self.dialect.header))
-            names = _distinct(self.dialect.header if self._header else [""] * width)
-            quote = literal('"' if self.dialect.quoted or self._tidied else "")
-            query = f"""
-                FROM read_csv({path}, auto_detect = false, header = false, hive_partitioning = false,
-                    skip = {0 if self._tidied else self.dialect.skip + self._header},
-                    sep = {literal(self.dialect.separator)}, quote = {quote}, escape = {quote},
-                    {_LONG_LINES if self._tidied else ""}
-                    columns = {_struct(dict.fromkeys(names, "VARCHAR"))})
-                WHERE trim(coalesce({", ".join(map(identifier, names))})) <> ''
-                    OR trim(concat({", ".join(map(identifier, names))})) <> ''"""
+            query = self._delimited(self.dialect)
         else:
-            types = types or _json_types(self.objects) or {"column0": "VARCHAR"}
+            types = types or json_types(self.objects) or {"column0": "VARCHAR"}
             self._make_room(len(types))
-            if alike := [key for key, name in zip(types, _distinct(list(types)), strict=True) if key != name]:
+            if alike := [
+                key for key, name in zip(types, distinct_names(list(types)), strict=True) if key != name
+            ]:
                 raise InputError(f"{self.file} has keys that differ only in case, {some(alike)}: rename them")
-            columns = _struct(types)
-            query = f"FROM read_json({self._json_options()}, records = true, columns = {columns})"
+            if self.format == "json pages":
+                fields = ", ".join(f"{identifier(key)} {kind}" for key, kind in types.items())
+                page = _struct({"page": f"STRUCT({fields})[]"})
+                pages = f"read_json({self._json_options()}, records = false, columns = {page})"
+                query = f"SELECT unnest(page, max_depth := 2) FROM {pages}"
+            else:
+                query = f"FROM read_json({self._json_options()}, records = true, columns = {_struct(types)})"
         self._view(query)
+
+    def _delimited(self, dialect: Dialect) -> str:
+        self._make_room(width := len(dialect.header))
+        if self._header and (fault := encoding_fault("".join(dialect.header))):
+            raise InputError(f"{self.file}: the header cannot be read: {fault}")
+        names = distinct_names(dialect.header if self._header else [""] * width)
+        cells, quote = list(map(identifier, names)), literal('"' if dialect.quoted or self._tidied else "")
+        # The first test of each pair is cheap, and settles nearly every row.
+        wanted = f"coalesce({', '.join(cells)}) >= '!' OR trim(concat({', '.join(cells)})) <> ''"
+        if self._header and (marks := [(cells[at], literal(name)) for at, name in dialect.marks]):
+            again = " AND ".join(f"trim({cell}, {literal(AROUND_NAMES)}) = {name}" for cell, name in marks)
+            plain = "{0} >= '!' AND NOT contains({0}, {1})".format(*marks[0])
+            wanted = f"({plain}) OR (({wanted}) AND ({again}) IS NOT TRUE)"
+        return f"""
+            FROM read_csv({literal(self.path)}, auto_detect = false, hive_partitioning = false,
+                header = false, skip = {0 if self._tidied else dialect.skip + self._header},
+                sep = {literal(dialect.separator)}, quote = {quote}, escape = {quote},
+                {_LONG_LINES if self._tidied else ""} columns = {_struct(dict.fromkeys(names, "VARCHAR"))})
+            WHERE {wanted}"""
 
     def _make_room(self, columns: int) -> None:
         if columns > MAX_COLUMNS:
@@ -154,8 +145,12 @@ class Table:
         self.types = dict(zip(self.rows.columns, map(str, self.rows.types), strict=True))
 
     def _json_options(self) -> str:
-        layout = "newline_delimited" if self.format == "json lines" else "auto"
+        layout = {"json lines": "newline_delimited", "json pages": "unstructured"}.get(self.format, "auto")
         return f"{literal(self.path)}, format = '{layout}', hive_partitioning = false"
+
+    def _json_objects(self) -> str:
+        column = "unnest(json_extract(json, '$[*]'))" if self.format == "json pages" else "json"
+        return f"SELECT {column} AS json FROM read_json_objects({self._json_options()})"
 
     @property
     def columns(self) -> list[str]:
@@ -182,12 +177,20 @@ class Table:
         query = f"SELECT trim({self.text(column)}) FROM rows WHERE {name} IS NOT NULL LIMIT {_SAMPLE_ROWS}"
         return [value for (value,) in self.db.execute(query).fetchall()]
 
+    def cell(self, row: int, column: str) -> str:
+        """A value, for a message."""
+        query = f"SELECT {identifier(column)}::VARCHAR FROM rows LIMIT 1 OFFSET {row}"
+        return str(self.db.execute(query).fetchall()[0][0] or "")[:80]
+
     def records(self) -> Iterator[Record]:
         """A slow walk through a text file. Those records with no fault are the table's rows."""
         if self.dialect:
-            yield from delimited_records(text_lines(self.file, self._source), self.dialect, self._header)
+            yield from self._records(self.dialect)
         elif self.format == "json lines":
             yield from json_records(text_lines(self.file, self._source))
+
+    def _records(self, dialect: Dialect) -> Iterator[Record]:
+        return delimited_records(text_lines(self.file, self._source), dialect, self._header)
 
     def locate(self, rows: Iterable[int]) -> Iterator[tuple[str, str]]:
         """Each row's place, as in ``line 41``, and text if it has one. Rows count from 0 and must ascend."""
@@ -202,10 +205,8 @@ class Table:
 
     def tidy(self, set_aside: Callable[[Record], None]) -> None:
         """Read from a copy with even line ends and quoting, and without the records that have a fault."""
-        if self.dialect and self.dialect.separator == "\t" and any(record.fault for record in self.records()):
-            dialect, self.dialect = self.dialect, replace(self.dialect, quoted=not self.dialect.quoted)
-            if any(record.fault for record in self.records()):
-                self.dialect = dialect
+        if self.dialect:
+            self.dialect = best_quoting(self.dialect, self._records)
         self.path, self._tidied = self.scratch / "tidy", True
         with self.path.open("w", encoding="utf-8", newline="") as copy:
             separator = self.dialect.separator if self.dialect else ","
@@ -229,14 +230,18 @@ class Table:
 
 @contextmanager
 def open_table(
-    file: Location, threads: int = 1, header: bool = True, tidy: Callable[[Record], None] | None = None
+    file: Location,
+    threads: int = 1,
+    header: bool = True,
+    tidy: Callable[[Record], None] | None = None,
+    encoding: str = "utf-8",
 ) -> Iterator[Table]:
     """A table of any size. Without a `header`, delimited columns are ``column0``, ``column1`` and so on.
 
     With `tidy`, a text file is read through `Table.tidy`. Prefer `scan_table`, which does that when needed.
     """
     with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch, connect(threads) as db:
-        table = Table(file, Path(scratch), db, header)
+        table = Table(file, Path(scratch), db, header, encoding)
         try:
             if tidy:
                 table.tidy(tidy)
@@ -256,6 +261,7 @@ def scan_table(
     threads: int = 1,
     header: bool = True,
     set_aside: Callable[[Record], None] | None = None,
+    encoding: str = "utf-8",
 ) -> T:
     """`work` on the open table. It starts over, on a tidied copy, if the file proves untidy.
 
@@ -266,10 +272,10 @@ def scan_table(
         raise InputError(f"{file} line {record.line}: {describe(record)}. Mend or delete the line")
 
     try:
-        with open_table(file, threads, header) as table:
+        with open_table(file, threads, header, None, encoding) as table:
             return work(table)
     except UntidyError:
-        with open_table(file, threads, header, set_aside or refuse) as table:
+        with open_table(file, threads, header, set_aside or refuse, encoding) as table:
             return work(table)
 
 
@@ -289,77 +295,5 @@ def describe(record: Record) -> str:
     return f"{json.dumps(start, ensure_ascii=False)} cannot be read: {record.fault}"
 
 
-@overload
-def find_column(
-    columns: Sequence[str],
-    usual: Sequence[str],
-    file: object,
-    given: str | None = None,
-    option: str | None = None,
-    *,
-    required: Literal[True] = True,
-) -> str: ...
-@overload
-def find_column(
-    columns: Sequence[str],
-    usual: Sequence[str],
-    file: object,
-    given: str | None = None,
-    option: str | None = None,
-    *,
-    required: bool,
-) -> str | None: ...
-def find_column(
-    columns: Sequence[str],
-    usual: Sequence[str],
-    file: object,
-    given: str | None = None,
-    option: str | None = None,
-    *,
-    required: bool = True,
-) -> str | None:
-    """The column that the user named, or else the first of the `usual` names that the table has.
-
-    Case, spaces and punctuation do not matter. `option` is how the user can name another.
-
-    >>> find_column(["Created At", "Text"], ["time", "created_at"], "posts.csv")
-    'Created At'
-    """
-    if given in columns:
-        return given
-    plain = {_plain(column): column for column in reversed(columns)}
-    found = next((plain[key] for key in map(_plain, [given] if given else usual) if key in plain), None)
-    if found is None and (required or given):
-        cure = f"name it with {option}" if option else f'call it "{usual[0]}" in the header'
-        raise InputError(f'{file} has no "{given or usual[0]}" column, only {some(columns, 12)}: {cure}')
-    return found
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
-
-
-def _distinct(header: Sequence[str]) -> list[str]:
-    """DuckDB needs names that differ in more than case. A repeated one gets spaces at its end."""
-    names, seen = [], Counter[str]()
-    for at, cell in enumerate(header):
-        name = cell.encode(errors="replace").decode() or f"column{at}"
-        names.append(name + " " * seen[name.lower()])
-        seen[name.lower()] += 1
-    return names
-
-
 def _struct(types: Mapping[str, str]) -> str:
     return "{" + ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in types.items()) + "}"
-
-
-def _json_types(objects: list[dict[str, Any]]) -> dict[str, str]:
-    seen: dict[str, set[str]] = {}
-    for entry in objects:
-        for key, value in entry.items():
-            kinds = seen.setdefault(key, set())
-            if isinstance(value, list):
-                kinds.add("DOUBLE[]" if value and type(value[0]) in (int, float) else "VARCHAR[]")
-            elif value is not None:
-                kinds.add("VARCHAR")
-    return {key: min(kinds, default="VARCHAR") for key, kinds in seen.items() if key}

@@ -11,7 +11,6 @@ from firstsight.storage.tables import Table
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
 TIME_NAMES = ("time", "timestamp", "created_at", "datetime", "date_time", "created_utc", "date", "ts", "ds")
-NOT_A_TIME = "is not a time from 1900 to 2199, such as 2024-03-01T12:00:00Z or seconds since 1970"
 
 _NUMBER = r"\d+([.,]\d*)?"
 _COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?"
@@ -37,9 +36,9 @@ def time_sql(table: Table, column: str, clock: Clock, series: str | None = None)
     """
     name, kind = identifier(column), table.types[column]
     if kind == "TIMESTAMP WITH TIME ZONE":
-        return _sane(_naive(name))
+        return _sane(_naive(name), is_cheap=True)
     if kind == "DATE" or kind.startswith("TIMESTAMP"):
-        wall, is_local = _sane(name), "true" if kind != "DATE" else "false"
+        wall, is_local = _sane(name, is_cheap=True), "true" if kind != "DATE" else "false"
     else:
         text, sample = f"{name}::VARCHAR", table.sample(column)
         if sample and all(re.fullmatch(_COMPACT, value) for value in sample):
@@ -53,10 +52,18 @@ def time_sql(table: Table, column: str, clock: Clock, series: str | None = None)
     return wall if clock.timezone == "UTC" else _localised(table, wall, is_local, clock.timezone, series)
 
 
-def _sane(time: str) -> str:
+def not_a_time(table: Table, column: str) -> str:
+    """Why a cell of this column is refused."""
+    if any(re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", value) for value in table.sample(column)[:1]):
+        return "may be a spreadsheet's serial number: format the column as dates, and save it again"
+    return "is not a time from 1900 to 2199, such as 2024-03-01T12:00:00Z or seconds since 1970"
+
+
+def _sane(time: str, is_cheap: bool = False) -> str:
     """Null outside our years. A lambda names the value, which `CASE` alone would compute for each use."""
-    sane = "CASE WHEN v >= TIMESTAMP '1900-01-01' AND v < TIMESTAMP '2200-01-01' THEN v END"
-    return f"list_transform([try_cast({time} AS TIMESTAMP)], lambda v: {sane})[1]"
+    sane = "CASE WHEN {0} >= TIMESTAMP '1900-01-01' AND {0} < TIMESTAMP '2200-01-01' THEN {0} END"
+    value = f"try_cast({time} AS TIMESTAMP)"
+    return sane.format(value) if is_cheap else f"list_transform([{value}], lambda v: {sane.format('v')})[1]"
 
 
 def _naive(instant: str) -> str:
@@ -86,13 +93,13 @@ def _written(table: Table, column: str, sample: list[str], clock: Clock) -> str:
             dates = [fields, fields.replace("%y", "%Y"), *dates]
     formats = [date + time for date in dates for time in _CLOCKS] + ["%Y%m%d %H%M%S"]
     # Abbreviations such as CST and BST stand for several zones, and DuckDB would pick one.
-    is_iso = f"{text} >= '19' AND {text} < '22' AND {text} LIKE '____-__-%' AND NOT suffix({text}, 'T')"
-    # The quicker cast drops an offset.
-    iso = f"""CASE WHEN suffix({text}, 'Z') OR {text} LIKE '____-__-_____:__:__'
-        THEN try_cast({text} AS TIMESTAMP)
-        ELSE {_naive(f"try_cast({text} AS TIMESTAMPTZ)")} END"""
+    zoned = _naive(f"try_cast({text} AS TIMESTAMPTZ)")
+    plain = f"try_cast({text} AS TIMESTAMP)"  # quicker, but it drops an offset
+    iso = f"""CASE WHEN {text} LIKE '____-__-_____:__:__' THEN {plain}
+        WHEN {text} LIKE '____-__-%Z' THEN {plain}
+        WHEN {text} LIKE '____-__-%' AND NOT suffix({text}, 'T') THEN {zoned} END"""
     forms = {
-        "iso": f"CASE WHEN {is_iso} THEN {iso} END",
+        "iso": f"CASE WHEN {text} >= '19' AND {text} < '22' THEN {iso} END",
         "twitter": _sane(f"try_strptime({text}, '{_TWITTER}')"),
         "epoch": _epoch(f"replace({text}, ',', '.')"),
         "other": _sane(_loosely(text, formats)),

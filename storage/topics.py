@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.locations import Location
@@ -32,6 +33,15 @@ def fold(text: str) -> str:
 def name_sql(cell: str) -> str:
     """SQL for a topic that a cell names: as it is written, but for spaces around it and accents' forms."""
     return f"nfc_normalize(trim({cell}))"
+
+
+def as_names(cells: pa.Array) -> pa.Array:
+    """As `name_sql`, for an array with no nulls."""
+    names = pc.utf8_trim_whitespace(cells)
+    if not (foreign := pc.invert(pc.string_is_ascii(names))).true_count:
+        return names
+    composed = [unicodedata.normalize("NFC", name) for name in names.filter(foreign).to_pylist()]
+    return pc.replace_with_mask(names, foreign, pa.array(composed, names.type))
 
 
 def watched_sql(db: Database, text: str, watchlist: Sequence[str]) -> str:

@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from firstsight.storage.amounts import as_numbers
 from firstsight.storage.errors import InputError
 from firstsight.storage.locations import Location
 from firstsight.storage.staging import text_lines
@@ -44,15 +47,19 @@ def ts_rows(file: Location, path: Path) -> Iterator[tuple[int, list[str], str | 
         yield number, channels, label if labelled else None
 
 
-def ts_values(channels: list[str], shape: tuple[int, int], where: str) -> NDArray[Any]:
-    """A series of this (channel, time) shape, with NaN for ``?`` and after its end."""
-    if len(channels) != shape[0]:
-        raise InputError(f"{where} has {len(channels)} channels, and others {shape[0]}: mend or delete it")
-    values = np.full(shape, np.nan)
-    for row, text in zip(values, channels, strict=True):
-        cells = text.replace("?", "nan").split(",")
-        try:
-            row[: len(cells)] = np.array(cells, float)
-        except ValueError as error:
-            raise InputError(f"{where}: {error}. Give plain numbers, and ? for a missing one") from None
-    return values
+def ts_values(rows: list[list[str]], shape: tuple[int, int], places: list[str]) -> NDArray[Any]:
+    """Series of this (channel, time) shape, with NaN for ``?`` and after their ends."""
+    for channels, where in zip(rows, places, strict=True):
+        if len(channels) != shape[0]:
+            raise InputError(
+                f"{where} has {len(channels)} channels, and others {shape[0]}: mend or delete it"
+            )
+    texts = pa.array([text.replace("?", "nan").encode(errors="replace") for row in rows for text in row])
+    lists = pc.split_pattern(texts.cast(pa.string()), ",")
+    numbers = as_numbers(lists.flatten(), "point")
+    if (at := pc.index(numbers.is_null(), True).as_py()) >= 0:
+        where = places[pc.list_parent_indices(lists)[at].as_py() // shape[0]]
+        raise InputError(f'{where}: "{lists.flatten()[at]}" is not a number: give ? for a missing one')
+    values = np.full((len(lists), shape[1]), np.nan)
+    values[np.arange(shape[1]) < lists.value_lengths().to_numpy()[:, None]] = numbers.to_numpy()
+    return values.reshape(-1, *shape)

@@ -32,17 +32,17 @@ def word_entries(file: Location, starts: Callable[[str], bool]) -> Iterator[Entr
         open_bytes(file, stage(file, Path(scratch))) as raw,
     ):
         stream = io.BufferedReader(raw, 1 << 20)  # type: ignore[type-var]
-        first = stream.readline(_LONGEST_LINE).removeprefix(_BOM)
-        lines = iter(partial(stream.readline, _LONGEST_LINE), b"")
-        header = re.fullmatch(rb"\s*(\d{1,10})\s+(\d{1,5})\s*", first)
-        if not header:
-            yield from _text(file, itertools.chain([first], lines), 1, None, None, starts)
-            return
-        count, dims = map(int, header.groups())
-        if re.search(rb"[\0-\x08\x0e-\x1f]", stream.peek()[:4096]):
+        start = stream.peek()[:4096]
+        header = re.match(rb"(?:\xef\xbb\xbf)?\s*(\d{1,10})[ \t]+(\d{1,5})[ \t]*(\r\n?|\n|$)", start)
+        count, dims = (int(header[1]), int(header[2])) if header else (None, None)
+        stream.read(header.end() if header else len(_BOM) * start.startswith(_BOM))
+        if count is not None and dims and re.search(rb"[\0-\x08\x0e-\x1f]", start):
             yield from _binary(file, stream, count, dims, starts)
-        else:
-            yield from _text(file, lines, 2, count, dims, starts)
+            return
+        # Latin-1 gives every byte back as it was, and a text stream knows all kinds of line end.
+        text = io.TextIOWrapper(stream, "latin-1")
+        lines = (line.encode("latin-1") for line in iter(partial(text.readline, _LONGEST_LINE), ""))
+        yield from _text(file, lines, 1 + bool(header), count, dims, starts)
 
 
 def _text(

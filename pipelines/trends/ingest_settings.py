@@ -4,6 +4,7 @@ import zoneinfo
 from datetime import timedelta
 from typing import Literal
 
+import webencodings
 from pydantic import Field, field_validator
 
 from firstsight.pipelines.settings import Duration, Settings
@@ -40,6 +41,9 @@ class IngestSettings(Settings):
     decimal: Literal["point", "comma"] | None = Field(
         None, description="The decimal mark in counts. Default: as each file settles it."
     )
+    encoding: str = Field(
+        "utf-8", description="Of the text that this run reads, such as windows-1252. A byte-order mark wins."
+    )
     set_aside: str | None = Field(None, description="Carry on past bad rows, and list them in this CSV file.")
 
     @field_validator("bin")
@@ -48,6 +52,15 @@ class IngestSettings(Settings):
         if size and size > timedelta(weeks=1):
             raise ValueError("a bucket may be from a second to a week")
         return size
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        if (found := webencodings.lookup(name)) is None:
+            raise ValueError(
+                "give a name that the web uses, such as windows-1252, latin1, utf-16 or shift_jis"
+            )
+        return str(found.name)
 
     @field_validator("timezone")
     @classmethod

@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from firstsight import InputError
+from firstsight.storage.columns import find_column
 from firstsight.storage.locations import Location
-from firstsight.storage.tables import find_column, open_table, read_table
+from firstsight.storage.tables import open_table, read_table
 
 ROWS = [{"topic": "NA", "n": "007"}, {"topic": "null", "n": "1e5"}, {"topic": "é", "n": None}]
 CSV = "topic,n\nNA,007\nnull,1e5\né,\n"
@@ -45,6 +46,12 @@ def read(tmp_path):
         "My export\n\n" + CSV,
         "My export,\n,\n" + CSV,
         CSV.replace("\n", ",\n").replace("n,", "n", 1),
+        "My export,March\n" + CSV,
+        "Saved,2024-03-01\n,\n" + CSV,
+        "\ufeff" + CSV.replace("null", "\ufefftopic,n\nnull"),
+        CSV.replace("null", "topic,n\r\nnull"),
+        CSV.replace(",", "\t").encode("utf-16"),
+        '[{"topic": "NA", "n": "007"}, {"topic": "null", "n": "1e5"}]\n[]\n[{"topic": "é"}]\n',
         "sep=;\n" + CSV.replace(",", ";"),
         '{"topic": "NA", "n": "007"}\n\n{"topic": "null", "n": "1e5"}\n{"topic": "é"}\n',
         '\ufeff{"topic": "NA", "n": "007"}\r\n{"topic": "null", "n": "1e5"}\r\n{"topic": "é"}',
@@ -81,6 +88,15 @@ def test_tab_separated_text_may_be_unquoted(read, before):
     ]
 
 
+def test_a_backslash_escapes_a_quote_only_where_nothing_else_can_be_meant(read):
+    assert read('a,b\n"say \\"hi\\", c\\\\",1\n') == [{"a": 'say "hi", c\\', "b": "1"}]
+    assert read('a,b\n"C:\\",1\n') == [{"a": "C:\\", "b": "1"}]
+
+
+def test_a_value_that_is_a_usual_name_does_not_make_its_row_the_header(read):
+    assert read("pic,kind\na.jpg,cat\nb.jpg,tag\nc.jpg,dog\n")[0] == {"pic": "a.jpg", "kind": "cat"}
+
+
 def test_a_long_line_is_read_up_to_the_limit(read):
     assert len(read(f"a,b\n1,{'x' * 3_000_000}\n")[0]["b"]) == 3_000_000
     with pytest.raises(InputError, match="line 2 is over the limit"):
@@ -101,7 +117,9 @@ def test_a_table_may_have_no_header(read):
         ("<!DOCTYPE html>\n<html>Too many requests", "web page"),
         (b"PK\3\4\0\0", "not a table"),
         (b"PAR1 and no more", "cut short"),
-        (CSV.encode("utf-16"), "UTF-16"),
+        (CSV.encode("utf-16")[:-1], "cut short"),
+        ('{"error": "Too many requests"}\n', "error message"),
+        ("é,n\na,1\n".encode("latin-1"), "header.*not UTF-8"),
         (CSV.encode("latin-1"), "line 4.*not UTF-8"),
         (CSV + "Exported today\n", "line 5.*1 cells"),
         ("a,b\n1,2,3\n4,5\n6,7\n", "line 2.*3 cells"),

@@ -14,6 +14,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from firstsight import InputError
+from firstsight.storage import count_parts
 from firstsight.trends import ingest
 
 
@@ -86,6 +87,49 @@ def test_running_totals_give_their_increases_across_files(tmp_path):
     assert cells(ingest([second, first], cumulative=True)) == {("a", 1): 3, ("a", 40_000): 8}
 
 
+def test_a_running_total_that_is_missing_or_read_twice_makes_no_spike(tmp_path):
+    wide = save(tmp_path / "w.csv", f"time,a,b\n{at(0)},100,\n{at(1)},,\n{at(2)},110,\n")
+    assert series(ingest(wide, cumulative=True)) == {"a": [0, 0, 10], "b": [0, 0, 0]}
+    rows = [(m, "a", 100 + m) for m in (*range(0, 100, 5), 20, 40.1)]
+    gains = series(ingest(save_counts(tmp_path / "c.csv", rows), cumulative=True))["a"]
+    assert gains == pytest.approx([0] + [5] * 19, abs=0.11)
+    regions = "".join(f"{at(m)},{place},a,{100 + m}\n" for m in (0, 1) for place in "xy")
+    file = save(tmp_path / "r.csv", "time,region,topic,count\n" + regions)
+    assert series(ingest(file, cumulative=True)) == {"a": [0, 2]}
+
+
+def test_a_margin_of_sums_is_left_out_but_a_topic_called_total_is_not(tmp_path):
+    file = save(tmp_path / "c.csv", f"time,a,b,Grand Total\n{at(0)},1,2,3\n{at(1)},,2,2\n")
+    assert series(counts := ingest(file)) == {"a": [1, 0], "b": [2, 2]}
+    assert counts["total"].values.tolist() == [3, 2]
+    assert series(ingest(save(file, f"time,a,b,total\n{at(0)},1,2,3\n{at(1)},0,2,5\n")))["total"] == [3, 5]
+
+
+@pytest.mark.parametrize(
+    ("header", "times"), [("hour", ("9", "13")), ("Hour,Minute", ("9,0", "13,0")), ("time", ("9 AM", "1 PM"))]
+)
+def test_a_date_joins_its_hour(tmp_path, header, times):
+    text = f"date,{header},a,b\n" + "".join(f"2024-03-13,{time},1,0\n" for time in times)
+    assert cells(ingest(save(tmp_path / "c.csv", text), bin="1h")) == {("a", 540): 1, ("a", 780): 1}
+
+
+def test_text_in_another_encoding_is_refused_until_that_is_named(tmp_path, cli):
+    (file := tmp_path / "c.csv").write_bytes(
+        f"time,topic,count\n{at(0)},caf\u00e9 \u20ac,1\n".encode("cp1252")
+    )
+    command = "trends", "ingest", file, "--out", tmp_path / "out"
+    assert "--encoding" in cli(*command).err
+    assert cli(*command, "--encoding", "cp1252").code == 0
+    more = save_counts(tmp_path / "d.csv", [(0, "caf\u00e9 \u20ac", 2)])
+    assert series(ingest(more, tmp_path / "out")) == {"caf\u00e9 \u20ac": [3]}
+
+
+def test_a_decimal_comma_far_down_settles_the_rows_above_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(count_parts, "_CELLS_AT_ONCE", 1)
+    text = "time,topic,count\n" + f"{at(0)},a,1.000\n" * 3000 + f'{at(1)},a,"0,5"\n'
+    assert series(ingest(save(tmp_path / "c.csv", text))) == {"a": [3_000_000, 0.5]}
+
+
 @pytest.mark.parametrize(
     ("times", "step"),
     [
@@ -149,8 +193,10 @@ _TOPICS = ["NA", "null", "007", "1e5", "a,b", "a;b", 'say "hi"', "it's", "two\nl
     spell=st.sampled_from(_TIMES),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     ending=st.sampled_from(["\n", "\r\n"]),
-    title=st.sampled_from([[], [["Export"], []], [["Export", "", ""], ["", "", ""]]]),
-    flags=st.sets(st.sampled_from(["bom", "blanks", "gzip", "halves"])),
+    title=st.sampled_from(
+        [[], [["Export"], []], [["Export", "", ""], ["", "", ""]], [["Export", "of", "today"]]]
+    ),
+    flags=st.sets(st.sampled_from(["bom", "blanks", "gzip", "halves", "utf-16"])),
 )
 def test_a_table_in_any_dialect_gives_the_same_counts(
     tmp_path_factory, rows, form, order, header, spell, quoting, ending, title, flags
@@ -169,7 +215,9 @@ def test_a_table_in_any_dialect_gives_the_same_counts(
     elif form != "parquet":
         writer = csv.writer(text, delimiter=form, quoting=quoting, lineterminator=ending)
         writer.writerows([*title, *table[:2], *[[], [""] * 3] * ("blanks" in flags), *table[2:]])
-    content = text.getvalue().encode("utf-8-sig" if "bom" in flags else "utf-8")
+    content = text.getvalue().encode(
+        "utf-16" if "utf-16" in flags else "utf-8-sig" if "bom" in flags else "utf-8"
+    )
     if form == "parquet":
         content = pd.DataFrame(table[1:], columns=table[0]).to_parquet()
     file = tmp_path_factory.mktemp("dialect") / ("c.gz" if "gzip" in flags else "c")
@@ -192,6 +240,9 @@ _GOOD = "time,topic,count\n" + "".join(f"{at(m)},a,1\n" for m in (0, 60, 120))
         (_GOOD + f"{at(0)},a,{2**53 + 1}\n", {}, "line 5.*limit"),
         (_GOOD + f"{at(0)},,2\n", {}, 'line 5: "" in "topic"'),
         (_GOOD + f'{at(0)},a,"1,234"\n', {}, 'line 5: "1,234".*--decimal'),
+        (_GOOD.replace("count", "count,count").replace(",1", ",1,2"), {}, 'two columns called "count"'),
+        ("time,count\n45364.375,1\n", {}, "line 2.*serial number"),
+        (_GOOD, {"encoding": "klingon"}, "--encoding"),
         (_GOOD + "Total: 3\n", {}, "line 5.*--set-aside"),
         (_GOOD + "1970-01-01 00:00:00,a,1\n", {}, "line 5.*1970.*10 years"),
         (_GOOD, {"bin": "2min"}, "finer than the step.*1h"),

@@ -80,6 +80,11 @@ def test_posts_in_csv_may_hold_line_breaks_and_quotes(tmp_path):
     assert series(ingest(save(tmp_path / "posts.csv", text), min_count=1)) == {"x": [1, 1]}
 
 
+def test_a_post_with_no_full_text_has_its_text_and_an_id_may_be_written_as_a_float(tmp_path):
+    text = f"id,time,text,full_text\n1,{at(0)},#a,\n1.0,{at(0)},#a,\n2,{at(0)},#l,#long\n"
+    assert series(ingest(save(tmp_path / "posts.csv", text), min_count=1)) == {"a": [1], "long": [1]}
+
+
 def test_rounded_ids_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"1.23457E\+18.*rounded"):
         ingest(save(tmp_path / "posts.csv", f"id,time,text\n1.23457E+18,{at(0)},#a\n"))
@@ -98,13 +103,25 @@ _TOOT = '<p>it&#39;s</p><p><a href="https://example.org/tags/x#y">#<span>Full</s
     [
         [{"limit": {"track": 3}}, _V1 | {"extended_tweet": {"full_text": "#full \ud83d"}}, {"delete": {}}],
         [_V1 | {"retweeted_status": {"text": "#fu…", "extended_tweet": {"full_text": "#full"}}}],
+        [{"statuses": [_V1 | {"full_text": "#full"}], "search_metadata": {}}],
         [_V2 | {"referenced_tweets": [_LINK | _ORIGINAL]}],
         [{"data": [_V2 | {"referenced_tweets": [_LINK]}], "includes": {"tweets": [_ORIGINAL]}}, {"meta": {}}],
         [{"data": _V2 | {"note_tweet": {"text": "#full"}}}],
         [_JET | {"commit": _POST}, _JET | {"commit": _POST | {"operation": "delete"}}, _JET],
         [{"id": "1", "created_at": _V2["created_at"], "content": "", "reblog": {"content": _TOOT}}],
+        [[{"id": "1", "created_at": _V2["created_at"], "content": _TOOT, "account": {}}], []],
     ],
-    ids=["v1", "v1 retweet", "v2 flat", "v2 pages", "v2 stream", "jetstream", "mastodon"],
+    ids=[
+        "v1",
+        "v1 retweet",
+        "v1 search",
+        "v2 flat",
+        "v2 pages",
+        "v2 stream",
+        "jetstream",
+        "mastodon",
+        "mastodon pages",
+    ],
 )
 def test_a_platform_dump_needs_no_options(tmp_path, entries):
     counts = ingest(save_json(tmp_path / "dump.jsonl", entries * 2), min_count=1)

@@ -7,12 +7,13 @@ from typing import Any
 
 from firstsight.pipelines.cluster import check_visible, current_client, run_tasks, thread_count
 from firstsight.storage.bad_rows import HEADER
+from firstsight.storage.dump_reader import write_part
 from firstsight.storage.dumps import Dump
 from firstsight.storage.errors import InputError
 from firstsight.storage.fingerprints import file_fingerprint, fingerprint
 from firstsight.storage.layouts import Reading
 from firstsight.storage.locations import Location
-from firstsight.storage.parts import Part, write_part
+from firstsight.storage.parts import Part
 from firstsight.storage.steps import Step
 
 

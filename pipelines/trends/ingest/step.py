@@ -70,9 +70,10 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
     with use_cluster(settings), open_output(out, COUNTS, settings.overwrite) as output:
         check_visible(output.lease.file, output.store)
         chosen, hints = _choose(settings, output)
+        reading = _reading(chosen | {"encoding": settings.encoding}, hints)
         known, before = known_dumps(output), set(output.parts.children())
         try:
-            new = read_dumps(unread(files, known), output.parts, _reading(chosen, hints), aside is not None)
+            new = read_dumps(unread(files, known), output.parts, reading, aside is not None)
             dumps = known | new
             plan, state = _plan(output, dumps, chosen, hints)
         except InputError:
@@ -89,7 +90,7 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
 def _choose(settings: IngestSettings, output: Output) -> tuple[dict[str, Any], dict[str, str]]:
     """The settings and hints that the user gave, over those of the store, over the defaults."""
     values = settings.recorded()
-    del values["set_aside"]
+    del values["set_aside"], values["encoding"]
     if settings.watchlist:
         values["watchlist"] = list(read_watchlist(Location.of(settings.watchlist)))
     hints = {name: value for name in _HINTS if (value := values.pop(name))}

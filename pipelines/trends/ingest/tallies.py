@@ -179,16 +179,18 @@ def _table_cells(span: Span) -> str:
     since = span.origin if span.cumulative else start
     # The inner bounds let DuckDB skip most of a long file. No stamp moves by more than a day.
     rows = f"""FROM (
-            SELECT {snapped} AS time, topic, count, file_index
+            SELECT {snapped} AS time, time AS stamp, topic, count, file_index
             FROM (FROM tables WHERE time BETWEEN {since - DAY} AND {stop + DAY}))
         WHERE time >= {since} AND time < {stop}"""
     if span.overlap == "max" or span.cumulative:
-        by_file = f"SELECT topic, time, {_sum(span)} AS count {rows} GROUP BY topic, time, file_index"
+        # Two readings of a running total may be snapped to one time, and must not add up.
+        apart = "file_index, stamp" if span.cumulative else "file_index"
+        by_file = f"SELECT topic, time, {_sum(span)} AS count {rows} GROUP BY topic, time, {apart}"
         rows = f"FROM (SELECT topic, time, max(count) AS count FROM ({by_file}) GROUP BY ALL)"
     if span.cumulative:
-        gain = "greatest(count - lag(count) OVER (PARTITION BY topic ORDER BY time), 0)"
+        gain = "greatest(count - lag(count IGNORE NULLS) OVER (PARTITION BY topic ORDER BY time), 0)"
         rows = f"FROM (SELECT topic, time, {gain} AS count {rows}) WHERE time >= {start}"
-    return f"SELECT topic, {bucket} AS bucket, {_sum(span)} AS count {rows} GROUP BY ALL"
+    return f"SELECT topic, {bucket} AS bucket, coalesce({_sum(span)}, 0) AS count {rows} GROUP BY ALL"
 
 
 def _sum(span: Span) -> str:
