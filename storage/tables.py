@@ -116,7 +116,9 @@ class Table:
         wanted = f"coalesce({', '.join(cells)}) >= '!' OR trim(concat({', '.join(cells)})) <> ''"
         if self._header and (marks := [(cells[at], literal(name)) for at, name in dialect.marks]):
             again = " AND ".join(f"trim({cell}, {literal(AROUND_NAMES)}) = {name}" for cell, name in marks)
-            plain = "{0} >= '!' AND NOT contains({0}, {1})".format(*marks[0])
+            first, name = marks[0]
+            ends = (f"NOT suffix({first}, {end})" for end in (name, *map(literal, AROUND_NAMES)))
+            plain = " AND ".join([f"{first} >= '!'", *ends])
             wanted = f"({plain}) OR (({wanted}) AND ({again}) IS NOT TRUE)"
         return f"""
             FROM read_csv({literal(self.path)}, auto_detect = false, hive_partitioning = false,
