@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from firstsight.storage.columns import plain_name
@@ -172,6 +173,22 @@ def json_records(lines: Iterable[str]) -> Iterator[Record]:
             except (ValueError, RecursionError):
                 fault = "it is not complete JSON"
             yield Record(line, text, [], encoding_fault(text) or fault)
+
+
+def write_tidy(
+    records: Iterable[Record], path: Path, dialect: Dialect | None, set_aside: Callable[[Record], None]
+) -> None:
+    """Write the records that have no fault, with even line ends and quoting; as JSON if with no `dialect`."""
+    with path.open("w", encoding="utf-8", newline="") as copy:
+        writer = csv.writer(copy, delimiter=dialect.separator if dialect else ",", quoting=csv.QUOTE_ALL)
+        for record in records:
+            if record.fault:
+                set_aside(record)
+            elif dialect:
+                writer.writerow(record.cells)
+            else:  # half of a surrogate pair, from text that was cut, is valid to Python alone
+                text = json.dumps(json.loads(record.text), ensure_ascii=False)
+                copy.write(text.encode(errors="replace").decode() + "\n")
 
 
 def _rows(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[tuple[int, str, list[str] | None]]:

@@ -4,8 +4,8 @@ Cells of delimited text and JSON scalars stay text, so that ``NA``, ``007`` and 
 cell is null. JSON lists are lists of doubles or of text. Parquet keeps its types. Blank rows are left out.
 """
 
-import csv
 import json
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,7 +18,6 @@ import pyarrow as pa
 
 from firstsight.storage.columns import distinct_names, find_column
 from firstsight.storage.dialects import (
-    AROUND_NAMES,
     Dialect,
     Record,
     best_quoting,
@@ -26,12 +25,14 @@ from firstsight.storage.dialects import (
     encoding_fault,
     json_records,
     sniff,
+    write_tidy,
 )
 from firstsight.storage.errors import InputError, some
 from firstsight.storage.formats import SAMPLE_BYTES, find_format, json_types
 from firstsight.storage.locations import Location
-from firstsight.storage.sql import Database, connect, identifier, limit_memory, literal
-from firstsight.storage.staging import MAX_LINE_BYTES, stage, text_lines
+from firstsight.storage.sql import Database, connect, identifier, limit_memory
+from firstsight.storage.staging import stage, text_lines
+from firstsight.storage.table_sql import delimited_sql, json_sql, objects_sql, parquet_sql
 
 __all__ = ["Table", "find_column", "open_table", "read_table", "scan_table"]
 
@@ -40,7 +41,6 @@ T = TypeVar("T")
 MAX_COLUMNS = 20_000
 
 _SAMPLE_ROWS = 2048
-_LONG_LINES = f"parallel = false, max_line_size = {MAX_LINE_BYTES}, buffer_size = {2 * MAX_LINE_BYTES},"
 _READ_ERRORS = (
     duckdb.Error,  # itself, for damage inside a Parquet file
     duckdb.ConversionException,
@@ -69,7 +69,7 @@ class Table:
         """The first objects of a JSON file; none for other formats."""
         if not self.format.startswith("json"):
             return []
-        found = self.db.execute(f"{self._json_objects()} LIMIT {_SAMPLE_ROWS}")
+        found = self.db.execute(f"{objects_sql(self.path, self.format)} LIMIT {_SAMPLE_ROWS}")
         values, size = [], 0
         while size < 4 * SAMPLE_BYTES and (row := found.fetchone()):
             size += len(row[0] or "")
@@ -80,52 +80,27 @@ class Table:
     def declare_all_keys(self) -> None:
         """Give JSON a column for every key, not just for those of its first objects. It costs a pass."""
         if self.objects:
-            query = f"SELECT DISTINCT unnest(json_keys(json)) FROM ({self._json_objects()})"
+            query = f"SELECT DISTINCT unnest(json_keys(json)) FROM ({objects_sql(self.path, self.format)})"
             keys = sorted(key for (key,) in self.db.execute(query).fetchall() if key)
             self.declare(self.types | {key: "VARCHAR" for key in keys if key not in self.types})
 
     def declare(self, types: Mapping[str, str] | None = None) -> None:
         """Make the view. For JSON, `types` names the keys to read, in place of those of the first objects."""
         if self.format == "parquet":
-            query = f"FROM read_parquet({literal(self.path)}, hive_partitioning = false)"
+            query = parquet_sql(self.path)
         elif self.dialect:
-            query = self._delimited(self.dialect)
+            self._make_room(len(self.dialect.header))
+            if self._header and (fault := encoding_fault("".join(self.dialect.header))):
+                raise InputError(f"{self.file}: the header cannot be read: {fault}")
+            query = delimited_sql(self.path, self.dialect, self._header, self._tidied)
         else:
             types = types or json_types(self.objects) or {"column0": "VARCHAR"}
             self._make_room(len(types))
-            if alike := [
-                key for key, name in zip(types, distinct_names(list(types)), strict=True) if key != name
-            ]:
+            names = distinct_names(list(types))
+            if alike := [key for key, name in zip(types, names, strict=True) if key != name]:
                 raise InputError(f"{self.file} has keys that differ only in case, {some(alike)}: rename them")
-            if self.format == "json pages":
-                fields = ", ".join(f"{identifier(key)} {kind}" for key, kind in types.items())
-                page = _struct({"page": f"STRUCT({fields})[]"})
-                pages = f"read_json({self._json_options()}, records = false, columns = {page})"
-                query = f"SELECT unnest(page, max_depth := 2) FROM {pages}"
-            else:
-                query = f"FROM read_json({self._json_options()}, records = true, columns = {_struct(types)})"
+            query = json_sql(self.path, self.format, types)
         self._view(query)
-
-    def _delimited(self, dialect: Dialect) -> str:
-        self._make_room(width := len(dialect.header))
-        if self._header and (fault := encoding_fault("".join(dialect.header))):
-            raise InputError(f"{self.file}: the header cannot be read: {fault}")
-        names = distinct_names(dialect.header if self._header else [""] * width)
-        cells, quote = list(map(identifier, names)), literal('"' if dialect.quoted or self._tidied else "")
-        # The first test of each pair is cheap, and settles nearly every row.
-        wanted = f"coalesce({', '.join(cells)}) >= '!' OR trim(concat({', '.join(cells)})) <> ''"
-        if self._header and (marks := [(cells[at], literal(name)) for at, name in dialect.marks]):
-            again = " AND ".join(f"trim({cell}, {literal(AROUND_NAMES)}) = {name}" for cell, name in marks)
-            first, name = marks[0]
-            ends = (f"NOT suffix({first}, {end})" for end in (name, *map(literal, AROUND_NAMES)))
-            plain = " AND ".join([f"{first} >= '!'", *ends])
-            wanted = f"({plain}) OR (({wanted}) AND ({again}) IS NOT TRUE)"
-        return f"""
-            FROM read_csv({literal(self.path)}, auto_detect = false, hive_partitioning = false,
-                header = false, skip = {0 if self._tidied else dialect.skip + self._header},
-                sep = {literal(dialect.separator)}, quote = {quote}, escape = {quote},
-                {_LONG_LINES if self._tidied else ""} columns = {_struct(dict.fromkeys(names, "VARCHAR"))})
-            WHERE {wanted}"""
 
     def _make_room(self, columns: int) -> None:
         if columns > MAX_COLUMNS:
@@ -145,14 +120,6 @@ class Table:
         self.db.execute(f"CREATE OR REPLACE VIEW rows AS {query}")
         self.rows = self.db.view("rows")
         self.types = dict(zip(self.rows.columns, map(str, self.rows.types), strict=True))
-
-    def _json_options(self) -> str:
-        layout = {"json lines": "newline_delimited", "json pages": "unstructured"}.get(self.format, "auto")
-        return f"{literal(self.path)}, format = '{layout}', hive_partitioning = false"
-
-    def _json_objects(self) -> str:
-        column = "unnest(json_extract(json, '$[*]'))" if self.format == "json pages" else "json"
-        return f"SELECT {column} AS json FROM read_json_objects({self._json_options()})"
 
     @property
     def columns(self) -> list[str]:
@@ -210,21 +177,13 @@ class Table:
         if self.dialect:
             self.dialect = best_quoting(self.dialect, self._records)
         self.path, self._tidied = self.scratch / "tidy", True
-        with self.path.open("w", encoding="utf-8", newline="") as copy:
-            separator = self.dialect.separator if self.dialect else ","
-            writer = csv.writer(copy, delimiter=separator, quoting=csv.QUOTE_ALL)
-            for record in self.records():
-                if record.fault:
-                    set_aside(record)
-                elif self.dialect:
-                    writer.writerow(record.cells)
-                else:  # half of a surrogate pair, from text that was cut, is valid to Python alone
-                    text = json.dumps(json.loads(record.text), ensure_ascii=False)
-                    copy.write(text.encode(errors="replace").decode() + "\n")
+        write_tidy(self.records(), self.path, self.dialect, set_aside)
 
-    def explain(self, error: Exception) -> InputError:
-        """DuckDB's refusal, in the user's terms."""
+    def explain(self, error: Exception) -> InputError | OSError:
+        """DuckDB's refusal, in the user's terms. A full disk is no fault of the file, and may pass."""
         reason = str(error).partition("\n")[0].replace(str(self.path), self.file.name)
+        if re.search(r"IO Error.*(Could not write|No space left|quota exceeded|File too large)", reason):
+            return OSError(reason)
         message = f"{self.file} is damaged or cut short ({reason}): mend it or fetch it again"
         may_tidy = self.format in ("delimited", "json lines") and not self._tidied
         return UntidyError(message) if may_tidy else InputError(message)
@@ -252,8 +211,6 @@ def open_table(
         except duckdb.Error as error:
             if type(error) not in _READ_ERRORS:
                 raise
-            if "No space left" in str(error):
-                raise OSError(str(error)) from None
             raise table.explain(error) from None
 
 
@@ -295,7 +252,3 @@ def describe(record: Record) -> str:
     """What is wrong with a record, for a message."""
     start = record.text.strip()[:60].encode(errors="replace").decode()
     return f"{json.dumps(start, ensure_ascii=False)} cannot be read: {record.fault}"
-
-
-def _struct(types: Mapping[str, str]) -> str:
-    return "{" + ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in types.items()) + "}"

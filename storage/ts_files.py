@@ -59,7 +59,7 @@ def ts_values(rows: list[list[str]], shape: tuple[int, int], places: list[str]) 
     numbers = as_numbers(lists.flatten(), "point")
     if (at := pc.index(numbers.is_null(), True).as_py()) >= 0:
         where = places[pc.list_parent_indices(lists)[at].as_py() // shape[0]]
-        raise InputError(f'{where}: "{lists.flatten()[at]}" is not a number: give ? for a missing one')
+        raise InputError(f'{where}: could not convert "{lists.flatten()[at]}": give numbers, and ? for none')
     values = np.full((len(lists), shape[1]), np.nan)
     values[np.arange(shape[1]) < lists.value_lengths().to_numpy()[:, None]] = numbers.to_numpy()
     return values.reshape(-1, *shape)

@@ -46,7 +46,7 @@ def test_a_first_row_padded_with_nan_is_not_a_header(saved):
     [
         ("s.csv", "label,t1,t2\na,1,2\nb,3,4\nTotal,4,6\n", 'line 4: "Total" reads as a summary'),
         ("s.csv", 'label,t1,t2\na,1,2\nb,"1,234",4\n', "line 3.*decimal mark or one between thousands"),
-        ("s.ts", "@data\n1,2:3,4\n1,2:3,x\n", 'line 3: "x" is not a number'),
+        ("s.ts", "@data\n1,2:3,4\n1,2:3,x\n", 'line 3: could not convert "x"'),
     ],
 )
 def test_a_doubtful_series_is_refused_with_its_line(saved, name, text, message):

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -133,6 +134,12 @@ def test_a_table_may_have_no_header(read):
 def test_a_broken_file_is_refused_with_its_place(read, content, message):
     with pytest.raises(InputError, match=f"t.csv.*{message}"):
         read(content)
+
+
+def test_a_full_disk_is_not_blamed_on_the_file(tmp_path):
+    (tmp_path / "t.csv").write_text(CSV)
+    with pytest.raises(OSError, match="File too large"), open_table(Location.of(tmp_path / "t.csv")):
+        raise duckdb.IOException('IO Error: Could not write file "part": File too large')
 
 
 def test_list_columns_stream_in_batches(tmp_path):
