@@ -8,6 +8,7 @@ import argparse
 import logging
 import multiprocessing
 import os
+import re
 import resource
 import sys
 import tempfile
@@ -141,7 +142,8 @@ class Site:
         self._runs += 1
         out = f"{self.root}/run-{self._runs}"
         if update:
-            Client(self, f"{self.dumps}/old", out).finish()
+            files = (fs := Location(out).fs).find(self.before)
+            fs.copy(files, [out + file.partition("/before")[2] for file in files])
         return out
 
     def reads_well(self, out, update):
@@ -176,6 +178,7 @@ class Trial:
         """Read until the client ends, and give its error."""
         while client.process.is_alive():
             self.reads.append(self.site.reads_well(self.out, self.update))
+            client.process.join(0.1)
         self.errors.append(client.result()[1])
         return self.errors[-1]
 
@@ -233,10 +236,12 @@ class Trial:
             for name, (_, fill) in STORES.items()
         )
         right = right and alert_ids(self.out) == alert_ids(site.whole)
+        redone = computed == len(blocks(self.out) - finished)
         unexpected = [error for error in self.errors if error not in (None, "busy", "passing")]
         for error in unexpected:
             print(f"{fault.__name__}: a flow would not retry {error}", file=sys.stderr)
-        return struck, all(self.reads), computed == len(blocks(self.out) - finished), right and not unexpected
+        Location(self.out).remove()
+        return struck, all(self.reads), redone, right and not unexpected
 
 
 def main():
@@ -247,9 +252,9 @@ def main():
     parser.add_argument("--others", type=int, default=4, help="trials of each other fault")
     parser.add_argument("--outage", type=float, default=30, help="seconds for which S3 is down")
     parser.add_argument("--topics", type=int, default=600)
-    parser.add_argument("--days", type=int, default=4)
+    parser.add_argument("--days", type=int, default=3)
     parser.add_argument("--on", nargs="+", choices=["disk", "S3"], default=["disk", "S3"])
-    parser.add_argument("--only", default="", metavar="TEXT", help="just the faults with this in their name")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="just the faults whose name matches")
     bench, random, failed = parser.parse_args(), np.random.default_rng(0), []
     others = [number % 2 == 0 for number in range(bench.others)]
     faults = [
@@ -261,10 +266,10 @@ def main():
         (f"S3 down for {bench.outage:g} s", Trial.stop_s3, others),
     ]
 
-    faults = [fault for fault in faults if bench.only in fault[0]]
+    faults = [fault for fault in faults if re.search(bench.only, fault[0])]
 
     def rows():
-        history = make_history(bench.days, bench.topics, usual=0.3)
+        history = make_history(bench.days, bench.topics, usual=0.1)
         for place in bench.on:
             site = Site(
                 bench.s3.bucket if place == "S3" else str(bench.scratch / "disk"), *history, bench.days
@@ -280,6 +285,14 @@ def main():
                         if verdicts[0] or not all(verdicts[1:]):
                             break
                     tally.update(dict(zip(CHECKS, map(int, verdicts), strict=True)))
+                    print(
+                        place,
+                        name,
+                        f"at {share:.2f}:",
+                        *map(int, verdicts),
+                        time.strftime("%X"),
+                        file=sys.stderr,
+                    )
                     failed.append(not all(verdicts[1:]))
                 yield place, name, len(updates), *(tally[check] for check in CHECKS)
 

@@ -23,7 +23,10 @@ import psutil
 from ingest import WEEK, generate
 from timing import in_process, machine, table
 
+from firstsight import trends
+
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from production.history import make_history
 from servers import Seaweed
 
 START, HOURS, TRENDS, RUN_UP = pd.Timestamp("2024-03-04"), 168, 200, 1800
@@ -78,10 +81,19 @@ def steps(*commands):
 def read(root, store, selection):
     """Seconds to open a store and read from it, in a new process that has imported its libraries."""
     code = (
-        "import time, xarray, zarr, dask.array, s3fs; start = time.perf_counter()\n"
-        f"xarray.open_zarr('{root}/{store}.zarr'){selection}.values; print(time.perf_counter() - start)"
+        "import time, xarray, zarr, dask.array, s3fs; start, cpu = time.time(), time.process_time()\n"
+        f"xarray.open_zarr('{root}/{store}.zarr'){selection}.values\n"
+        "print(f'{time.time() - start:.2f} ({time.process_time() - cpu:.2f} CPU)')"
     )
-    return f"{float(in_process(code)[0]):.2f}"
+    return in_process(code)[0]
+
+
+def compile_kernels(folder):
+    """They are compiled once for an installation, which is not timed."""
+    counts, onsets = make_history(2)
+    counts.to_parquet(folder / "small.parquet")
+    stored = trends.ingest(folder / "small.parquet", folder / "small.zarr")
+    trends.scan(stored, trends.fit(stored, onsets), folder / "small-scores.zarr")
 
 
 def main(options, scratch):
@@ -91,6 +103,7 @@ def main(options, scratch):
     if options.only_generate:
         return
     print(machine())
+    compile_kernels(scratch)
     disk, s3, header = scratch / "run", Seaweed(scratch / "s3"), ["Step", "Seconds", "CPU seconds", "Peak MB"]
 
     def ingest(source, root):

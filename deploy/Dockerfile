@@ -1,10 +1,12 @@
 # One image for the Prefect server and worker and for Dask, whose versions must agree.
 # From the repository's root: docker build -f deploy/Dockerfile -t firstsight .
 FROM python:3.12-slim AS build
-RUN pip install --no-cache-dir uv
+RUN pip install --no-cache-dir uv==0.14.0
 WORKDIR /source
 COPY . .
-RUN UV_PROJECT_ENVIRONMENT=/opt/firstsight uv sync --locked --no-dev --no-editable --compile-bytecode
+# For pictures and class descriptions: --build-arg EXTRAS=--extra=encoders
+ARG EXTRAS=--no-all-extras
+RUN UV_PROJECT_ENVIRONMENT=/opt/firstsight uv sync --locked --no-dev --no-editable --compile-bytecode "$EXTRAS"
 
 FROM python:3.12-slim
 RUN useradd --create-home --uid 1000 firstsight

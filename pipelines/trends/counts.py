@@ -22,6 +22,7 @@ from firstsight.storage.schemas.trends import COUNTS
 
 DAY = 86_400
 _CHUNKS = {"topic": 512, "time": 2048}  # for a dataset that has no blocks of its own
+_BAND_CELLS = 2_000_000  # 16 MB, which the allocator reuses; larger arrays come as fresh pages each time
 _SPAN = 2048  # the least steps in a tile of a whole pass, so that its margin is a small part of it
 
 
@@ -70,23 +71,27 @@ class Tile:
         tile.start, tile.known = start, self.known[:, start - self.start :].copy()
         return tile
 
-    def read(
+    def bands(
         self, slabs: Sequence[Any], reach: int, among: Any = True
-    ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-        """The rows with a post from `reach` steps before the start on; their (season, row, step) counts.
+    ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float64]]]:
+        """The rows with a post from `reach` steps before the start on, and their (season, row, step) counts.
 
+        They come a few at a time, so that a thread's memory does not depend on the size of a block.
         `among` is a mask of the rows to consider.
         """
         pieces = [(offset, np.asarray(slab)) for offset, slab in zip(self.offsets, slabs, strict=True)]
         own = [piece[:, max(self.start - reach - offset, 0) :] for offset, piece in pieces]
-        rows = np.flatnonzero(np.logical_or.reduce([part.any(axis=1) for part in own]) & among)
-        values = np.zeros((len(self.lags), len(rows), self.known.shape[1]))
-        for offset, piece in pieces:
-            piece = self._checked(piece[rows], offset)
-            for season, lag in zip(values, self.lags, strict=True):
-                _paste(season, self.start - self.margin - lag, piece, offset)
-        values *= self.known[:, None]
-        return rows, values
+        active = np.flatnonzero(np.logical_or.reduce([part.any(axis=1) for part in own]) & among)
+        height = max(_BAND_CELLS // self.known.size, 1)
+        for top in range(0, len(active), height):
+            rows = active[top : top + height]
+            values = np.zeros((len(self.lags), len(rows), self.known.shape[1]))
+            for offset, piece in pieces:
+                piece = self._checked(piece[rows], offset)
+                for season, lag in zip(values, self.lags, strict=True):
+                    _paste(season, self.start - self.margin - lag, piece, offset)
+            values *= self.known[:, None]
+            yield rows, values
 
     def _checked(self, piece: NDArray[Any], offset: int) -> NDArray[Any]:
         if piece.dtype.kind == "f":
@@ -159,17 +164,17 @@ class Counts:
         cycles: Sequence[int] = (),
         wanted: Callable[[slice, slice], bool] = lambda topics, steps: True,
     ) -> Iterator[Any]:
-        """``function(tile, topics, counts)`` of each wanted tile that has posts, computed on Dask."""
+        """``function(tile, topics, counts)`` of each band of the wanted tiles, computed on Dask."""
         regions = (region for region in self._regions() if wanted(*region))
         tiles = filter(None, (self.tile(*region, margin, reach, cycles) for region in regions))
         shared = Shared(function)
         tasks = [(_visit, (shared, tile, reach, *slabs)) for tile, slabs, _ in tiles]
-        return (result for result in run_tasks(tasks, description) if result is not None)
+        return (result for results in run_tasks(tasks, description) for result in results)
 
     def tile(
         self, topics: slice, steps: slice, margin: int, reach: int = 0, cycles: Sequence[int] = ()
     ) -> tuple[Tile, list[Any], str] | None:
-        """A tile, the slabs for `Tile.read`, and their fingerprint.
+        """A tile, the slabs for `Tile.bands`, and their fingerprint.
 
         None if the tile is known to have no post from `reach` steps before its start on. Cycles are
         read only as far back as `triage` needs for those steps.
@@ -223,8 +228,7 @@ class Counts:
 
 
 def _visit(function: Callable[..., Any], tile: Tile, reach: int, *slabs: Any) -> Any:
-    rows, counts = tile.read(slabs, reach)
-    return function(tile, rows + tile.first_topic, counts) if len(rows) else None
+    return [function(tile, rows + tile.first_topic, counts) for rows, counts in tile.bands(slabs, reach)]
 
 
 def _paste(target: NDArray[Any], target_start: int, source: NDArray[Any], source_start: int) -> None:

@@ -63,8 +63,7 @@ def score_block(
             scores[firsts == first, first - place.start :] = np.nan
         if tile:
             part = tile.since(first)
-            rows, counts = part.read(pieces, model.voter.design.window, firsts == first)
-            if len(rows):
+            for rows, counts in part.bands(pieces, model.voter.design.window, firsts == first):
                 scores[rows, first - place.start :], alerts = _score(model, part, place.topics[rows], counts)
                 tables.append(alerts)
 
