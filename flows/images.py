@@ -66,5 +66,6 @@ def run(
     """
     settings, folder = RunSettings.parse(options), full_path(out, "out")
     vectors = None if words is None else existing(full_path(words, "words"))[0]
-    images_flow(existing_images(train), existing_images(new), folder, vectors, settings)
+    sources = existing_images(train, settings.labels), existing_images(new, settings.new_labels)
+    images_flow(*sources, folder, vectors, settings)
     return RunFolder(folder).open("predictions")

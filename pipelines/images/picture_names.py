@@ -42,6 +42,8 @@ def table_labels(files: Sequence[Picture], settings: IngestSettings) -> dict[str
     ids, labels = read_labels(side, settings.id_column, settings.label_column)
     if ids is None:
         raise InputError(f"{side} has labels alone, and pictures have no order: add a column of file names")
+    if not len(ids):
+        raise InputError(f"{side} has no rows: give one of file and label for each picture")
     ids = np.strings.replace(ids, "\\", "/")
     listed = {_composed(name) for name in ids.tolist()}
     ways: list[Callable[[Picture], str]] = [

@@ -10,10 +10,11 @@ from firstsight.storage.locations import Location
 from firstsight.storage.picture_files import find_pictures
 
 
-def existing_images(sources: Sources) -> list[str]:
-    """As `existing`, for sources that may be pictures."""
+def existing_images(sources: Sources, labels: str | None) -> list[str]:
+    """As `existing`, for sources that may be pictures, with a table of `labels` among them."""
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    return [Location.of(path).url for path in paths] if find_pictures(paths) else existing(paths)
+    pictures = find_pictures(paths, [Location.of(labels)] if labels else [])
+    return [Location.of(path).url for path in paths] if pictures else existing(paths)
 
 
 def encoded_like(store: str) -> dict[str, Any]:
