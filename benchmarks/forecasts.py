@@ -87,7 +87,7 @@ def short_series(data: Path, folder: Path, name: str) -> None:
     print(f"fit on all topics took {timed_fit(counts, onsets)[1]:.1f} s")
 
 
-def compare(train: xr.Dataset, test: xr.Dataset, onsets: pd.DataFrame) -> pd.DataFrame:
+def compare(train: xr.Dataset, test: xr.Dataset, onsets: pd.DataFrame, paper: bool = False) -> pd.DataFrame:
     """Each detector's figures on the test topics."""
     bucket = pd.Timedelta(seconds=test.attrs["bin_seconds"])
     onset = onsets.set_index("topic")["onset"].reindex(test["topic"].values.tolist()).to_numpy()
@@ -109,9 +109,9 @@ def compare(train: xr.Dataset, test: xr.Dataset, onsets: pd.DataFrame) -> pd.Dat
 
     rows, scores = {}, trends.scan(test, trends.fit(train, among(onsets, train))).load()
     rows["firstsight"] = at_fpr(scores["score"].values)
-    rows["paper"] = at_fpr(
-        trends.scan(test, trends.fit(train, among(onsets, train), method="paper"))["score"].values
-    )
+    if paper:
+        model = trends.fit(train, among(onsets, train), method="paper")
+        rows["paper"] = at_fpr(trends.scan(test, model)["score"].values)
     for rule, values in rules(test, (32, 64, 160)):
         rows[rule] = max(rows.get(rule, [0] * 4), at_fpr(values), key=lambda row: row[2])
     rows["firstsight, its own threshold"] = caught(scores["alert"].values)
@@ -139,7 +139,7 @@ def judge_half(train: xr.Dataset, test: xr.Dataset, onsets: pd.DataFrame, thinne
     days = test.sizes["time"] * test.attrs["bin_seconds"] / 86_400
     quiet = ~np.isin(test["topic"].values.tolist(), onsets["topic"].tolist())
     print(f"{(~quiet).sum()} held-out trends, {quiet.sum()} others; {FPR:.0%} FPR")
-    print(compare(train, test, onsets).round(3).to_string())
+    print(compare(train, test, onsets, paper=True).round(3).to_string())
     check_explanations(trends.fit(train, among(onsets, train)), test, onsets)
     for asked in (None, FPR / days, 2.5 * FPR / days):
         model = trends.fit(train, among(onsets, train), false_alarms=asked)

@@ -47,7 +47,7 @@ def _run_method(
             threshold = tuned.validation.threshold(tuned.design)
             lesson = tuned.lesson
             held_out = Validation(
-                method.truth, replace(split, folds=[(learn, judge)]), lesson.learned, lesson.most_references
+                method.truth, replace(split, folds=[(learn, judge)]), lesson.haste, lesson.most_references
             )
             chosen, *others = held_out.verdicts([tuned.design, *method.sweep(tuned.design)])
             verdicts.append([chosen.measured_from(threshold), *others])

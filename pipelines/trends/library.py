@@ -13,18 +13,22 @@ from firstsight.pipelines.trends.voter import Design, Voter
 
 _MOST_EXAMPLES = 12_000  # windows of each class for the momentum
 _LEAST_OTHERS = 200
-_CAUGHT = 0.3  # the part of a trend's worth that is in catching it; the rest is in the lead
 _BUDGET_WORTH = 0.12  # what all the false alerts allowed cost, if all the trends are worth 1
 _RIDGE = 0.36  # over the number of trends: few cannot weigh many signals
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """What a part teaches. If `learned`, that includes a momentum; the paper's method has none."""
+    """What a part teaches.
+
+    Attributes:
+        haste: To the momentum, the part of a trend's worth that is in its lead; the rest is in catching
+            it. None for the paper's method, which has no momentum.
+    """
 
     truth: Truth
     part: Part
-    learned: bool
+    haste: float | None
     most_references: int
 
     def __post_init__(self) -> None:
@@ -49,7 +53,7 @@ class Lesson:
 
     @cached_property
     def momentum(self) -> Momentum | None:
-        if not self.learned:
+        if self.haste is None:
             return None
         sample, chosen = self.truth.sample, []
         for windows, least in zip(self._examples, (1, _LEAST_OTHERS), strict=True):
@@ -57,17 +61,17 @@ class Lesson:
             chosen.append(self._random().permutation(windows[unusual] if unusual.sum() >= least else windows))
         trends, others = np.sort(chosen[0][:_MOST_EXAMPLES]), chosen[1]
         if len(others) > _MOST_EXAMPLES:  # few of them could raise an alert, and a rough fit finds those
-            rough = self._momentum(trends[::4], others[: _MOST_EXAMPLES // 4])
+            rough = self._momentum(trends[::4], others[: _MOST_EXAMPLES // 4], self.haste)
             others = others[np.argpartition(-rough(sample.latest(others)), _MOST_EXAMPLES)[:_MOST_EXAMPLES]]
-        return self._momentum(trends, others)
+        return self._momentum(trends, others, self.haste)
 
-    def _momentum(self, trends: NDArray[np.intp], others: NDArray[np.intp]) -> Momentum:
+    def _momentum(self, trends: NDArray[np.intp], others: NDArray[np.intp], haste: float) -> Momentum:
         """A run is the way to one onset, or a stretch with none."""
         truth, others = self.truth, np.sort(others)
         events, stretches, lead = truth.event[trends], truth.stretch_of(others), truth.lead[trends]
         starts, ends = np.diff(events, prepend=-1) != 0, np.diff(events, append=-1) != 0
         ahead = np.maximum(lead, 0) / max(np.maximum(lead[starts], 0).mean(), 1)
-        worth = _CAUGHT * (1 + (lead >= 0)) / 2 + (1 - _CAUGHT) * ahead
+        worth = (1 - haste) * (1 + (lead >= 0)) / 2 + haste * ahead
         gains = (worth - np.where(ends, 0, np.roll(worth, -1))) / starts.sum()
         # A fold is given the whole history's problem in small, so that its threshold carries over.
         known = truth.history.studied.sum()

@@ -13,7 +13,7 @@ from firstsight.pipelines.trends.judge import Truth
 from firstsight.pipelines.trends.library import Lesson
 from firstsight.pipelines.trends.settings import FitSettings
 from firstsight.pipelines.trends.signals import Chain
-from firstsight.pipelines.trends.validation import Validation
+from firstsight.pipelines.trends.validation import Validation, is_clear, worth
 from firstsight.pipelines.trends.voter import Design
 from firstsight.storage.errors import InputError
 
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _WINDOWS, _SHIFTS = (8, 4, 16), (48, 16, 96)
 _SHARPNESS = (3.0, 0.4, 1.2, 8.0)  # γ times the window
+_HASTES = (0.7, 0.1)
 _PLENTY = 60  # trends
 _MILD_WORTH = 0.05  # voting on mild windows lets cycles through, so it must win one trend in twenty
 _SPENT = 0.9
@@ -49,30 +50,38 @@ class Auto:
         self.truth = Truth(history, history.draw(history.recipe, min(window, FRESH), length))
 
     def tune(self, part: Part) -> Tuned:
-        settings, truth = self._settings, self.truth
-        lesson = Lesson(truth, part, True, self._references)
-        validation = Validation(truth, truth.history.split(part), True, self._references)
-        by_volume = bool(lesson.momentum and lesson.momentum.follows_volume)
-        kind = "volume" if by_volume else "ratio"
-        channels = tuple((name, 1.0) for name in ("momentum", f"{kind}_24", f"{kind}_3"))
-        # A few trends cannot fill the space between them with votes, so the choice starts from a broad one.
-        plenty = truth.events(part).sum() >= _PLENTY
-        design = self._sized(
-            Design(channels, 1, 1, _SHARPNESS[0] if plenty else _SHARPNESS[1], 0.5), _WINDOWS[0], _SHIFTS[0]
-        )
-        design = replace(
-            design, persistence=settings.persistence or 1, warm_up=self._warm_up(settings.warm_up or 1)
-        )
-        # Short series whose volume decides begin at their topics' birth: a busy start is no steady state.
-        if by_volume and truth.history.is_short:
-            design = replace(design, mild=True)
-        else:
-            mild = replace(design, mild=True, warm_up=self._warm_up(settings.warm_up or COLD))
+        # Where few trends can be seen coming, the chase after lead only costs catches.
+        eager, careful = (self._start(part, haste) for haste in _HASTES)
+        before, after = (worth(tuned.validation.verdict(tuned.design)) for tuned in (eager, careful))
+        tuned = careful if is_clear(after - before) else eager
+        design, validation = tuned.design, tuned.validation
+        if not design.mild:
+            mild = replace(design, mild=True, warm_up=self._warm_up(self._settings.warm_up or COLD))
             design = validation.choose([design, mild], _MILD_WORTH)
         for alternatives in self._alternatives():
             design = validation.choose([design, *alternatives(design)])
-        design = replace(design, modest=design.mild or _needs_modest(validation, design))
-        return Tuned(lesson, design, validation)
+        return replace(tuned, design=replace(design, modest=design.mild or _needs_modest(validation, design)))
+
+    def _start(self, part: Part, haste: float) -> Tuned:
+        """The design that tuning starts from."""
+        settings, truth = self._settings, self.truth
+        lesson = Lesson(truth, part, haste, self._references)
+        by_volume = bool(lesson.momentum and lesson.momentum.follows_volume)
+        kind = "volume" if by_volume else "ratio"
+        design = Design(
+            tuple((name, 1.0) for name in ("momentum", f"{kind}_24", f"{kind}_3")),
+            window=1,
+            history=1,
+            # A few trends cannot fill the space between them with votes, so those are broad.
+            gamma=_SHARPNESS[0] if truth.events(part).sum() >= _PLENTY else _SHARPNESS[1],
+            mix=0.5,
+            persistence=settings.persistence or 1,
+            warm_up=self._warm_up(settings.warm_up or 1),
+            # Short series whose volume decides begin at their topics' birth: a trickle is no steady state.
+            mild=by_volume and truth.history.is_short,
+        )
+        validation = Validation(truth, truth.history.split(part), haste, self._references)
+        return Tuned(lesson, self._sized(design, _WINDOWS[0], _SHIFTS[0]), validation)
 
     def sweep(self, design: Design) -> Iterator[Design]:
         """The designs one step away from this one; as many for any design, and in the same order."""
@@ -140,11 +149,11 @@ class Paper:
         )
 
     def tune(self, part: Part) -> Tuned:
-        lesson = Lesson(self.truth, part, False, self._references)
+        lesson = Lesson(self.truth, part, None, self._references)
         return Tuned(
             lesson,
             self._design,
-            Validation(self.truth, self.truth.history.split(part), False, self._references),
+            Validation(self.truth, self.truth.history.split(part), None, self._references),
         )
 
     def sweep(self, design: Design) -> Iterator[Design]:

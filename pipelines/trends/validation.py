@@ -36,6 +36,11 @@ def worth(verdict: Verdict) -> NDArray[np.float64]:
     return np.asarray(values.mean(axis=0))
 
 
+def is_clear(gain: NDArray[Any], least: float = 0.0) -> bool:
+    """Whether a gain in `worth`, trend by trend, is more than chance and more than `least`."""
+    return len(gain) > 1 and bool(gain.mean() > max(_CLEARLY * gain.std(ddof=1) / np.sqrt(len(gain)), least))
+
+
 class Validation:
     """The folds of a split that have enough to learn from, each with its lesson.
 
@@ -44,14 +49,14 @@ class Validation:
         momentum: Of every window that a fold holds, and -inf of the others.
     """
 
-    def __init__(self, truth: Truth, split: Split, learned: bool, most_references: int) -> None:
-        self.truth, sample, usable = truth, truth.sample, []
+    def __init__(self, truth: Truth, split: Split, haste: float | None, most_references: int) -> None:
+        self.truth, self.haste, sample, usable = truth, haste, truth.sample, []
         self.folds: list[tuple[Lesson, NDArray[np.intp]]] = []
         self.momentum = np.full(len(sample.places), -np.inf)
         self._votes: dict[Design, NDArray[Any]] = {}
         for learn, judge in split.folds:
             with suppress(TooLittleError):
-                lesson = Lesson(truth, learn, learned, most_references)
+                lesson = Lesson(truth, learn, haste, most_references)
                 windows = np.flatnonzero(judge.holds(sample.places) & sample.unusual)
                 self.folds.append((lesson, windows))
                 usable.append((learn, judge))
@@ -68,7 +73,7 @@ class Validation:
         self._vote(design, [design.gamma])
         scored, scores = self.momentum > -np.inf, self.momentum.copy()
         votes = self._votes[_voting(design, design.gamma)][scored]
-        scores[scored] = blend(votes, scores[scored], design.mix) if self.folds[0][0].learned else votes
+        scores[scored] = blend(votes, scores[scored], design.mix) if self.haste else votes
         sample = self.truth.sample
         scores[(sample.age < design.warm_up) | ~design.votes_on(sample.states)] = -np.inf
         return self.truth.judge(scores, self.split.judged, design.persistence)
@@ -81,13 +86,12 @@ class Validation:
             yield self.verdict(design)
 
     def choose(self, designs: Iterable[Design], least: float = 0.0) -> Design:
-        """The first design, unless a later one is clearly better, trend by trend, and gains `least`."""
+        """The first design, unless a later one is clearly better, and gains `least`."""
         designs = list(dict.fromkeys(designs))
         values = map(worth, self.verdicts(designs))
         best, held = designs[0], next(values)
         for design, found in zip(designs[1:], values, strict=True):
-            gain = found - held
-            if len(gain) > 1 and gain.mean() > max(_CLEARLY * gain.std(ddof=1) / np.sqrt(len(gain)), least):
+            if is_clear(found - held, least):
                 best, held = design, found
         return best
 
@@ -95,7 +99,7 @@ class Validation:
         """Modest windows are spared in a store's first week only, and the rate must hold after it too."""
         settings = self.truth.history.settings
         threshold = calibrated_threshold(self.verdict(replace(design, modest=True)))
-        if not self.folds[0][0].learned:
+        if not self.haste:
             threshold = np.log(settings.theta) if settings.theta else threshold
         else:
             # A budget that nobody asked for is not spent on windows that look far more like non-trends.
