@@ -1,23 +1,23 @@
 """Flag and name images of classes never trained on."""
 
+from typing import TYPE_CHECKING
+
 from firstsight.lazy import lazy_names
 
-__getattr__, __dir__ = lazy_names(
-    __name__,
-    {
-        "ingest": "pipelines.images.ingest",
-        "fit": "pipelines.images.fit",
-        "predict": "pipelines.images.predict",
-        "evaluate": "pipelines.images.evaluate",
-        "evaluation_table": "pipelines.images.summaries",
-        "evaluation_json": "pipelines.images.summaries",
-        "prediction_summary": "pipelines.images.summaries",
-        "search": "pipelines.images.search",
-        "report": "pipelines.images.report",
-        "plot_map": "pipelines.images.plots",
-        "plot_novelty": "pipelines.images.plots",
-        "plot_curve": "pipelines.images.plots",
-        "plot_confusions": "pipelines.images.plots",
-        "run": "flows.images",
-    },
-)
+if TYPE_CHECKING:
+    from firstsight.flows.images import run as run
+    from firstsight.pipelines.images.evaluate import evaluate as evaluate
+    from firstsight.pipelines.images.fit import fit as fit
+    from firstsight.pipelines.images.ingest import ingest as ingest
+    from firstsight.pipelines.images.plots import plot_confusions as plot_confusions
+    from firstsight.pipelines.images.plots import plot_curve as plot_curve
+    from firstsight.pipelines.images.plots import plot_map as plot_map
+    from firstsight.pipelines.images.plots import plot_novelty as plot_novelty
+    from firstsight.pipelines.images.predict import predict as predict
+    from firstsight.pipelines.images.report import report as report
+    from firstsight.pipelines.images.search import search as search
+    from firstsight.pipelines.images.summaries import evaluation_json as evaluation_json
+    from firstsight.pipelines.images.summaries import evaluation_table as evaluation_table
+    from firstsight.pipelines.images.summaries import prediction_summary as prediction_summary
+else:
+    __getattr__, __dir__ = lazy_names(__name__)
