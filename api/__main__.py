@@ -1,6 +1,21 @@
-"""`python -m firstsight`."""
+"""The `firstsight` program, which is also `python -m firstsight`."""
 
-from firstsight.cli import main
+import sys
+
+from firstsight.process import own_process
+
+
+def program() -> None:
+    serving = sys.argv[1:2] == ["serve"]
+    if not serving and not any(word.startswith("--scheduler") for word in sys.argv):
+        # Dask and xarray import it only to look for a client, which takes a tenth of a small step.
+        sys.modules.setdefault("distributed", None)  # type: ignore[arg-type]
+    # `serve` has runs to cancel and schedules to pause when it stops.
+    with own_process(grace_seconds=45 if serving else 5):
+        from firstsight.cli import main
+
+        main()
+
 
 if __name__ == "__main__":
-    main()
+    program()

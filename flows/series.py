@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 from prefect import flow
 
+from firstsight.flows.server import some_server
 from firstsight.flows.steps import run_step
 from firstsight.pipelines.run_folder import existing, full_path
 from firstsight.pipelines.series.classify import classify
@@ -52,6 +53,7 @@ def run(
         options["labels"] = full_path(options["labels"], "labels")
     settings, store = ClassifySettings.parse(options), full_path(out, "out")
     known, new = existing(full_path(train, "train"))[0], existing(full_path(test, "test"))[0]
-    classify_flow(known, new, store, settings)
+    with some_server():
+        classify_flow(known, new, store, settings)
     result: xr.Dataset = xr.open_zarr(store)
     return result

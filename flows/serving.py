@@ -2,6 +2,7 @@
 
 import logging
 import pkgutil
+import signal
 import socket
 import subprocess
 import sys
@@ -69,10 +70,7 @@ def _server(port: int) -> Iterator[str]:
     url = f"http://{_HOST}:{port}/api"
     command = [sys.executable, "-m", "prefect", "server", "start", "--host", _HOST, "--port", str(port)]
     log.info("Starting a Prefect server at http://%s:%s", _HOST, port)
-    with (
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server,
-        temporary_settings({"api.url": url}),
-    ):
+    with _deaf_to_ctrl_c(command) as server, temporary_settings({"api.url": url}):
         try:
             while not _answers():
                 if server.poll() is not None:
@@ -81,6 +79,16 @@ def _server(port: int) -> Iterator[str]:
             yield url
         finally:
             server.terminate()
+            server.wait()
+
+
+def _deaf_to_ctrl_c(command: list[str]) -> subprocess.Popen[bytes]:
+    """The server must outlast the runner, which tells it of stopped runs and paused schedules."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _answers() -> bool:

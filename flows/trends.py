@@ -7,6 +7,7 @@ from typing import Any
 import xarray as xr
 from prefect import flow
 
+from firstsight.flows.server import some_server
 from firstsight.flows.steps import run_ingest, run_step
 from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path
 from firstsight.pipelines.trends.fit import fit
@@ -72,5 +73,7 @@ def run(
     settings.check_sources(onsets, model)
     table = None if onsets is None else existing(full_path(onsets, "onsets"))[0]
     fitted = None if model is None else full_path(model, "model")
-    trends_flow(existing(sources), folder, table, fitted, settings)
+    dumps = existing(sources)
+    with some_server():
+        trends_flow(dumps, folder, table, fitted, settings)
     return RunFolder(folder).open("scores")

@@ -13,10 +13,9 @@ from dask.base import compute
 from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
 from dask.system import CPU_COUNT
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 from threadpoolctl import threadpool_limits
 
+from firstsight.pipelines.progress import progress
 from firstsight.pipelines.settings import Settings
 from firstsight.storage.errors import InputError
 from firstsight.storage.locations import Location
@@ -63,7 +62,7 @@ def use_cluster(settings: Settings) -> Iterator[None]:
 
 def current_client() -> "Client | None":
     # With no import there can be no client, and importing costs a third of a second.
-    if "distributed" in sys.modules and dask.config.get("scheduler", None) not in ("threads", "sync"):
+    if sys.modules.get("distributed") and dask.config.get("scheduler", None) not in ("threads", "sync"):
         with suppress(ValueError):
             client: Client = sys.modules["distributed"].get_client()
             return client
@@ -95,20 +94,18 @@ def run_tasks(tasks: Sequence[Task], description: str) -> Iterator[Any]:
     """Each task's result, in order. They run in bounded batches, behind a progress bar on stderr."""
     if not tasks:
         return
-    client, console = current_client(), Console(stderr=True)
+    client = current_client()
     if client and not client.nthreads():
         log.warning("The cluster has no workers: waiting for one to join")
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task(description, total=len(tasks))
+    with progress(description, len(tasks)) as advance:
         if client:
             tasks = _placed(tasks, client)
         queue = map(as_node, tasks)
         while batch := list(itertools.islice(queue, _TASKS_PER_THREAD * thread_count())):
             if client:
-                yield from _on_cluster(batch, client, lambda: progress.advance(bar))
+                yield from _on_cluster(batch, client, advance)
             else:
-                yield from _on_threads(batch, lambda: progress.advance(bar))
+                yield from _on_threads(batch, advance)
 
 
 def _placed(tasks: Sequence[Task], client: "Client") -> list[Task]:

@@ -4,10 +4,13 @@ import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
-_COMMANDS = {
+import firstsight
+
+COMMANDS = {
     "demo": "Run both jobs on generated data.",
     "trends": "Forecast which topics will trend.",
     "images": "Flag and name images of classes never trained on.",
@@ -17,22 +20,54 @@ _COMMANDS = {
 }
 
 
-def main(args: Sequence[str] | None = None) -> None:
-    args = list(sys.argv[1:] if args is None else args)
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"firstsight {firstsight.__version__}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option(
+    "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+)
+
+
+def _own_options(version: Annotated[bool, _VERSION] = False) -> None:
+    pass
+
+
+class _Messages(logging.Handler):
+    """Writes to stderr as it is at the time, which a progress bar replaces so as to stay below the text."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+def application(wanted: str | None) -> typer.Typer:
+    """All commands by name. Only the `wanted` one is imported and can run, so that help answers at once."""
     app = typer.Typer(
         help="Recognise trends and unseen images at first sight, by comparing them with labelled examples.",
+        epilog="Example: firstsight demo demo/",
+        callback=_own_options,
+        context_settings={"help_option_names": ["--help", "-h"]},
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for name, summary in _COMMANDS.items():
-        # Only the command that was asked for is imported, so that help answers at once.
-        if args[:1] == [name]:
+    for name, summary in COMMANDS.items():
+        if name == wanted:
             import_module(f"firstsight.cli.{name}").register(app, summary)
         else:
             app.command(name, help=summary)(lambda: None)
+    for group in app.registered_groups:  # its example is that of its first step
+        assert group.typer_instance
+        group.epilog = group.typer_instance.registered_commands[0].epilog
+    return app
 
-    log, handler = logging.getLogger("firstsight"), logging.StreamHandler()
+
+def main(args: Sequence[str] | None = None) -> None:
+    args = list(sys.argv[1:] if args is None else args)
+    app = application(args[0] if args else None)
+    log, handler = logging.getLogger("firstsight"), _Messages()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     log.propagate = False  # Prefect puts a handler of its own on the root logger

@@ -16,6 +16,10 @@ def register(root: typer.Typer, summary: str) -> None:
 def demo(
     out: Annotated[str, typer.Argument(metavar="OUT", help="The folder to write.")], **options: Any
 ) -> None:
+    from firstsight.flows.server import some_server, start_early
+
+    start_early()
     from firstsight.flows.demo import demo
 
-    print(demo(out, **options))
+    with some_server():
+        print(demo(out, **options))

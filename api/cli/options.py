@@ -2,7 +2,10 @@
 
 import functools
 import inspect
+import io
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from datetime import timedelta
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -16,6 +19,14 @@ Store = Annotated[str, typer.Option(metavar="STORE", help="The Zarr store to wri
 Folder = Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")]
 
 _METAVARS = {int: "N", float: "NUMBER", timedelta: "DURATION", tuple: "A,B"}
+# What an option of free text takes, by the last word of its name.
+_TEXTS = {
+    **dict.fromkeys(["file", "labels", "ids", "watchlist", "aside"], "FILE"),
+    **dict.fromkeys(["since", "until"], "TIME"),
+    **dict.fromkeys(["column", "encoder"], "NAME"),
+    "scheduler": "ADDRESS",
+    "timezone": "ZONE",
+}
 
 
 def with_options(
@@ -23,6 +34,7 @@ def with_options(
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command an option for each field. Those that the user set arrive as its ``**options``.
 
+    While it runs, a terminal shows for how long, above the bars of its tasks.
     A command that computes and writes nothing has no use for the `cluster` options that all steps share.
     """
     names = [name for name in settings.model_fields if name not in Settings.model_fields]
@@ -31,7 +43,13 @@ def with_options(
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def call(**values: Any) -> None:
-            command(**{k: v for k, v in values.items() if v is not None or k not in settings.model_fields})
+            from firstsight.pipelines.progress import progress
+
+            given = {k: v for k, v in values.items() if v is not None or k not in settings.model_fields}
+            # Results are printed once the bar has gone, since both may go to one terminal.
+            with progress(f"Running {command.__name__}"), redirect_stdout(io.StringIO()) as results:
+                command(**given)
+            sys.stdout.write(results.getvalue())
 
         declared = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
         added = [_option(name, settings.model_fields[name]) for name in names]
@@ -53,14 +71,15 @@ def _option(name: str, field: FieldInfo) -> inspect.Parameter:
     else:
         shown = format_duration(default) if isinstance(default, timedelta) else default
         text = field.description if default in (None, ()) else f"{field.description} Default: {shown}."
-        option = typer.Option(flag, help=text, metavar=_metavar(field.annotation), show_default=False)
+        metavar = _metavar(field.annotation) or _TEXTS.get(name.rpartition("_")[2], "TEXT")
+        option = typer.Option(flag, help=text, metavar=metavar, show_default=False)
         annotation = Annotated[str | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _metavar(annotation: Any) -> str:
+def _metavar(annotation: Any) -> str | None:
     if get_origin(annotation) is Literal:
         return "|".join(map(str, get_args(annotation)))
     if known := _METAVARS.get(get_origin(annotation) or annotation):
         return known
-    return _metavar(get_args(annotation)[0]) if get_args(annotation) else "TEXT"
+    return _metavar(get_args(annotation)[0]) if get_args(annotation) else None

@@ -84,6 +84,9 @@ def run(
     **options: Any,
 ) -> None:
     """Ingest, fit, scan, backtest and report, as a Prefect flow."""
+    from firstsight.flows.server import start_early
+
+    start_early()
     from firstsight.pipelines.trends.run_steps import run_summary
 
     trends.run(sources, onsets, model, out, **options)

@@ -1,0 +1,74 @@
+"""The command as a process of its own: a quick start, and a clean stop on Ctrl-C."""
+
+import functools
+import gc
+import logging
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+_SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
+
+
+@contextmanager
+def own_process(grace_seconds: float) -> Iterator[None]:
+    """Run a command so that Ctrl-C or SIGTERM ends it with one line, and leaves no process or temporary file.
+
+    The signal unwinds the command, which releases its store and records its flow run. That can stall: a
+    task may take minutes, and native code may swallow the exception. So after `grace_seconds`, or at a
+    second Ctrl-C, the process just exits. Stores survive that, as they do a kill.
+    """
+    gc.set_threshold(100_000)  # imports make a million lasting objects, which it would walk again and again
+    scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="firstsight-")
+    received: list[int] = []
+
+    @functools.cache
+    def say_stopped() -> None:
+        os.write(2, _SHOW_CURSOR * os.isatty(2) + b"Stopped.\n")
+
+    def leave() -> NoReturn:
+        try:
+            _kill_children()
+            shutil.rmtree(scratch, ignore_errors=True)
+            say_stopped()
+        finally:
+            os._exit(128 + received[0])
+
+    def stop(number: int, _frame: object) -> None:
+        received.append(number)
+        if len(received) > 1:
+            leave()
+        logging.disable()
+        sys.unraisablehook, threading.excepthook = lambda _: None, lambda _: None
+        deadline = threading.Timer(grace_seconds, leave)
+        deadline.daemon = True
+        deadline.start()
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as it is for a script's background job
+            signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        gc.freeze()  # or the exit walks them too
+        if received:  # in place of whatever error a library has made of the interruption
+            say_stopped()
+            sys.exit(128 + received[0])
+
+
+def _kill_children() -> None:
+    import psutil
+
+    children = psutil.Process().children(recursive=True)
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    psutil.wait_procs(children, timeout=1)
