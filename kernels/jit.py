@@ -18,20 +18,23 @@ _OPTIONS = {"nogil": True, "error_model": "numpy"}
 @functools.cache
 def _sources(file: Path) -> frozenset[str]:
     """The text of a kernel module and of every other that it builds on."""
-    text = file.read_text()
+    text = file.read_text(encoding="utf-8")
     modules = re.findall(r"^from firstsight\.kernels\.(\w+) import", text, re.MULTILINE)
     return frozenset([text]).union(*(_sources(file.with_name(f"{module}.py")) for module in modules))
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls, and cache it on disk.
+    """Compile a function that Python calls, and cache it beside its source or in the user's cache folder.
 
     numba keys its cache on the processor, the function's name and its own file. It would miss an edit
     to a helper in another file, another vector width or bounds checks, so those go into the name.
     """
     build = repr((sorted(_sources(Path(inspect.getfile(function)))), WIDTH, config.BOUNDSCHECK))
     function.__qualname__ += "_" + hashlib.sha256(build.encode()).hexdigest()[:12]
-    return njit(cache=True, **_OPTIONS)(function)
+    try:
+        return njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        return njit(**_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any], **options: Any) -> Any:
