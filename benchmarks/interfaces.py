@@ -1,0 +1,206 @@
+"""Time every feature through every interface, on a tiny input, a usual one and ten times that.
+
+A function or an estimator is timed in a process that has already called it once. A command or a flow is timed
+from the start of its process to the end, with its Prefect server. Kernels are compiled beforehand.
+Memory is the peak of the largest process. interface_inputs.py says what the inputs are.
+"""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import timing
+
+SCALES = {"tiny": 0, "usual": 1, "10x": 10}
+HELPS = ["--help", "trends fit --help"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Python code or a command line for each interface. A function writes `out`, which later ones read."""
+
+    job: str
+    out: str = "out"
+    needs: tuple[str, ...] = ()
+    function: str = ""
+    estimator: str = ""
+    command: str = ""
+    flow: str = ""
+
+
+def step(name, out, needs, *paths, estimator="", flow="", **options):
+    """A step whose function and command take the same arguments."""
+    job, action = name.split()
+    arguments = [*map(repr, paths), *(f"{key}={value!r}" for key, value in options.items())]
+    flags = [*paths, *(f"--{key} {value}" for key, value in options.items())]
+    function = f"fs.{job}.{action}({', '.join(arguments + ['out=out'] * bool(out))})"
+    command = " ".join([name, *flags, *["--out {out}"] * bool(out)])
+    return {name: Feature(job, out or "out", needs, function, estimator, command, flow)}
+
+
+def kernel(name, arguments):
+    return {name: Feature("series", function=f"fs.{name}(array('queries'), {arguments})")}
+
+
+COUNTED, FITTED, SCANNED = ("trends ingest",), ("trends fit",), ("trends scan",)
+LEARNED, PREDICTED = ("images fit",), ("images predict",)
+NAMES = {"words": "words.txt", "unseen": "class0,class1"}
+LABELLED = "array('references'), array('known', 'labels')"
+FEATURES = {
+    **step("trends ingest", "counts.zarr", (), "posts.csv"),
+    **step("trends fit", "model.zarr", COUNTED, "counts.zarr", onsets="onsets.csv"),
+    **step("trends scan", "scores.zarr", FITTED, "counts.zarr", model="model.zarr"),
+    **step("trends backtest", "backtest", COUNTED, "counts.zarr", onsets="onsets.csv"),
+    **step("trends shapes", "shapes.zarr", FITTED, "model.zarr"),
+    **step("trends report", "trends.html", SCANNED, "scores.zarr", counts="counts.zarr", model="model.zarr"),
+    "show": Feature(
+        "trends", "out", SCANNED, "fs.show('scores.zarr', top=20)", command="show scores.zarr --top 20"
+    ),
+    "trends run": Feature(
+        "trends", flow="trends run posts.csv --onsets onsets.csv --no-backtest --out {out}"
+    ),
+    **step("images ingest", "train.zarr", (), "train.npz"),
+    **step(
+        "images fit",
+        "classes.zarr",
+        ("images ingest",),
+        "train.zarr",
+        **NAMES,
+        estimator="fs.ZeroShotClassifier('words.txt', ['class0', 'class1'])"
+        ".fit(array('train', 'features'), array('train', 'labels')).predict(array('new', 'features'))",
+    ),
+    "new images": Feature("images", "new.zarr", function="fs.images.ingest('new.npz', out)"),
+    **step("images predict", "predictions.zarr", (*LEARNED, "new images"), "new.zarr", model="classes.zarr"),
+    **step("images evaluate", "", PREDICTED, "predictions.zarr"),
+    **step("images search", "", PREDICTED, "predictions.zarr", "class0"),
+    **step("images report", "images.html", PREDICTED, "predictions.zarr"),
+    "images run": Feature(
+        "images", flow="images run train.npz new.npz --words words.txt --unseen class0,class1 --out {out}"
+    ),
+    "outlier probability": Feature(
+        "images",
+        estimator="fs.LocalOutlierProbability().fit(array('train', 'features')[:5000, :50])"
+        ".outlier_probability(array('new', 'features')[:, :50])",
+    ),
+    **step(
+        "series classify",
+        "labels.zarr",
+        (),
+        "known.npz",
+        "unknown.npz",
+        estimator=f"fs.ShiftVotingClassifier().fit({LABELLED}).predict(array('unknown', 'x'))",
+        flow="fs.series.run('known.npz', 'unknown.npz', '{out}')",
+    ),
+    **step("series distances", "distances.zarr", (), "queries.npy", "references.npy"),
+    **kernel("shifted_distances", "array('references')"),
+    **kernel("shifted_votes", LABELLED),
+    **kernel("scan_votes", f"{LABELLED}, window=90"),
+    **kernel("nearest_neighbors", "array('references')[:, :100], k=5"),
+}
+
+CALLS = f"""
+import os, sys, time, numpy as np, firstsight as fs
+def array(name, key=None):
+    return np.load(name + '.npz')[key] if key else np.load(name + '.npy')
+code, name, *folders = sys.argv[1:]
+for folder, out in [(folders[0], 'first-' + name), *((folder, name) for folder in folders)]:
+    os.chdir(folder)
+    wall, cpu = time.perf_counter(), time.process_time()
+    exec(code)
+    print(time.perf_counter() - wall, time.process_time() - cpu, {timing.PEAK})
+"""
+
+
+def in_python(code, out, folders):
+    """Seconds, CPU seconds and MB for each folder. Inputs grow, so the peak so far is each one's own."""
+    lines = subprocess.check_output([sys.executable, "-c", CALLS, code, out, *folders], text=True)
+    return [tuple(map(float, line.split())) for line in lines.splitlines()[1:]]
+
+
+def as_process(line, folder):
+    """The same figures. This process is small, so the peak that a child inherits from it does no harm."""
+    line = line.format(out=tempfile.mkdtemp(dir=folder) + "/out")
+    words = (
+        ["-c", f"import firstsight as fs; {line}"]
+        if "(" in line
+        else ["-m", "firstsight", *shlex.split(line)]
+    )
+    start = time.perf_counter()
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen([sys.executable, *words], cwd=folder, stdout=log, stderr=log)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+    assert not process.returncode, (folder / "log").read_text()
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def with_needs(names):
+    return {found for name in names for found in {name} | with_needs(FEATURES[name].needs)}
+
+
+def measure(names, folders):
+    """Each feature, interface and figures by size."""
+    made, needed = set(), with_needs(names)
+    for name, feature in FEATURES.items():
+        if name not in needed:
+            continue
+        if feature.job not in made:
+            made.add(feature.job)
+            for size, folder in folders.items():
+                script = Path(__file__).resolve().with_name("interface_inputs.py")
+                subprocess.run(
+                    [sys.executable, script, feature.job, str(SCALES[size])], cwd=folder, check=True
+                )
+        if feature.function:
+            figures = in_python(feature.function, feature.out, folders.values())
+        if name not in names:
+            continue
+        if feature.function:
+            yield name, "function", figures
+        if feature.estimator:
+            yield name, "estimator", in_python(feature.estimator, "out", folders.values())
+        if feature.command:
+            yield name, "command", [as_process(feature.command, folder) for folder in folders.values()]
+        if feature.flow:
+            if "database" not in made:  # Prefect sets it up on first use
+                made.add("database")
+                as_process(feature.flow, next(iter(folders.values())))
+            yield name, "flow", [as_process(feature.flow, folder) for folder in folders.values()]
+
+
+def main():
+    listed = [name for name in FEATURES if name != "new images"]
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Features: {', '.join(listed)}.")
+    parser.add_argument("features", nargs="*", metavar="WORD", help="only the features with such a word")
+    parser.add_argument("--sizes", nargs="+", choices=SCALES, default=SCALES)
+    parser.add_argument("--cpu", action="store_true", help="give CPU seconds, as on a busy machine")
+    options = parser.parse_args()
+    names = [name for name in listed if any(word in name for word in options.features or [""])]
+    if not names:
+        parser.error("no feature has such a word")
+    with tempfile.TemporaryDirectory() as root:
+        os.environ |= {"PREFECT_HOME": f"{root}/prefect", "PREFECT_API_URL": ""}
+        folders = {size: Path(root, size) for size in SCALES if size in options.sizes}
+        for folder in folders.values():
+            folder.mkdir()
+
+        def row(name, interface, figures):
+            seconds, peaks = [entry[options.cpu] for entry in figures], [entry[2] for entry in figures]
+            return name, interface, *(f"{n:.3g}" for n in seconds), *(f"{n:.0f}" for n in peaks)
+
+        units = ["CPU s" if options.cpu else "s", "MB"]
+        header = ["Feature", "Interface", *(f"{size}, {unit}" for unit in units for size in folders)]
+        timing.table("Features by interface", header, (row(*found) for found in measure(names, folders)))
+        starts = [min(as_process(line, Path(root))[options.cpu] for _ in range(5)) for line in HELPS]
+        print(
+            "\n" + "; ".join(f"`firstsight {line}`: {n:.2f} s" for line, n in zip(HELPS, starts, strict=True))
+        )
+
+
+if __name__ == "__main__":
+    main()
