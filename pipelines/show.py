@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from firstsight.pipelines.images.summaries import cluster_rows
 from firstsight.pipelines.settings import format_duration
 from firstsight.pipelines.show_settings import ShortList, ShowSettings
 from firstsight.storage.errors import InputError
@@ -16,6 +17,7 @@ from firstsight.storage.topics import fold
 _ROWS = {
     "scores": ("alert", "score"),
     "predictions": ("image", "novelty"),
+    "image clusters": ("cluster", "excess"),
     "features": ("image", None),
     "trend model": ("reference", None),
     "trend shapes": ("reference", None),
@@ -62,6 +64,8 @@ def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
         if "neighbor_topic" in rows:
             rows["looks_like"] = rows["neighbor_topic"].str[0]
         rows = rows.loc[:, ~rows.columns.str.startswith("neighbor_")]
+    elif kind == "image clusters":
+        rows = cluster_rows(dataset)
     else:
         columns = {name: array.values for name, array in dataset.variables.items() if array.dims == (dim,)}
         rows = pd.DataFrame(

@@ -1,6 +1,7 @@
 """A vector for each class name, from word vectors or a table of attributes."""
 
 import difflib
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -16,7 +17,7 @@ from firstsight.storage.feature_columns import filled_columns
 from firstsight.storage.labels import CLASS_NAMES, column_text
 from firstsight.storage.locations import Location, PathLike
 from firstsight.storage.numbers import number_columns, number_lists
-from firstsight.storage.tables import Table, find_column, scan_table
+from firstsight.storage.tables import Table, find_column, read_table, scan_table
 from firstsight.storage.word_files import Entry, word_entries
 
 Words = PathLike | Mapping[Any, Any]
@@ -24,13 +25,58 @@ Words = PathLike | Mapping[Any, Any]
 _TABLE = re.compile(r"(?i)\.(csv|tsv|parquet|jsonl|ndjson|json)(\.\w+)?$")
 _NAMES = ("class", "class_name", "name", "names", "label", "word", "words", "token", "category")
 _VECTORS = ("vectors", "vector", "att", "attributes", "embeddings", "embedding")
-_MOST_CANDIDATES = 20_000  # per initial; vector files list the common words first
+_DESCRIPTIONS = ("description", "descriptions", "text", "caption", "prompt")
+_MOST_CANDIDATES = 20_000  # vector files list the common words first
 _MOST_SUGGESTED = 50
 
 
 def class_vectors(words: Words, names: Sequence[str]) -> NDArray[np.float64]:
     """Shape (name, dim): the vector of the whole name in any spelling, or else the mean of its words'."""
-    where = "the word vectors" if isinstance(words, Mapping) else str(Location.of(words))
+    found = _look_up(words, names)
+    if missing := [name for name in names if name not in found]:
+        raise InputError(
+            f"{_where(words)}: no vector for {_with_suggestions(missing, words)}. "
+            "Rename the classes, or add their vectors"
+        )
+    matrix = _matrix([found[name] for name in names], words)
+    if void := [name for name, sound in zip(names, _is_sound(matrix), strict=True) if not sound]:
+        raise InputError(
+            f"{_where(words)}: the vector of {some(void, 50)} is all zeros, or has gaps: give a real one"
+        )
+    return matrix
+
+
+def vocabulary_vectors(words: Words, wanted: Sequence[str] | None) -> tuple[list[str], NDArray[np.float64]]:
+    """Those of the wanted words that have a vector, or else the file's first ones; and their vectors."""
+    if wanted is None:
+        first = itertools.islice(_entries(words, lambda _: True), _MOST_CANDIDATES)
+        found = {token: [np.asarray(vector(), np.float64)] for token, vector in first}
+    elif not (found := _look_up(words, wanted)):
+        raise InputError(
+            f"{_where(words)}: no vector for any word of the vocabulary, such as {some(wanted, 3)}"
+        )
+    matrix = _matrix(list(found.values()), words)
+    sound = _is_sound(matrix)
+    return list(itertools.compress(found, sound)), matrix[sound]
+
+
+def read_descriptions(file: Location) -> dict[str, str]:
+    """From a table with a column of class names and one of descriptions."""
+    table = read_table(file)
+    columns = (find_column(table.column_names, usual, file) for usual in (_NAMES, _DESCRIPTIONS))
+    found: dict[str, str] = {}
+    for name, text in zip(*(column_text(table, column, file).tolist() for column in columns), strict=True):
+        if text and found.setdefault(name_key(name), text) != text:
+            raise InputError(f'{file} has different rows for "{name}": keep one')
+    return found
+
+
+def _where(words: Words) -> str:
+    return "the word vectors" if isinstance(words, Mapping) else str(Location.of(words))
+
+
+def _look_up(words: Words, names: Sequence[str]) -> dict[str, list[NDArray[Any]]]:
+    """For each name that has them, its own vector or those of all its words."""
     keys = {key for name in names for key in (*_whole_keys(name), *name_key(name).split())}
     firsts = {key.partition(" ")[0] for key in keys}
     spellings: dict[str, dict[str, Callable[[], NDArray[Any]]]] = {}
@@ -44,31 +90,25 @@ def class_vectors(words: Words, names: Sequence[str]) -> NDArray[np.float64]:
             return np.asarray(found[best](), np.float64)
         return None
 
-    vectors, missing = [], []
+    vectors = {}
     for name in names:
         parts = [whole] if (whole := look_up(name)) is not None else list(map(look_up, name_words(name)))
         known = [part for part in parts if part is not None]
         if known and len(known) == len(parts):
-            vectors.append(known)
-        else:
-            missing.append(name)
-    if missing:
-        raise InputError(
-            f"{where}: no vector for {_with_suggestions(missing, words)}. "
-            "Rename the classes, or add their vectors"
-        )
+            vectors[name] = known
+    return vectors
+
+
+def _matrix(vectors: Sequence[Sequence[NDArray[Any]]], words: Words) -> NDArray[np.float64]:
     if len(shapes := {part.shape for parts in vectors for part in parts}) > 1 or len(min(shapes)) != 1:
         raise InputError(
-            f"{where}: vectors have shapes {some(sorted(shapes))}: give flat lists of one length"
+            f"{_where(words)}: vectors have shapes {some(sorted(shapes))}: give flat lists of one length"
         )
-    matrix = np.array([np.mean(parts, axis=0) for parts in vectors])
-    if void := [
-        n for n, row in zip(names, matrix, strict=True) if not (np.isfinite(row).all() and row.any())
-    ]:
-        raise InputError(
-            f"{where}: the vector of {some(void, 50)} is all zeros, or has gaps: give a real one"
-        )
-    return matrix
+    return np.array([sum(parts) / len(parts) for parts in vectors])
+
+
+def _is_sound(matrix: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.isfinite(matrix).all(axis=1) & matrix.any(axis=1))
 
 
 def _whole_keys(name: str) -> tuple[str, str]:

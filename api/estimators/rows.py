@@ -12,27 +12,33 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 FLOATS = (np.float64, np.float32, np.float16)
 
+Step = Callable[[Any, Any], NDArray[Any]]
 
-def map_rows(
-    estimator: Any, function: Callable[[Any, NDArray[Any]], NDArray[Any]], rows: Any, dim: str = ""
-) -> Any:
-    """``function(estimator, rows)`` on checked rows. `dim` names the result's second axis, if it has one."""
+
+def map_rows(estimator: Any, function: Step, rows: Any, dim: str = "", check: Step | None = None) -> Any:
+    """``function(estimator, check(estimator, rows))``; by default, rows must be as wide as in training.
+
+    `dim` names the result's second axis, if it has one. One called "class" is labelled by `classes_`.
+    """
     check_is_fitted(estimator)
     if isinstance(rows, xr.DataArray):
-        values, first = map_rows(estimator, function, rows.data), rows.dims[0]
+        values, first = map_rows(estimator, function, rows.data, check=check), rows.dims[0]
         coords = {name: coord for name, coord in rows.coords.items() if coord.dims == (first,)}
-        return xr.DataArray(values, coords, (first, dim)[: values.ndim])
+        classes = {dim: estimator.classes_} if dim == "class" else {}
+        return xr.DataArray(values, coords | classes, (first, dim)[: values.ndim])
+    check = check or _as_in_training
     if not is_dask_array(rows):
-        return _apply(estimator, function, rows)
-    example = _apply(estimator, function, np.zeros((1, *rows.shape[1:]), np.float32))
-    return rows.rechunk({1: -1}).map_blocks(
-        _apply_to_block,
+        return function(estimator, check(estimator, rows))
+    empty = function(estimator, check(estimator, np.zeros((1, *rows.shape[1:]), rows.dtype)))[:0]
+    return rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1)).map_blocks(
+        _on_block,
         delayed(estimator, traverse=False),
+        check,
         function,
-        example[:0],
-        chunks=(rows.chunks[0], *example.shape[1:]),
-        drop_axis=[1] if example.ndim == 1 else [],
-        meta=example[:0],
+        empty,
+        chunks=(rows.chunks[0], *empty.shape[1:]),
+        drop_axis=list(range(empty.ndim, rows.ndim)),
+        meta=empty,
     )
 
 
@@ -40,9 +46,9 @@ def is_dask_array(rows: Any) -> bool:
     return is_dask_collection(rows) and hasattr(rows, "rechunk")
 
 
-def _apply(estimator: Any, function: Callable[[Any, NDArray[Any]], NDArray[Any]], rows: Any) -> NDArray[Any]:
-    return function(estimator, validate_data(estimator, rows, reset=False, dtype=FLOATS))
+def _as_in_training(estimator: Any, rows: Any) -> Any:
+    return validate_data(estimator, rows, reset=False, dtype=FLOATS)
 
 
-def _apply_to_block(rows: NDArray[Any], estimator: Any, function: Any, empty: NDArray[Any]) -> NDArray[Any]:
-    return _apply(estimator, function, rows) if len(rows) else empty
+def _on_block(rows: NDArray[Any], estimator: Any, check: Step, function: Step, empty: NDArray[Any]) -> Any:
+    return function(estimator, check(estimator, rows)) if len(rows) else empty

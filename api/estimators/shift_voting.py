@@ -1,11 +1,8 @@
 """`ShiftVotingClassifier`."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-import xarray as xr
-from dask.delayed import delayed
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -17,7 +14,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from firstsight.estimators.rows import FLOATS, is_dask_array
+from firstsight.estimators.rows import FLOATS, Step, map_rows
 from firstsight.pipelines.series.settings import VoterSettings
 from firstsight.pipelines.series.tuning import fit_voter
 from firstsight.pipelines.series.voter import Voter, probabilities
@@ -100,29 +97,11 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         verdict = self.voter_.judge(self._checked(X), k)
         return verdict.distances, verdict.neighbors, verdict.shifts
 
-    def _map(self, function: Callable[[Any, NDArray[Any]], NDArray[Any]], X: Any, dim: str = "") -> Any:
-        """As `map_rows`, for rows that may be shorter than in training and have channels."""
-        check_is_fitted(self)
-        if isinstance(X, xr.DataArray):
-            values, first = self._map(function, X.data), X.dims[0]
-            coords = {first: X[first]} if first in X.coords else {}
-            return xr.DataArray(
-                values, coords | ({dim: self.classes_} if dim else {}), (first, dim)[: values.ndim]
-            )
-        if not is_dask_array(X):
-            return function(self, self._checked(X))
-        empty = function(self, self._checked(np.zeros((1, *X.shape[1:]), X.dtype)))[:0]
-        rows = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
-        return (rows if X.ndim == 3 else rows[:, None]).map_blocks(
-            _on_block,
-            delayed(self, traverse=False),
-            function,
-            chunks=(rows.chunks[0], *empty.shape[1:]),
-            drop_axis=list(range(empty.ndim, 3)),
-            meta=empty,
-        )
+    def _map(self, function: Step, X: Any, dim: str = "") -> Any:
+        return map_rows(self, function, X, dim, ShiftVotingClassifier._checked)
 
     def _checked(self, X: Any) -> NDArray[Any]:
+        """Series may be shorter than in training, and have channels."""
         series = _as_series(X)
         steps, library = series.shape[2], self.voter_.library
         # One step, or more than equally long references have, is a transposed or mislabelled array.
@@ -132,10 +111,6 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
             validate_data(self, table, reset=False, skip_check_array=True)
         library.check_channels(series.shape[1])
         return series
-
-
-def _on_block(series: NDArray[Any], estimator: ShiftVotingClassifier, function: Any) -> Any:
-    return function(estimator, series)
 
 
 def _shares(estimator: ShiftVotingClassifier, series: NDArray[Any]) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """`ZeroShotClassifier`."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import partial
 from typing import Any, Self
 
@@ -10,11 +11,19 @@ import xarray as xr
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import assert_all_finite, check_consistent_length, column_or_1d, validate_data
+from sklearn.utils.validation import (
+    assert_all_finite,
+    check_array,
+    check_consistent_length,
+    column_or_1d,
+    validate_data,
+)
 
 from firstsight.estimators.rows import FLOATS, is_dask_array, map_rows
 from firstsight.pipelines.images.model import UNKNOWN
-from firstsight.pipelines.images.settings import FitSettings
+from firstsight.pipelines.images.refining import check_refinable, refine
+from firstsight.pipelines.images.samples import content_hashes, sample_rows
+from firstsight.pipelines.images.settings import Descriptions, FitSettings
 from firstsight.pipelines.images.training import Lesson, train
 from firstsight.storage.class_names import as_text
 from firstsight.storage.class_vectors import Words
@@ -28,13 +37,15 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     Args:
         word_vectors: A file of word vectors or attributes, or a mapping from label to vector.
+            Without it, a sentence encoder embeds the labels.
         unseen: The classes to know by name. `fit` leaves out their rows, and those with no label.
-            With none, a novel image is labelled ``"unknown"``, or -1 among numbers.
+            A novel image that fits none of them is labelled ``"unknown"``, or -1 among numbers.
+        refine: Adapt the unseen classes to the images of each call, which then should be a whole batch.
 
     The other arguments are the options of `firstsight images fit`.
 
     Attributes:
-        classes_: The seen and unseen labels, sorted.
+        classes_: The labels that `predict` may give, sorted.
         model_: What `firstsight images fit` would store; see its ``to_dataset``.
     """
 
@@ -45,18 +56,27 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         method: str = _DEFAULTS.method,
         *,
         keep_seen: float | None = _DEFAULTS.keep_seen,
+        keep_named: float = _DEFAULTS.keep_named,
+        refine: bool = False,
+        text_encoder: str = _DEFAULTS.text_encoder,
+        descriptions: Descriptions = None,
         sample: int = _DEFAULTS.sample,
         layers: int = _DEFAULTS.layers,
         gate: str = _DEFAULTS.gate,
         decision: str = _DEFAULTS.decision,
     ) -> None:
         self.word_vectors, self.unseen, self.method = word_vectors, unseen, method
-        self.keep_seen, self.sample = keep_seen, sample
+        self.keep_seen, self.keep_named, self.refine, self.sample = keep_seen, keep_named, refine, sample
+        self.text_encoder, self.descriptions = text_encoder, descriptions
         self.layers, self.gate, self.decision = layers, gate, decision
 
     def fit(self, X: Any, y: Any) -> Self:
         """Of a Dask array, only the sampled rows are held in memory."""
-        options = {name: getattr(self, name) for name in self.get_params() if name != "word_vectors"}
+        options = {
+            name: getattr(self, name) for name in self.get_params() if name in FitSettings.model_fields
+        }
+        if self.text_encoder == _DEFAULTS.text_encoder and not (len(self.unseen) or self.descriptions):
+            options["text_encoder"] = "none"  # no label depends on the vectors
         unseen = None if isinstance(self.unseen, str) else np.array(list(self.unseen))
         settings = FitSettings.parse(
             options | ({} if unseen is None else {"unseen": as_text(unseen, "unseen").tolist()})
@@ -76,39 +96,63 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         rows = X[lesson.rows]
         if is_dask_array(X):
             rows = validate_data(self, rows.compute(), dtype=FLOATS)
-        self.model_, _ = train(rows, lesson, settings)
+        self.model_ = train(rows, lesson, settings)
+        if self.refine:
+            check_refinable(self.model_)
 
         seen = np.array(y[lesson.rows[np.unique(lesson.classes, return_index=True)[1]]].tolist())
         if not settings.unseen:
-            unseen = np.array([UNKNOWN if seen.dtype.kind == "U" else -1])
+            unseen = seen[:0]
         elif unseen is None:
             unseen = np.array(settings.unseen)
         if (seen.dtype.kind == "U") != (unseen.dtype.kind == "U"):
             raise InputError(f"y has labels such as {seen[0]!r}, and unseen {unseen[0]!r}: give both as text")
-        self.classes_, self.positions_ = np.unique(np.concatenate([seen, unseen]), return_inverse=True)
+        always_named = settings.unseen and (settings.method == "paper" or settings.keep_named == 1)
+        unknown = unseen[:1] if always_named else [UNKNOWN if seen.dtype.kind == "U" else -1]
+        labels = np.concatenate([seen, unseen, unknown])
+        self.classes_, self.positions_ = np.unique(labels, return_inverse=True)
         return self
 
     def predict(self, X: Any) -> Any:
-        """The label of each image, seen or unseen."""
-        return map_rows(self, partial(_labels, "label"), X)
+        """The label of each image: seen, unseen or unknown."""
+        return map_rows(self._for(X), partial(_labels, "label"), X)
 
     def predict_unseen(self, X: Any) -> Any:
         """The likeliest of the unseen names, for images that are known to be novel."""
         if not len(self.unseen):
             raise InputError("predict_unseen has no names to choose from: set `unseen`, and fit again")
-        return map_rows(self, partial(_labels, "unseen_label"), X)
+        return map_rows(self._for(X), partial(_labels, "unseen_label"), X)
 
     def predict_proba(self, X: Any) -> Any:
-        """Shape (image, class), in the order of `classes_`."""
-        return map_rows(self, _probabilities, X, "class")
+        """Shape (image, class), in the order of `classes_`. The label is the likeliest.
+
+        These follow the gate's threshold, which favours novel classes. `confidence` allows for that.
+        """
+        return map_rows(self._for(X), _probabilities, X, "class")
+
+    def confidence(self, X: Any) -> Any:
+        """The probability that `predict` is right."""
+        return map_rows(self._for(X), partial(_variable, "confidence"), X)
 
     def novelty(self, X: Any) -> Any:
-        """Higher is more novel. An image is flagged above ``model_.threshold``."""
-        return map_rows(self, partial(_variable, "novelty"), X)
+        """Higher is more novel. Without refinement, an image is flagged above ``model_.threshold``."""
+        return map_rows(self._for(X), partial(_variable, "novelty"), X)
 
     def embed(self, X: Any) -> Any:
         """Shape (image, semantic): each image among the unit vectors of the class names."""
         return map_rows(self, partial(_variable, "embedding"), X, "semantic")
+
+    def _for(self, X: Any) -> Self:
+        """The estimator that labels this batch. Of a Dask array, only a sample is held in memory."""
+        if not self.refine:
+            return self
+        hashes = np.asarray(map_rows(self, lambda _, rows: content_hashes(rows), X))
+        X = X.data if isinstance(X, xr.DataArray) else X
+        rows = sample_rows(hashes, len(self.model_.center))
+        sample = X[rows].compute() if is_dask_array(X) else check_array(X, dtype=FLOATS)[rows]
+        refined = copy(self)
+        refined.model_ = refine(self.model_, sample, self.keep_seen)
+        return refined
 
 
 def _variable(name: str, classifier: ZeroShotClassifier, features: NDArray[Any]) -> NDArray[Any]:

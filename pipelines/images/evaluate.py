@@ -17,7 +17,7 @@ from firstsight.storage.errors import InputError
 from firstsight.storage.inputs import DatasetLike, Input
 from firstsight.storage.schemas.images import EVALUATION, PREDICTIONS
 
-_READ = ("true_label", "seen_label", "unseen_label", "novelty", "is_novel")
+_READ = ("true_label", "seen_label", "unseen_label", "novelty", "is_novel", "fits_name")
 _CURVE_POINTS = 501
 
 
@@ -32,8 +32,9 @@ def evaluate(predictions: DatasetLike, **options: Any) -> xr.Dataset:
         check_visible(source.store)
         seen, unseen = (source.dataset[name].values.tolist() for name in ("seen_class", "unseen_class"))
         blocks = row_blocks(source).values() if "true_label" in source.dataset else []
+        read = [name for name in _READ if name in source.dataset]
         tasks = [
-            (_mark, (seen, unseen, *(source.slab(name, image=rows) for name in _READ))) for rows in blocks
+            (_mark, (seen, unseen, *(source.slab(name, image=rows) for name in read))) for rows in blocks
         ]
         marked = [table for table in run_tasks(tasks, "Evaluating") if len(table)]
     if not marked:
@@ -48,9 +49,11 @@ def evaluate(predictions: DatasetLike, **options: Any) -> xr.Dataset:
     is_seen, is_unseen = role == "seen", role == ("unseen" if unseen else "other")
 
     novelty, flagged = rows["novelty"].to_numpy(), rows["is_novel"].to_numpy()
-    named = rows["named"].to_numpy() | (role == "other")[codes]
-    right = named & (flagged != is_seen[codes])
-    accuracy, zero_shot, flagged = (np.bincount(codes, marks) / counts for marks in (right, named, flagged))
+    named, fits = rows["named"].to_numpy(), rows["fits_name"].to_numpy()
+    # Whether the label is right if the gate sends the image to its own side.
+    labelled = named & (fits | is_seen[codes]) | (role == "other")[codes]
+    marks = (labelled & (flagged != is_seen[codes]), named, flagged, flagged & ~fits)
+    accuracy, zero_shot, flagged, unknown = (np.bincount(codes, mark) / counts for mark in marks)
     zero_shot[role != "unseen"] = nan
     seen_accuracy, unseen_accuracy = _mean(accuracy[is_seen]), _mean(accuracy[is_unseen])
 
@@ -60,7 +63,7 @@ def evaluate(predictions: DatasetLike, **options: Any) -> xr.Dataset:
     def passed(weights: Array) -> Array:
         return np.concatenate([[0], np.cumsum(np.bincount(level, weights))])
 
-    credit = named / counts[codes]
+    credit = labelled / counts[codes]
     curve_seen = passed(credit * is_seen[codes]) / (is_seen.sum() or nan)
     lost = passed(credit * is_unseen[codes]) / (is_unseen.sum() or nan)
     curve_unseen = lost[-1] - lost
@@ -80,6 +83,7 @@ def evaluate(predictions: DatasetLike, **options: Any) -> xr.Dataset:
             "accuracy": accuracy,
             "zero_shot": zero_shot,
             "flagged": flagged,
+            "unknown": unknown,
             "curve_threshold": np.concatenate([[-np.inf], thresholds])[points],
             "curve_seen": curve_seen[points],
             "curve_unseen": curve_unseen[points],
@@ -89,13 +93,16 @@ def evaluate(predictions: DatasetLike, **options: Any) -> xr.Dataset:
 
 def _mark(seen: Sequence[str], unseen: Sequence[str], *slabs: Any) -> pd.DataFrame:
     """The labelled rows of a block: the true class as the model spells it, and whether its side named it."""
-    truth, seen_label, unseen_label, novelty, is_novel = map(np.asarray, slabs)
+    truth, seen_label, unseen_label, novelty, is_novel, *fits = map(np.asarray, slabs)
+    fits_name = fits[0] if fits else bool(unseen)
     codes, names = pd.factorize(truth.astype(object), use_na_sentinel=False)
     exact, spellings = {*seen, *unseen}, {name_key(name): name for name in (*seen, *unseen)}
     spelled = [name if name in exact else spellings.get(name_key(name), name) for name in names]
     truth = np.array(spelled, object)[codes]
     named = (truth == seen_label.astype(object)) | (truth == unseen_label.astype(object))
-    table = pd.DataFrame({"truth": truth, "named": named, "novelty": novelty, "is_novel": is_novel})
+    table = pd.DataFrame(
+        {"truth": truth, "named": named, "novelty": novelty, "is_novel": is_novel, "fits_name": fits_name}
+    )
     return table[table["truth"] != ""].astype({"truth": "category"})
 
 

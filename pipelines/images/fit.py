@@ -1,19 +1,18 @@
 """`images fit`: a model from labelled features and the vectors of class names."""
 
 import logging
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from firstsight.pipelines.blocks import deliver_whole
-from firstsight.pipelines.cluster import check_visible, run_tasks, use_cluster
-from firstsight.pipelines.images.heads import Array
-from firstsight.pipelines.images.rows import feature_args, read_features, row_blocks
-from firstsight.pipelines.images.settings import FitSettings
+from firstsight.pipelines.cluster import check_visible, use_cluster
+from firstsight.pipelines.images.rows import gather
+from firstsight.pipelines.images.settings import FitCommandSettings
+from firstsight.pipelines.images.side_tables import corrected
 from firstsight.pipelines.images.training import Lesson, train
-from firstsight.storage.class_names import as_text
+from firstsight.storage.class_names import TEXT, as_text
 from firstsight.storage.class_vectors import Words
 from firstsight.storage.errors import InputError
 from firstsight.storage.fingerprints import fingerprint
@@ -30,46 +29,35 @@ def fit(
 ) -> xr.Dataset:
     """Learn the labelled classes, and how to flag and name images of others.
 
-    `words` is a file of word vectors or attributes, or a mapping from name to vector. It is needed
-    with the option `unseen`. The options are the fields of `FitSettings`.
+    `words` is a file of word vectors or attributes, or a mapping from name to vector. Without it, a
+    sentence encoder embeds the names. The options are the fields of `FitCommandSettings`.
     """
-    settings = FitSettings.parse(options)
+    settings = FitCommandSettings.parse(options)
     with use_cluster(settings):
         source = Input(features, FEATURES)
         check_visible(source.store)
-        if "label" not in source.dataset:
+        ids = as_text(source.dataset["image"].values, source.name)
+        if "label" in source.dataset:
+            labels = as_text(source.dataset["label"].values, source.name)
+        elif settings.labels:
+            labels = np.full(len(ids), "", TEXT)
+        else:
             raise InputError(f"{source.name} has no labels: ingest it with --labels or --label-column")
-        ids, labels = (as_text(source.dataset[name].values, source.name) for name in ("image", "label"))
+        if settings.labels:
+            labels = corrected(ids, labels, Location.of(settings.labels))
         lesson = Lesson.choose(ids, labels, words, settings, source.name)
 
         def build() -> xr.Dataset:
-            model, facts = train(_gather(source, lesson.rows), lesson, settings)
+            model = train(gather(source, lesson.rows), lesson, settings)
             log.info(
                 "Fitted %s seen and %s unseen classes. The gate keeps %.0f%% of held-out seen images",
                 *(len(model.seen_class), len(model.unseen_class), 100 * model.keep_seen),
             )
-            origins = {
-                "encoder": source.dataset.attrs.get("encoder"),
-                "words": None if words is None or isinstance(words, Mapping) else Location.of(words).url,
-            }
-            return model.to_dataset(**facts, **{name: value for name, value in origins.items() if value})
+            encoder = {name: value for name, value in source.dataset.attrs.items() if name == "encoder"}
+            return model.to_dataset(training_images=len(lesson.rows), **encoder, **lesson.origin)
 
+        # What the files of labels and descriptions say is input, so a change to them needs no --overwrite.
         recorded = settings.recorded() | {"words": words is not None}
-        inputs = fingerprint(source.version(), lesson.vectors)
+        del recorded["labels"], recorded["descriptions"]
+        inputs = fingerprint(source.version(), lesson.rows, lesson.classes, lesson.seen, lesson.vectors)
         return deliver_whole(build, IMAGE_MODEL, recorded, inputs, out, settings.overwrite)
-
-
-def _gather(source: Input, rows: Array) -> Array:
-    """The features of some rows, which ascend."""
-    tasks = []
-    for block in row_blocks(source).values():
-        wanted = rows[np.searchsorted(rows, block.start) : np.searchsorted(rows, block.stop)]
-        if len(wanted):
-            tasks.append((_take, (wanted - block.start, *feature_args(source, block))))
-    return np.concatenate(list(run_tasks(tasks, "Reading features")))
-
-
-def _take(rows: Array, slab: Any, unchecked_ids: Any) -> Array:
-    return read_features(
-        np.asarray(slab)[rows], None if unchecked_ids is None else np.asarray(unchecked_ids)[rows]
-    )

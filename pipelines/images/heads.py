@@ -12,12 +12,15 @@ FOLDS = 5
 
 
 class Scores(NamedTuple):
-    """A head's view of some images. `seen` and `unseen` are logits of shape (image, class)."""
+    """A head's view of some images.
 
-    embedding: Array
+    `seen` and `unseen` are logits of shape (image, class). `fit` is negative where no name fits the image.
+    """
+
     novelty: Array
     seen: Array
     unseen: Array
+    fit: Array
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,26 @@ def log_softmax(logits: Array) -> Array:
     shifted = logits - logits.max(axis=1, keepdims=True)
     logs: Array = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
     return logs
+
+
+def softmax(logits: Array) -> Array:
+    weights: Array = np.exp(logits - logits.max(axis=1, keepdims=True))
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights
+
+
+def log_sum_exp(logits: Array) -> Array:
+    most = logits.max(axis=1)
+    total: Array = most + np.log(np.exp(logits - most[:, None]).sum(axis=1))
+    return total
+
+
+def ranks_in_class(classes: Array, keys: Array) -> Array:
+    """Each row's place among the rows of its class, in the order of their keys."""
+    order = np.lexsort((keys, classes))
+    ranks = np.empty(len(order), np.intp)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
+    return ranks
 
 
 def ridge(inputs: Array, moments: Array, decay: float) -> Array:

@@ -1,15 +1,17 @@
 """A fitted image model: how it labels features, and how it is kept as a dataset."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
-from firstsight.pipelines.images.heads import Array, log_softmax
+from firstsight.pipelines.images.heads import Array, Examples, ranks_in_class
 from firstsight.pipelines.images.paper import PaperHead
 from firstsight.pipelines.images.prototypes import PrototypeHead
+from firstsight.pipelines.images.verdicts import Verdicts
+from firstsight.storage.errors import InputError
 from firstsight.storage.schemas.images import IMAGE_MODEL
 
 UNKNOWN = "unknown"
@@ -20,7 +22,7 @@ _ROWS_PER_SEARCH = 16_384  # a search for neighbours first has to lay out all th
 
 @dataclass(frozen=True)
 class Model:
-    """Its fields and its head's are the variables of the model dataset, and are described there."""
+    """Its fields, and those of its parts, are the variables of the model dataset, and are described there."""
 
     seen_class: Array
     unseen_class: Array
@@ -32,63 +34,58 @@ class Model:
     keep_seen: float
     sharpness: float
     head: PrototypeHead | PaperHead
+    calibration: Array | None = None
+    sample_feature: Array | None = None
+    sample_class: Array | None = None
 
     @classmethod
     def from_dataset(cls, dataset: xr.Dataset) -> Self:
-        def values(holder: Any) -> dict[str, Any]:
-            found = {
-                field.name: dataset[field.name].values for field in fields(holder) if field.name in dataset
-            }
-            return {name: array if array.ndim else array.item() for name, array in found.items()}
-
         head = PrototypeHead if "whitening" in dataset else PaperHead
-        return cls(**values(cls), head=head(**values(head)))
+        model: Self = _read(cls, dataset, head=_read(head, dataset))
+        return model
 
     def to_dataset(self, **attrs: Any) -> xr.Dataset:
-        values = vars(self) | vars(self.head) | {"head": None}
-        return IMAGE_MODEL.dataset({k: v for k, v in values.items() if v is not None}, **attrs)
+        return IMAGE_MODEL.dataset(flatten(self), **attrs)
 
     @property
     def names(self) -> Array:
         """The name of each class number."""
-        return np.array([*self.seen_class, *(list(self.unseen_class) or [UNKNOWN])], np.dtypes.StringDType())
+        return np.array([*self.seen_class, *self.unseen_class, UNKNOWN], np.dtypes.StringDType())
+
+    def remembered(self, purpose: str) -> tuple[PrototypeHead, Examples]:
+        """The default head, and the sample of training images that it keeps in place of the training set."""
+        if (
+            not isinstance(self.head, PrototypeHead)
+            or self.sample_feature is None
+            or self.sample_class is None
+        ):
+            raise InputError(f"{purpose} needs a model of the default method: fit it without --method paper")
+        classes, fitted = self.sample_class.astype(np.intp), len(self.head.space.seen_prototype)
+        ranks = ranks_in_class(classes, np.arange(len(classes)))
+        features = self.sample_feature.astype(np.float32)
+        return self.head, Examples(features, classes, ranks, self.seen_vector[:fitted], self.unseen_vector)
+
+    def without_sample(self) -> Self:
+        """All that labelling needs, and much less to send to workers."""
+        return replace(self, sample_feature=None, sample_class=None)
+
+    def standard(self, features: Array) -> Array:
+        return standardise(features, self.center, self.scale)
 
     def judge(self, features: Array, wanted: Collection[str]) -> dict[str, Array]:
-        """The wanted variables of a predictions dataset, or `probabilities` of shape (image, class).
-
-        Labels are class numbers. The seen classes come first, then the unseen ones or else `UNKNOWN`.
-        """
+        """`embedding` and the attributes of `Verdicts`, by name."""
         results: dict[str, Array] = {}
         step = _ROWS if getattr(self.head, "reference", None) is None else _ROWS_PER_SEARCH
         for start in range(0, len(features), step):
-            verdicts = self._verdicts(features[start : start + step])
+            standard = self.standard(features[start : start + step])
+            embedding, scores = self.head.score(standard, self.seen_vector, self.unseen_vector)
+            verdicts = Verdicts(scores, self.threshold, self.sharpness, self.calibration)
             for name in wanted:
+                values = embedding if name == "embedding" else getattr(verdicts, name)
                 if not start:
-                    results[name] = np.empty((len(features), *verdicts[name].shape[1:]), verdicts[name].dtype)
-                results[name][start : start + step] = verdicts[name]
+                    results[name] = np.empty((len(features), *values.shape[1:]), values.dtype)
+                results[name][start : start + step] = values
         return results
-
-    def _verdicts(self, features: Array) -> dict[str, Array]:
-        standard = standardise(features, self.center, self.scale)
-        embedding, novelty, seen, unseen = self.head.score(standard, self.seen_vector, self.unseen_vector)
-        if not unseen.shape[1]:
-            unseen = np.zeros((len(features), 1), np.float32)
-        is_novel = novelty > self.threshold
-        seen_label, unseen_label = seen.argmax(axis=1), seen.shape[1] + unseen.argmax(axis=1)
-        # Novelty gives the odds of the best unseen class against the best seen one.
-        odds = self.sharpness * (novelty - self.threshold)[:, None]
-        logits = [seen - seen.max(axis=1, keepdims=True), unseen - unseen.max(axis=1, keepdims=True) + odds]
-        probabilities = np.exp(log_softmax(np.hstack(logits)))
-        return {
-            "embedding": embedding,
-            "novelty": novelty,
-            "is_novel": is_novel,
-            "label": np.where(is_novel, unseen_label, seen_label),
-            "seen_label": seen_label,
-            "unseen_label": unseen_label,
-            "probabilities": probabilities,
-            "confidence": probabilities.max(axis=1),
-        }
 
 
 def standardise(features: Array, center: Array, scale: float) -> Array:
@@ -97,3 +94,28 @@ def standardise(features: Array, center: Array, scale: float) -> Array:
     standard -= center.astype(standard.dtype)
     standard /= scale
     return standard.astype(np.float32, copy=False)
+
+
+def threshold_keeping(novelty: Array, share: float) -> float:
+    threshold = float(np.quantile(novelty, share))
+    # The margin keeps copies of a training image seen, however they round.
+    return float(np.float32(threshold + 1e-5 * max(abs(threshold), 1)))
+
+
+def flatten(holder: Any) -> Mapping[str, Any]:
+    """The fields of a dataclass and of those within it, apart from any that is None."""
+    values: dict[str, Any] = {}
+    for name, value in vars(holder).items():
+        if value is not None:
+            values |= flatten(value) if is_dataclass(value) else {name: value}
+    return values
+
+
+def _read(holder: Any, dataset: xr.Dataset, **values: Any) -> Any:
+    for field in fields(holder):
+        if is_dataclass(field.type):
+            values[field.name] = _read(field.type, dataset)
+        elif field.name in dataset:
+            array = dataset[field.name].values
+            values[field.name] = array if array.ndim else array.item()
+    return holder(**values)

@@ -13,7 +13,9 @@ _MAPPING_DECAY = 0.005
 _SOFTMAX_DECAY = 0.02
 
 
-def fit_two_layers(features: Array, targets: Array) -> list[Array]:
+def fit_two_layers(
+    features: Array, targets: Array, units: int = _HIDDEN_UNITS, steps: int = _STEPS
+) -> list[Array]:
     """Weights and biases A, a, B, b that minimise mean |tanh(x A + a) B + b - target|², with weight decay."""
     (count, dims), outputs = features.shape, targets.shape[1]
 
@@ -33,12 +35,12 @@ def fit_two_layers(features: Array, targets: Array) -> list[Array]:
 
     random = np.random.default_rng(0)
     start = [
-        random.normal(0, dims**-0.5, (dims, _HIDDEN_UNITS)),
-        np.zeros(_HIDDEN_UNITS),
-        random.normal(0, 0.1 * _HIDDEN_UNITS**-0.5, (_HIDDEN_UNITS, outputs)),
+        random.normal(0, dims**-0.5, (dims, units)),
+        np.zeros(units),
+        random.normal(0, 0.1 * units**-0.5, (units, outputs)),
         np.zeros(outputs),
     ]
-    return _minimise(objective, start)
+    return _minimise(objective, start, steps)
 
 
 def fit_softmax(features: Array, classes: Array, class_count: int) -> list[Array]:
@@ -53,14 +55,16 @@ def fit_softmax(features: Array, classes: Array, class_count: int) -> list[Array
         loss = _SOFTMAX_DECAY * _squares(weight) / 2 - float(logs[truth].mean(dtype=np.float64))
         return loss, [features.T @ errors / count + _SOFTMAX_DECAY * weight, errors.mean(axis=0)]
 
-    return _minimise(objective, [np.zeros((dims, class_count)), np.zeros(class_count)])
+    return _minimise(objective, [np.zeros((dims, class_count)), np.zeros(class_count)], _STEPS)
 
 
 def _squares(values: Array) -> float:
     return float(np.square(values).sum(dtype=np.float64))
 
 
-def _minimise(objective: Callable[..., tuple[float, list[Array]]], start: Sequence[Array]) -> list[Array]:
+def _minimise(
+    objective: Callable[..., tuple[float, list[Array]]], start: Sequence[Array], steps: int
+) -> list[Array]:
     """The optimiser works on one float64 vector, and the objective on float32 arrays, at twice the speed."""
     from scipy.optimize import minimize
 
@@ -75,4 +79,4 @@ def _minimise(objective: Callable[..., tuple[float, list[Array]]], start: Sequen
         return loss, np.concatenate(gradients, axis=None, dtype=np.float64)
 
     flat = np.concatenate(start, axis=None)
-    return unpack(minimize(evaluate, flat, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS}).x)
+    return unpack(minimize(evaluate, flat, jac=True, method="L-BFGS-B", options={"maxiter": steps}).x)

@@ -13,7 +13,7 @@ from firstsight.pipelines.images.settings import FitSettings
 _NEIGHBORS = 20
 _LINEAR_DECAY = 0.1
 _LOGITS_PER_DEVIATION = 1.7  # the logistic curve that is closest to the normal distribution function
-_TINY = 1e-6
+_TINY, _CERTAIN = 1e-6, 1e20
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class PaperHead:
         embedding: Array = features @ self.map_weight + self.map_bias
         return embedding
 
-    def score(self, features: Array, seen_vectors: Array, unseen_vectors: Array) -> Scores:
+    def score(self, features: Array, seen_vectors: Array, unseen_vectors: Array) -> tuple[Array, Scores]:
         embedding = self.embed(features)
         seen = features @ self.softmax_weight + self.softmax_bias
         # Equal Gaussians round the unit name vectors: their log densities differ only by this.
@@ -54,7 +54,9 @@ class PaperHead:
             novelty = self.gate_slope * novelty - log_softmax(seen).max(axis=1)
             if unseen.shape[1]:
                 novelty += log_softmax(unseen).max(axis=1)
-        return Scores(embedding, novelty.astype(np.float32), seen, unseen)
+        # The paper gives every novel image one of the names.
+        fit = np.full(len(seen), _CERTAIN if unseen.shape[1] else -1, np.float32)
+        return embedding, Scores(novelty.astype(np.float32), seen, unseen, fit)
 
 
 def fit_paper(examples: Examples, settings: FitSettings) -> tuple[PaperHead, Array, float]:
@@ -74,12 +76,12 @@ def fit_paper(examples: Examples, settings: FitSettings) -> tuple[PaperHead, Arr
         found, _ = Neighborhoods.of(mapped, _NEIGHBORS)
         head = replace(head, reference=mapped, spread=found.spreads, neighbors=found.k)
 
-    novelty = head.score(held.features, vectors, examples.unseen_vectors).novelty
+    novelty = head.score(held.features, vectors, examples.unseen_vectors)[1].novelty
     slope = _LOGITS_PER_DEVIATION / max(float(novelty.std()), _TINY)
     if settings.decision == "gate":
         return head, novelty, slope
     head = replace(head, gate_slope=slope)
-    return head, head.score(held.features, vectors, examples.unseen_vectors).novelty, 1.0
+    return head, head.score(held.features, vectors, examples.unseen_vectors)[1].novelty, 1.0
 
 
 def _fit_networks(fit: Examples, layers: int) -> PaperHead:

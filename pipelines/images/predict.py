@@ -8,11 +8,19 @@ import xarray as xr
 from firstsight.pipelines.blocks import deliver
 from firstsight.pipelines.cluster import Shared, check_visible, use_cluster
 from firstsight.pipelines.images.heads import Array
-from firstsight.pipelines.images.model import Model
-from firstsight.pipelines.images.rows import feature_args, read_features, row_blocks, row_grid
+from firstsight.pipelines.images.model import Model, flatten
+from firstsight.pipelines.images.name_vectors import ORIGINS
+from firstsight.pipelines.images.refining import check_refinable, refine
+from firstsight.pipelines.images.rows import (
+    check_comparable,
+    feature_args,
+    read_features,
+    row_blocks,
+    row_grid,
+)
+from firstsight.pipelines.images.samples import batch_sample
 from firstsight.pipelines.images.settings import PredictSettings
 from firstsight.storage.class_names import TEXT, as_text
-from firstsight.storage.errors import InputError
 from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.inputs import DatasetLike, Input
 from firstsight.storage.locations import PathLike
@@ -21,8 +29,13 @@ from firstsight.storage.schemas.features import FEATURES
 from firstsight.storage.schemas.images import IMAGE_MODEL, PREDICTIONS
 
 _LABELS = ("label", "seen_label", "unseen_label")
-_NUMBERS = {"embedding": np.float32, "novelty": np.float32, "is_novel": np.bool_, "confidence": np.float32}
-_ORIGINS = ("encoder", "text_encoder", "words")
+_NUMBERS = {
+    "embedding": np.float32,
+    "novelty": np.float32,
+    "is_novel": np.bool_,
+    "fits_name": np.bool_,
+    "confidence": np.float32,
+}
 _COPIED = {"batch": "batch", "label": "true_label"}
 
 
@@ -32,29 +45,32 @@ def predict(
     """Flag and name every image. Without `out` the result is lazy.
 
     A store at `out` from the same model is brought up to date, at the cost of the blocks that changed.
+    With ``refine=True``, the unseen classes are first adapted to these images, which are read at once.
     """
     settings = PredictSettings.parse(options)
     with use_cluster(settings):
         source, stored = Input(features, FEATURES), Input(model, IMAGE_MODEL)
         check_visible(source.store)
-        fitted = Model.from_dataset(stored.dataset)
-        if (dims := source.dataset.sizes["dim"]) != len(fitted.center):
-            raise InputError(
-                f"the rows of {source.name} have {dims} features, and {stored.name} was fitted on "
-                f"{len(fitted.center)}: make both with one encoder"
-            )
-        origins = {name: value for name, value in stored.dataset.attrs.items() if name in _ORIGINS}
-        return deliver(_plan(source, fitted, origins), out, settings.overwrite, "Predicting")
+        check_comparable(source, stored)
+        return deliver(_plan(source, stored, settings.refine), out, settings.overwrite, "Predicting")
 
 
-def _plan(source: Input, model: Model, origins: dict[str, str]) -> Plan:
+def _plan(source: Input, stored: Input, refined: bool) -> Plan:
+    model = Model.from_dataset(stored.dataset)
+    settings, adapted = {"model": fingerprint(flatten(model)), "refine": refined}, ""
+    if refined:
+        check_refinable(model)
+        model = refine(model, batch_sample(source), stored.dataset.attrs.get("settings", {}).get("keep_seen"))
+        # Any new image may move the prototypes, and so make every block stale.
+        adapted = fingerprint(flatten(model.head))
+    origins = {name: value for name, value in stored.dataset.attrs.items() if name in ORIGINS}
     copied = {old: new for old, new in _COPIED.items() if old in source.dataset}
-    shared, grid = Shared(model), row_grid(source)
+    shared, grid = Shared(model.without_sample()), row_grid(source)
     blocks = {}
     for key, rows in row_blocks(source).items():
         texts = {new: source.slab(old, image=rows) for old, new in copied.items()}
         blocks[key] = Block(
-            source.fingerprint(image=rows), _block, (shared, texts, *feature_args(source, rows))
+            source.fingerprint(image=rows) + adapted, _block, (shared, texts, *feature_args(source, rows))
         )
     ids = source.dataset["image"].values
     frame = {
@@ -67,7 +83,7 @@ def _plan(source: Input, model: Model, origins: dict[str, str]) -> Plan:
     }
     return Plan(
         PREDICTIONS,
-        {"model": fingerprint(model.to_dataset())},
+        settings,
         PREDICTIONS.dataset(frame, **origins),
         Grid({**grid.sizes, "semantic": model.seen_vector.shape[1]}, grid.chunks),
         {**_NUMBERS, **dict.fromkeys([*_LABELS, *copied.values()], TEXT)},

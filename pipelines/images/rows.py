@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from firstsight.pipelines.cluster import run_tasks
+from firstsight.pipelines.images.encoders import same_encoder
 from firstsight.pipelines.images.heads import Array
 from firstsight.storage.errors import InputError
 from firstsight.storage.features import unfinite_error, unfinite_rows
@@ -44,3 +46,34 @@ def read_features(slab: Any, unchecked_ids: Any) -> Array:
         names = [f'image "{name}"' for name in np.asarray(unchecked_ids)[bad[:5]]]
         raise unfinite_error("the features dataset", names, len(bad))
     return values
+
+
+def gather(source: Input, rows: Array) -> Array:
+    """The features of some rows, which ascend."""
+    tasks = []
+    for block in row_blocks(source).values():
+        wanted = rows[np.searchsorted(rows, block.start) : np.searchsorted(rows, block.stop)]
+        if len(wanted):
+            tasks.append((_take, (wanted - block.start, *feature_args(source, block))))
+    return np.concatenate(list(run_tasks(tasks, "Reading features")))
+
+
+def check_comparable(features: Input, model: Input) -> None:
+    """Refuse features that the model cannot have been fitted on the like of."""
+    given, fitted = (source.dataset.attrs.get("encoder") for source in (features, model))
+    if not same_encoder(given, fitted):
+        raise InputError(
+            f"{features.name} comes from the encoder {given}, and {model.name} was fitted on {fitted}: "
+            "make both with one encoder"
+        )
+    if (dims := features.dataset.sizes["dim"]) != model.dataset.sizes["dim"]:
+        raise InputError(
+            f"the rows of {features.name} have {dims} features, and {model.name} was fitted on "
+            f"{model.dataset.sizes['dim']}: make both with one encoder"
+        )
+
+
+def _take(rows: Array, slab: Any, unchecked_ids: Any) -> Array:
+    return read_features(
+        np.asarray(slab)[rows], None if unchecked_ids is None else np.asarray(unchecked_ids)[rows]
+    )

@@ -4,9 +4,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from firstsight.pipelines.images.text_encoder import DEFAULT_TEXT_ENCODER
 from firstsight.pipelines.settings import Names, Settings
 
 _PAPER_ONLY = ("layers", "gate", "decision")
+_DESCRIPTIONS = "A table of class and description, for the sentence encoder to embed in place of names."
+
+Descriptions = str | dict[str, str] | None
 
 
 def _int_if_digits(value: Any) -> Any:
@@ -27,6 +31,17 @@ class FitSettings(Settings):
         description="Share of seen images that stay seen. Default: 0.95 with no --unseen, "
         "else what balances seen and unseen accuracy.",
     )
+    keep_named: float = Field(
+        0.98,
+        gt=0,
+        le=1,
+        description="Share of rightly named images that keep their name. Those that fit worse are unknown.",
+    )
+    text_encoder: str = Field(
+        DEFAULT_TEXT_ENCODER,
+        description="Without --words: the sentence encoder for class names, by name or folder, or none.",
+    )
+    descriptions: Descriptions = Field(None, description=_DESCRIPTIONS)
     sample: int = Field(50_000, ge=10, description="Most images to fit on, shared evenly among the classes.")
     layers: Annotated[Literal[1, 2], BeforeValidator(_int_if_digits)] = Field(
         2, description="With --method paper: layers of the mapping."
@@ -46,8 +61,37 @@ class FitSettings(Settings):
         return self
 
 
+class FitCommandSettings(FitSettings):
+    """The options of `fit` on its own. In a flow that also ingests, `labels` belongs to that step."""
+
+    labels: str | None = Field(None, description="A table of id and label that corrects the stored labels.")
+
+
 class PredictSettings(Settings):
     """How features are labelled."""
+
+    refine: bool = Field(False, description="First adapt the unseen classes to these images, as one batch.")
+
+
+class DiscoverSettings(Settings):
+    """How groups of unexplained images are reported."""
+
+    top: int = Field(20, ge=1, le=200, description="Most groups to report.")
+    vocabulary: str | None = Field(
+        None,
+        description="A file of words to describe groups with, one a line. "
+        "Default: the first 20,000 of the word vectors, or everyday nouns for a sentence encoder.",
+    )
+
+
+class ExtendSettings(Settings):
+    """What is added to a model."""
+
+    unseen: Names = Field((), description="Classes to add by name alone.")
+    descriptions: Descriptions = Field(None, description=_DESCRIPTIONS)
+    name: Names = Field(
+        (), description="Names for the groups of --clusters, by their numbers: 1=otter,3=tractor."
+    )
 
 
 class EvaluateSettings(Settings):

@@ -77,12 +77,7 @@ def labels_by_id(
     ids: Mapping[Location, Array],
     inside: Mapping[Location, Array | None],
 ) -> dict[Location, Array]:
-    table = pd.DataFrame({"id": _composed(side_ids), "label": side_labels.astype(object)}).drop_duplicates()
-    index, labels = pd.Index(table["id"]), np.asarray(table["label"].to_numpy(), TEXT)
-    if not index.is_unique:
-        raise InputError(
-            f"{side} gives different labels to {some(index[index.duplicated()].unique())}: keep one"
-        )
+    index, labels = _lookup(side_ids, side_labels, side)
     rows = {file: index.get_indexer(_composed(own)) for file, own in ids.items()}
     matched, images = sum(int((found >= 0).sum()) for found in rows.values()), sum(map(len, rows.values()))
     if not matched:
@@ -96,6 +91,40 @@ def labels_by_id(
         file: np.where(found >= 0, labels[found], "" if (own := inside[file]) is None else own)
         for file, found in rows.items()
     }
+
+
+def corrected(ids: Array, labels: Array, side: Location) -> Array:
+    """Stored labels after the corrections in a table of id and label. An empty one takes a label away."""
+    side_ids, side_labels = read_labels(side, None, None)
+    if side_ids is None:
+        if len(side_labels) != len(labels):
+            raise InputError(
+                f"{side} has {len(side_labels):,} labels for {len(labels):,} images, and no ids: "
+                'give a table with the columns "id" and "label"'
+            )
+        result = side_labels
+    else:
+        index, given = _lookup(side_ids, side_labels, side)
+        own = _composed(ids)
+        if len(stray := index[~index.isin(own)]):
+            raise InputError(
+                f"{side} corrects {some(stray)}, and no image has such an id. "
+                f"Spell them like {some(ids[:2].tolist())}, or take out their rows"
+            )
+        found = index.get_indexer(own)
+        result = np.where(found >= 0, given[found], labels) if len(index) else labels
+    log.info("%s changes %s labels", side, f"{(result != labels).sum():,}")
+    return result
+
+
+def _lookup(side_ids: Array, side_labels: Array, side: Location) -> tuple["pd.Index[Any]", Array]:
+    table = pd.DataFrame({"id": _composed(side_ids), "label": side_labels.astype(object)}).drop_duplicates()
+    index = pd.Index(table["id"])
+    if not index.is_unique:
+        raise InputError(
+            f"{side} gives different labels to {some(index[index.duplicated()].unique())}: keep one"
+        )
+    return index, np.asarray(table["label"].to_numpy(), TEXT)
 
 
 def _composed(ids: Array) -> "pd.Index[Any]":

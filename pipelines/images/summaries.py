@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from firstsight.storage.errors import some
+
 _FIGURES = {
     "seen_accuracy": "Seen accuracy",
     "unseen_accuracy": "Unseen accuracy",
@@ -21,10 +23,39 @@ def prediction_summary(predictions: xr.Dataset) -> str:
     return f"Flagged {flags.sum():,} of {len(flags):,} images as novel ({_percent(flags.mean())})."
 
 
+def cluster_summary(clusters: xr.Dataset) -> str:
+    """A few lines for each discovered group."""
+    count, named = clusters.sizes["cluster"], clusters.attrs.get("explained_by_name")
+    found = f"Found {count} new group{'s' * (count > 1)}" if count else "Found nothing new"
+    lines = [
+        f"{found} among {clusters.attrs['images']:,} images{f', apart from {some(named)}' if named else ''}."
+    ]
+    for row in cluster_rows(clusters).to_dict("records"):
+        lines.append(
+            f"{row['cluster']:>3}. {row['size']:,} images where {row['expected']:,.0f} were expected, "
+            f"nearest to {row['nearest_class']}"
+        )
+        lines += [f"     {name}: {row[name]}" for name in ("words", "examples") if row[name]]
+    return "\n".join(lines)
+
+
+def cluster_rows(clusters: xr.Dataset) -> pd.DataFrame:
+    """A row for each discovered group, with its first words and examples."""
+    names = ("cluster", "size", "expected", "excess", "surprise", "nearest_class")
+    rows = pd.DataFrame({name: clusters[name].values.tolist() for name in names})
+    for name, most in (("word", 5), ("example", 3)):
+        rows[f"{name}s"] = [", ".join(filter(None, row[:most])) for row in clusters[name].values.tolist()]
+    return rows
+
+
 def evaluation_table(evaluation: xr.Dataset) -> str:
     """The figures and the classes, as text."""
     figures = [f"{title:<22}{_percent(float(evaluation[name])):>7}" for name, title in _FIGURES.items()]
-    classes = evaluation[["role", "images", "accuracy", "zero_shot", "flagged"]].to_dataframe().reset_index()
+    classes = (
+        evaluation[["role", "images", "accuracy", "zero_shot", "flagged", "unknown"]]
+        .to_dataframe()
+        .reset_index()
+    )
     table = classes.sort_values("role", ascending=False, kind="stable").to_string(
         index=False, float_format=_percent, na_rep="-"
     )

@@ -5,43 +5,49 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from firstsight.pipelines.images.heads import Array, Examples, unit
-from firstsight.pipelines.images.model import Model, standardise
-from firstsight.pipelines.images.paper import PaperHead, fit_paper
-from firstsight.pipelines.images.prototypes import PrototypeHead, fit_prototypes
+from firstsight.pipelines.images.encoders import encoders_installed
+from firstsight.pipelines.images.heads import Array, Examples, ranks_in_class
+from firstsight.pipelines.images.model import Model, standardise, threshold_keeping
+from firstsight.pipelines.images.name_vectors import name_vectors, vector_origin, wordless
+from firstsight.pipelines.images.paper import fit_paper
 from firstsight.pipelines.images.settings import FitSettings
-from firstsight.pipelines.images.tuning import choose_recipe
+from firstsight.pipelines.images.text_encoder import DEFAULT_TEXT_ENCODER
+from firstsight.pipelines.images.tuning import KEEP_WITH_NAMES, KEEP_WITHOUT_NAMES, fit_prototypes
 from firstsight.storage.class_names import name_key
-from firstsight.storage.class_vectors import Words, class_vectors
+from firstsight.storage.class_vectors import Words
 from firstsight.storage.errors import InputError, some
 
 log = logging.getLogger(__name__)
 
 MOST_CLASSES = 5_000
-_KEEP_WITHOUT_NAMES = 0.95
-_KEEP_WITH_NAMES = 0.7
+_REMEMBERED, _REMEMBERED_PER_CLASS = 20_000, 20
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """What a model is to learn: which rows, their classes, and the vectors of the seen then unseen names."""
+    """What a model is to learn: which rows, their classes, and the vectors of the seen then unseen names.
+
+    `origin` has the model's attributes on where the vectors came from.
+    """
 
     rows: Array
     classes: Array
     seen: Sequence[str]
     vectors: Array
+    origin: dict[str, str]
 
     @classmethod
     def choose(
         cls, ids: Array, labels: Array, words: Words | None, settings: FitSettings, where: str
     ) -> Self:
         """At most `settings.sample` of the labelled rows of seen classes. An empty label means unknown."""
-        unseen = _unseen_by_key(settings.unseen, words)
+        unseen = distinct_keys(settings.unseen)
         codes, names = pd.factorize(labels.astype(object), sort=True)
         is_seen = np.array([name != "" and name_key(name) not in unseen for name in names], bool)
         seen, rows = list(names[is_seen]), np.flatnonzero(is_seen[codes])
@@ -52,18 +58,18 @@ class Lesson:
         if len(rows) > settings.sample:
             # A hash of the id picks the sample, so that the order of the dumps does not matter.
             hashes = pd.util.hash_array(ids[rows].astype(object), categorize=False)
-            chosen = np.sort(np.lexsort((hashes, _ranks(classes, hashes)))[: settings.sample])
+            chosen = np.sort(np.lexsort((hashes, ranks_in_class(classes, hashes)))[: settings.sample])
             log.info("Fitting on a sample of %s of %s images", f"{len(chosen):,}", f"{len(rows):,}")
             rows, classes = rows[chosen], classes[chosen]
-        if words is None:
-            return cls(rows, classes, seen, np.eye(len(seen), dtype=np.float32))
-        return cls(
-            rows, classes, seen, unit(class_vectors(words, [*seen, *settings.unseen])).astype(np.float32)
-        )
+        encoder = _text_encoder(seen, settings)
+        if words is None and not (encoder or unseen or settings.descriptions):
+            return cls(rows, classes, seen, np.eye(len(seen), dtype=np.float32), {})
+        vectors = name_vectors([*seen, *settings.unseen], words, encoder, settings.descriptions)
+        return cls(rows, classes, seen, vectors, vector_origin(words, encoder))
 
 
-def train(features: Array, lesson: Lesson, settings: FitSettings) -> tuple[Model, dict[str, Any]]:
-    """A model from the features of the lesson's rows, and facts about how it was chosen."""
+def train(features: Array, lesson: Lesson, settings: FitSettings) -> Model:
+    """A model from the features of the lesson's rows."""
     # Ordered by content, so that the same images give the same model in whatever order they came.
     hashes = np.array([zlib.crc32(row.astype(np.float32).tobytes()) for row in features])
     order = np.lexsort((lesson.classes, hashes))
@@ -75,37 +81,33 @@ def train(features: Array, lesson: Lesson, settings: FitSettings) -> tuple[Model
     # In two steps, so that the squares neither overflow nor vanish.
     scale = reach * float(np.sqrt(np.square(standardise(features, center, reach)).mean(dtype=np.float64)))
     seen_vectors, unseen_vectors = np.split(lesson.vectors, [len(lesson.seen)])
-    ranks = _ranks(classes, hashes[order])
+    ranks = ranks_in_class(classes, hashes[order])
     examples = Examples(standardise(features, center, scale), classes, ranks, seen_vectors, unseen_vectors)
 
-    facts: dict[str, Any] = {"training_images": len(features)}
-    head: PaperHead | PrototypeHead
-    if settings.method == "paper":
-        balanced = None
-        head, held_novelty, sharpness = fit_paper(examples, settings)
-    else:
-        recipe, balanced = choose_recipe(examples)
-        head, held_novelty, sharpness = fit_prototypes(examples, recipe)
-        facts["recipe"] = recipe._asdict()
-    keep = settings.keep_seen or ((balanced or _KEEP_WITH_NAMES) if settings.unseen else _KEEP_WITHOUT_NAMES)
-    threshold = float(np.quantile(held_novelty, keep))
-    # The margin keeps copies of a training image seen, however they round.
-    threshold = float(np.float32(threshold + 1e-5 * max(abs(threshold), 1)))
     seen, unseen = (np.array(group, object) for group in (lesson.seen, settings.unseen))
-    return Model(
-        seen, unseen, seen_vectors, unseen_vectors, center, scale, threshold, keep, sharpness, head
-    ), facts
+    make = partial(Model, seen, unseen, seen_vectors, unseen_vectors, center, scale)
+    if settings.method == "paper":
+        keep = settings.keep_seen or (KEEP_WITH_NAMES if settings.unseen else KEEP_WITHOUT_NAMES)
+        paper, novelty, sharpness = fit_paper(examples, settings)
+        return make(threshold_keeping(novelty, keep), keep, sharpness, paper)
+    head, novelty, keep, sharpness, calibration = fit_prototypes(examples, settings)
+    rows = np.sort(np.argsort(ranks, kind="stable")[: max(_REMEMBERED, _REMEMBERED_PER_CLASS * len(seen))])
+    sample = examples.features[rows].astype(np.float16), classes[rows].astype(np.int16)
+    return make(threshold_keeping(novelty, keep), keep, sharpness, head, calibration, *sample)
 
 
-def _unseen_by_key(unseen: Sequence[str], words: Words | None) -> set[str]:
-    if unseen and words is None:
-        raise InputError(
-            "--unseen needs --words: unseen classes are recognised by the vectors of their names"
-        )
-    keys = [name_key(name) for name in unseen]
-    if twice := [name for name, key in zip(unseen, keys, strict=True) if keys.count(key) > 1]:
+def distinct_keys(unseen: Sequence[str]) -> set[str]:
+    keys = Counter(map(name_key, unseen))
+    if twice := [name for name in unseen if keys[name_key(name)] > 1]:
         raise InputError(f"--unseen names one class more than once, as {some(twice)}: give each once")
     return set(keys)
+
+
+def _text_encoder(seen: Sequence[str], settings: FitSettings) -> str | None:
+    """With no unseen names, vectors only serve to search and to describe, and a model can do without."""
+    asked = settings.unseen or settings.descriptions or settings.text_encoder != DEFAULT_TEXT_ENCODER
+    useful = asked or (encoders_installed() and not wordless(seen))
+    return settings.text_encoder if useful and settings.text_encoder != "none" else None
 
 
 def _check_classes(seen: Sequence[str], images: int, sample: int, where: str) -> None:
@@ -131,11 +133,3 @@ def _check_classes(seen: Sequence[str], images: int, sample: int, where: str) ->
         raise InputError(
             f"--sample {sample} is too small for {len(seen)} classes: give at least {2 * len(seen)}"
         )
-
-
-def _ranks(classes: Array, hashes: Array) -> Array:
-    """Each row's place among the rows of its class, in the order of their hashes."""
-    order = np.lexsort((hashes, classes))
-    ranks = np.empty(len(order), np.intp)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
-    return ranks

@@ -22,15 +22,31 @@ IMAGE_MODEL = Kind(
         "scale": Variable((), "divides the centred features", required=True),
         "keep_seen": Variable((), "share of held-out seen images that the threshold keeps seen"),
         "sharpness": Variable((), "log odds of being novel, per unit of novelty"),
-        # The prototype head
+        # The default head
+        "calibration": Variable(("outcome", "term"), "gives the log odds of a right label"),
+        "sample_feature": Variable(("sample", "dim"), "a training image, centred and scaled"),
+        "sample_class": Variable(("sample",), "its place in seen_class"),
+        "shrinkage": Variable((), "how far the within-class covariance is pulled towards a sphere"),
         "whitening": Variable(("dim", "whitened"), "maps features to where they are compared by cosine"),
-        "seen_prototype": Variable(("seen_class", "whitened"), "unit mean of the class's images"),
-        "unseen_prototype": Variable(("unseen_class", "whitened"), "unit mean predicted from the name"),
-        "unseen_weight": Variable((), "novelty is this times the best unseen cosine, less the best seen one"),
-        "temperature": Variable((), "divides cosines to give logits"),
-        "class_map": Variable(
-            ("whitened", "seen_class"), "gives the mix of name vectors that embeds an image"
+        "seen_prototype": Variable(
+            ("fitted_class", "whitened"), "unit mean of one of the first seen classes"
         ),
+        "typical_cosine": Variable(("fitted_class",), "between that class's images and its prototype"),
+        "taught_prototype": Variable(("taught", "whitened"), "mean of images that were added after the fit"),
+        "taught_class": Variable(("taught",), "their place in seen_class"),
+        "class_map": Variable(("whitened", "fitted_class"), "gives the mix of names that embeds an image"),
+        "prototype_map": Variable(("fitted_class", "unseen_class"), "mix of prototypes for a name"),
+        "conse_map": Variable(("fitted_class", "unseen_class"), "cosine between the two names"),
+        "centred_map": Variable(("fitted_class", "unseen_class"), "the same, about the mean seen name"),
+        "ridge_map": Variable(("whitened", "unseen_class"), "ridge regression's score for a name"),
+        "net_weight": Variable(("whitened", "hidden"), "first layer of the net"),
+        "net_bias": Variable(("hidden",), "bias of that layer"),
+        "net_map": Variable(("hidden", "unseen_class"), "the net's score for a name"),
+        "net_offset": Variable(("unseen_class",), "added to that score"),
+        "blend": Variable(("namer",), "weights of prototypes, ConSE, centred ConSE, ridge and the net"),
+        "gate_weight": Variable(("sign",), "weights of the signs that add up to novelty"),
+        "name_floor": Variable((), "least cosine to a name's prototype for the name to fit"),
+        "temperature": Variable((), "divides cosines to seen classes to give logits"),
         # The paper's head
         "hidden_weight": Variable(("dim", "hidden"), "first layer of a two-layer mapping"),
         "hidden_bias": Variable(("hidden",), "bias of that layer"),
@@ -55,10 +71,13 @@ PREDICTIONS = Kind(
         "embedding": Variable(("image", "semantic"), "the image among the name vectors", nan),
         "novelty": Variable(("image",), "higher is more novel", nan, required=True),
         "is_novel": Variable(("image",), "whether novelty is above the threshold", required=True),
-        "label": Variable(("image",), 'seen_label, or if novel unseen_label or "unknown"', required=True),
+        "fits_name": Variable(("image",), "whether the image is close enough to unseen_label to bear it"),
+        "label": Variable(
+            ("image",), 'seen_label; if novel, unseen_label where that fits, else "unknown"', required=True
+        ),
         "seen_label": Variable(("image",), "the likeliest seen class", required=True),
         "unseen_label": Variable(("image",), "the likeliest unseen class, if any is named", required=True),
-        "confidence": Variable(("image",), "the model's probability for the label", nan),
+        "confidence": Variable(("image",), "probability that the label is right", nan),
         "true_label": Variable(("image",), "class given with the features; empty where unknown"),
     },
 )
@@ -79,6 +98,7 @@ EVALUATION = Kind(
         "accuracy": Variable(("class",), "share labelled right; for role other, share flagged"),
         "zero_shot": Variable(("class",), "share whose unseen_label is right"),
         "flagged": Variable(("class",), "share flagged as novel"),
+        "unknown": Variable(("class",), "share labelled unknown"),
         "curve_threshold": Variable(("point",), "a novelty threshold"),
         "curve_seen": Variable(("point",), "seen accuracy at that threshold"),
         "curve_unseen": Variable(("point",), "unseen accuracy at that threshold"),

@@ -34,6 +34,7 @@ def make(folder):
     features = images.ingest(folder / "images.npz", folder / "features.zarr")
     model = images.fit(features, folder / "words.txt", folder / "image-model.zarr", unseen="e")
     images.predict(features, model, folder / "predictions.zarr")
+    images.discover(features, model, folder / "clusters.zarr")
 
     curves = counts.to_numpy().T[:6, 80:]
     series.distances(curves[:, :10], curves, folder / "distances.zarr")

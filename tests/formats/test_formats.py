@@ -25,7 +25,7 @@ def test_every_kind_opens_with_plain_xarray_and_with_show(old):
         assert all(variable.attrs["description"] for variable in dataset.variables.values())
         assert firstsight.describe(store).startswith(dataset.attrs["kind"])
         kinds.add(dataset.attrs["kind"])
-    assert len(kinds) == 10
+    assert len(kinds) == 11
 
 
 def test_stored_models_give_the_results_that_were_stored_with_them(old):

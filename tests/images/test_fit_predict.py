@@ -170,7 +170,7 @@ def test_the_steps_run_on_a_cluster_from_s3_to_s3(world, bucket, scheduler, save
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda d: d, {"unseen": "truck"}, "--unseen needs --words"),
+        (lambda d: d, {"unseen": "truck", "text_encoder": "none"}, "need vectors for the names"),
         (lambda d: d, {"words": {}, "unseen": "truck,Truck"}, "more than once"),
         (lambda d: d, {"gate": "loop"}, "--gate applies only to --method paper"),
         (lambda d: d, {"keep_seen": 95}, "--keep-seen 95"),
