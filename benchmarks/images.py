@@ -97,7 +97,11 @@ class Accuracy:
         found, test = self.rows(title, name, models, True), self.sets[name][1]
         header("Unseen classes in the batch", "H", "Refined", "Worst change")
         row("Even", found[False].mean(), found[True].mean(), (found[True] - found[False]).min())
-        truth, chance, count = labels(test), np.random.default_rng(0).random(test.sizes["image"]), len(splits[0])
+        truth, chance, count = (
+            labels(test),
+            np.random.default_rng(0).random(test.sizes["image"]),
+            len(splits[0]),
+        )
         thinnings = {
             "From all down to a tenth": np.geomspace(1, 0.1, count),
             "A tenth of each": np.full(count, 0.1),
@@ -118,14 +122,19 @@ class Accuracy:
         others = [name for name in self.ten if name not in PAIR]
         tasks = {
             "Cat and truck named, one more withheld": ("cifar10", [(PAIR, [name]) for name in others]),
-            "CIFAR-100, 10 named, 10 not": ("cifar100", [(names[:10], names[10:]) for names in self.splits[:5]]),
+            "CIFAR-100, 10 named, 10 not": (
+                "cifar100",
+                [(names[:10], names[10:]) for names in self.splits[:5]],
+            ),
         }
         for (title, (name, splits)), keep in itertools.product(tasks.items(), (0.98, 0.8)):
             found = []
             for unseen, without in splits:
                 model = self.fit(name, "minilm_384d", unseen, without, keep_named=keep)
                 result = images.evaluate(images.predict(self.sets[name][1], model).compute())
-                means = result[["role", "accuracy", "flagged", "unknown"]].to_dataframe().groupby("role").mean()
+                means = (
+                    result[["role", "accuracy", "flagged", "unknown"]].to_dataframe().groupby("role").mean()
+                )
                 found.append([*means.loc["unseen"].iloc[[0, 2]], *means.loc["other"].iloc[1:]])
             row(f"{title} | {keep}", *np.mean(found, axis=0))
 
@@ -140,7 +149,9 @@ class Accuracy:
     def distractors(self):
         """Ten draws of 40 nouns. The sentence encoders' rows need the optional encoders."""
         header("Vectors", "Zero-shot", "Worst draw")
-        nouns = [noun for noun in (self.data / "words" / "nouns.txt").read_text().split() if noun not in self.ten]
+        nouns = [
+            noun for noun in (self.data / "words" / "nouns.txt").read_text().split() if noun not in self.ten
+        ]
         draws = [np.random.default_rng(seed).choice(nouns, 40, replace=False).tolist() for seed in range(10)]
         sources = {"GloVe": ("glove_50d", {})}
         for encoder in ("all-MiniLM-L6-v2", "all-mpnet-base-v2") if encoders_installed() else ():
@@ -176,7 +187,9 @@ class Accuracy:
             for title, rows in batches.items():
                 clusters = images.discover(test.isel(image=np.asarray(rows)), model)
                 first = leaders(clusters)
-                found[title].append([len(set(first) & set(new)), len([n for n in first if n not in new]), bool(first)])
+                found[title].append(
+                    [len(set(first) & set(new)), len([n for n in first if n not in new]), bool(first)]
+                )
                 if rows.all() and first:
                     named = images.extend(model, clusters=clusters, name=[f"1={first[0]}"])
                     again = first[0] in leaders(images.discover(test, named))
@@ -186,7 +199,9 @@ class Accuracy:
         for title, counts in found.items():
             means = np.mean(counts, axis=0)
             print(f"| {title} | {means[0]:.1f} | {means[1]:.1f} | {means[2] * 10:.0f} of 10 |")
-        print(f"\nAfter the first group was named, its class led a group in {sum(again)} of {len(again)} batches")
+        print(
+            f"\nOnce named, the first group's class led a group in {sum(again)} of {len(again)} batches"
+        )
 
 
 def labels(store):
@@ -197,7 +212,9 @@ def calibration_error(predictions):
     """The mean gap between confidence and accuracy, over ten bins of confidence weighted by their images."""
     confidence = np.concatenate([found["confidence"].values for found in predictions])
     right = np.concatenate([found["label"].values == found["true_label"].values for found in predictions])
-    return np.abs(np.bincount(np.minimum(confidence * 10, 9).astype(int), confidence - right)).sum() / len(right)
+    return np.abs(np.bincount(np.minimum(confidence * 10, 9).astype(int), confidence - right)).sum() / len(
+        right
+    )
 
 
 def header(*titles):
@@ -243,7 +260,8 @@ def scale(rows: int, folder: Path) -> None:
         )
         if status:
             sys.exit(f"{arguments} failed")
-        print(f"{'refine' if '--refine' in command else command[2]:<9}{seconds:7.1f} s {rows / seconds:10,.0f} rows/s {peak / 1e9:6.2f} GB at most")
+        step = "refine" if "--refine" in command else command[2]
+        print(f"{step:<9}{seconds:7.1f} s {rows / seconds:10,.0f} rows/s {peak / 1e9:6.2f} GB at most")
     assert np.isfinite(xr.open_zarr(folder / "predictions.zarr")["novelty"].values).sum() == rows
 
 

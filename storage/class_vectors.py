@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from firstsight.storage.arrays import holds_arrays, open_arrays
 from firstsight.storage.class_names import name_key, name_words
+from firstsight.storage.columns import find_column
 from firstsight.storage.errors import InputError, some
-from firstsight.storage.feature_columns import filled_columns
+from firstsight.storage.feature_columns import filled_columns, has_header
 from firstsight.storage.labels import CLASS_NAMES, column_text
 from firstsight.storage.locations import Location, PathLike
 from firstsight.storage.numbers import number_columns, number_lists
-from firstsight.storage.tables import Table, find_column, read_table, scan_table
+from firstsight.storage.tables import Table, read_table, scan_table
 from firstsight.storage.word_files import Entry, word_entries
 
 Words = PathLike | Mapping[Any, Any]
@@ -140,7 +141,7 @@ def _entries(words: Words, starts: Callable[[str], bool]) -> Iterator[Entry]:
     if holds_arrays(file):
         names, vectors = _array_attributes(file)
     elif _TABLE.search(file.name):
-        names, vectors = scan_table(file, _table_attributes)
+        names, vectors = scan_table(file, _table_attributes, header=has_header(file))
     else:
         return word_entries(file, starts)
     first: dict[str, NDArray[Any]] = {}

@@ -95,7 +95,9 @@ def extend(
 def _from_examples(source: Input, stored: Input, model: Model) -> list[_Lesson]:
     check_visible(source.store)
     check_comparable(source, stored)
-    labels = as_text(source.dataset["label"].values if "label" in source.dataset else np.array([""]), source.name)
+    labels = as_text(
+        source.dataset["label"].values if "label" in source.dataset else np.array([""]), source.name
+    )
     if not len(rows := np.flatnonzero(labels != "")):
         raise InputError(f"{source.name} has no labels: ingest it with --labels, or from a folder per class")
     classes, names = pd.factorize(labels[rows].astype(object), sort=True)

@@ -19,6 +19,7 @@ _FIGURES = {
 
 
 def prediction_summary(predictions: xr.Dataset) -> str:
+    """A line on how many images were flagged as novel."""
     flags = predictions["is_novel"].values
     return f"Flagged {flags.sum():,} of {len(flags):,} images as novel ({_percent(flags.mean())})."
 
