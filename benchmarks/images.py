@@ -199,9 +199,7 @@ class Accuracy:
         for title, counts in found.items():
             means = np.mean(counts, axis=0)
             print(f"| {title} | {means[0]:.1f} | {means[1]:.1f} | {means[2] * 10:.0f} of 10 |")
-        print(
-            f"\nOnce named, the first group's class led a group in {sum(again)} of {len(again)} batches"
-        )
+        print(f"\nOnce named, the first group's class led a group in {sum(again)} of {len(again)} batches")
 
 
 def labels(store):
