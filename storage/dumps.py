@@ -9,8 +9,10 @@ from typing import Any
 from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.locations import Location
 from firstsight.storage.outputs import Output
+from firstsight.storage.threads import in_order
 
 _RECORD = "dumps.json"
+_REQUESTS = 8
 _LIST_FROM = 20  # files in a remote folder, past which one listing is quicker than a request for each
 
 
@@ -67,6 +69,10 @@ def as_records(dumps: Mapping[Location, Dump]) -> dict[str, bytes]:
 
 def sweep_parts(output: Output, keep: Collection[str]) -> None:
     """After a commit, delete the parts that no dump needs any more. `keep` may leave out suffixes."""
-    for name in output.parts.children():
-        if name not in keep and name.rpartition(".")[0] not in keep:
-            (output.parts / name).remove()
+    stale = [
+        name for name in output.parts.children() if name not in keep and name.rpartition(".")[0] not in keep
+    ]
+    # A JSON file says that its namesakes are whole, so it goes before them.
+    for is_json in (True, False):
+        files = [output.parts / name for name in stale if name.endswith(".json") == is_json]
+        list(in_order(Location.remove, files, _REQUESTS))

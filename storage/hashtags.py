@@ -17,6 +17,7 @@ from firstsight.storage.topics import URL, fold
 _LETTER = r"\pL\p{Nd}_"
 # Persian and Indic words hold zero-width joiners.
 _TAG = rf"^(?P<tag>[{_LETTER}](?:[\x{{200C}}\x{{200D}}]?[{_LETTER}\pM])*)"
+_AFTER_TAG = rf"(?s)[^{_LETTER}\pM\x{{200C}}\x{{200D}}].*"
 _ENTITY = r"&(amp;)?#(\d+|[xX][0-9a-fA-F]+);"
 _WIDE_SIGN = "\N{FULLWIDTH NUMBER SIGN}"
 
@@ -32,6 +33,8 @@ def hashtags(texts: pa.Array) -> pa.Array:
     # Only a # that follows something other than a space can be part of a URL or an entity.
     glued = np.zeros(len(texts), bool)
     glued[rows[(data[signs - 1] > ord(" ")) & (signs > offsets[rows])]] = True
+    if glued.any():
+        glued[glued] = pc.match_substring_regex(texts.filter(glued), r"[/&]|[wW]\.")
     if has_glued := glued.any():
         cleaned = pc.replace_substring_regex(texts.filter(glued), f"{URL}|{_ENTITY}", " ")
         texts = pc.replace_with_mask(texts, glued, cleaned)
@@ -46,8 +49,10 @@ def hashtags(texts: pa.Array) -> pa.Array:
     words = pc.ascii_lower(pieces.take(np.arange(0, len(pieces), 2))).dictionary_encode()
     tags, codes = words.dictionary, words.indices.to_numpy()
     if pc.any(foreign := pc.invert(pc.string_is_ascii(tags))).as_py():
-        found = pc.struct_field(pc.extract_regex(tags.filter(foreign), _TAG), "tag").fill_null("")
-        folded = pa.array(map(fold, found.to_pylist()), tags.type)
+        # In scripts with no spaces a piece runs on to the post's end. Cutting it first leaves far fewer.
+        cut = pc.replace_substring_regex(tags.filter(foreign), _AFTER_TAG, "").dictionary_encode()
+        found = pc.struct_field(pc.extract_regex(cut.dictionary, _TAG), "tag").fill_null("")
+        folded = pa.array(map(fold, found.to_pylist()), tags.type).take(cut.indices)
         words = pc.replace_with_mask(tags, foreign, folded).dictionary_encode()
         tags, codes = words.dictionary, words.indices.to_numpy()[codes]
 

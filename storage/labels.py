@@ -16,6 +16,7 @@ from firstsight.storage.errors import InputError, some
 from firstsight.storage.feature_columns import IDS, LABELS
 from firstsight.storage.locations import Location
 from firstsight.storage.tables import read_table
+from firstsight.storage.topics import as_names
 
 CLASS_NAMES = "allclasses_names"
 """The array that marks an ``att_splits.mat`` of Xian, Lampert, Schiele and Akata."""
@@ -109,9 +110,12 @@ def _read(file: Location, wanted: Sequence[tuple[Sequence[str], str | None, str]
             return [arrays.members[n]().text(f"{file}" if n == SOLE else f'{file}: "{n}"') for n in chosen]
     table = read_table(file)
     usual, given, _ = wanted[0]
+    # An id may be a file's name, so its accents keep their form.
+    tidy = as_names if usual is LABELS else pc.utf8_trim_whitespace
     if table.num_columns == 1 and not find_column(
         table.column_names, [given or "", *usual], file, required=False
     ):
         table = read_table(file, header=False)
-        return [column_text(table, table.column_names[0], file)]
-    return [column_text(table, column, file) for column in choose(table.column_names)]
+        return [column_text(table, table.column_names[0], file, tidy)]
+    first, *others = choose(table.column_names)
+    return [column_text(table, first, file, tidy), *(column_text(table, name, file) for name in others)]

@@ -42,7 +42,8 @@ def identifier(name: str) -> str:
 
 def literal(text: object) -> str:
     """A string in SQL."""
-    return "'" + str(text).replace("'", "''") + "'"
+    quoted = "'" + str(text).replace("'", "''") + "'"
+    return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in quoted else quoted
 
 
 def copy_to(db: Database, query: str, path: Path) -> int:

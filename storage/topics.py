@@ -38,8 +38,10 @@ def name_sql(cell: str) -> str:
 def as_names(cells: pa.Array) -> pa.Array:
     """As `name_sql`, for an array with no nulls."""
     names = pc.utf8_trim_whitespace(cells)
-    if not (foreign := pc.invert(pc.string_is_ascii(names))).true_count:
+    if pc.all(pc.string_is_ascii(names), min_count=0).as_py():
         return names
+    names = names.combine_chunks() if isinstance(names, pa.ChunkedArray) else names
+    foreign = pc.invert(pc.string_is_ascii(names))
     composed = [unicodedata.normalize("NFC", name) for name in names.filter(foreign).to_pylist()]
     return pc.replace_with_mask(names, foreign, pa.array(composed, names.type))
 

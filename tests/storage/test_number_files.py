@@ -1,9 +1,10 @@
-"""Series and word vectors as people save them."""
+"""Series, their labels, and word vectors as people save them."""
 
 import numpy as np
 import pytest
 
 from firstsight import InputError
+from firstsight.storage.labels import read_labels
 from firstsight.storage.locations import Location
 from firstsight.storage.series import Layout, scan_series
 from firstsight.storage.word_files import word_entries
@@ -34,6 +35,11 @@ def test_series_in_any_spelling_are_the_same(saved, name, text):
     (piece,) = scan_series(saved(name, text), Layout(), list)
     assert piece.labels.tolist() == ["up", "c\u00f4t\u00e9"]
     np.testing.assert_array_equal(piece.values[:, 0], [[1234.5, NAN], [-0.25, 2]])
+
+
+def test_labels_have_their_accents_composed_and_ids_stay_as_written(saved):
+    ids, labels = read_labels(saved("l.csv", "id,label\ne\u0301.jpg, e\u0301\n007,NA\n"), None, None)
+    assert (ids.tolist(), labels.tolist()) == (["e\u0301.jpg", "007"], ["\u00e9", "NA"])
 
 
 def test_a_first_row_padded_with_nan_is_not_a_header(saved):

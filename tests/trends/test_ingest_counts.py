@@ -32,6 +32,14 @@ def test_a_single_count_of_any_size_is_exact(tmp_path, count):
     assert series(ingest(save_counts(tmp_path / "c.csv", [(0, "a", count)]))) == {"a": [count]}
 
 
+def test_all_zeros_with_one_blip_keep_their_rows_whatever_the_topics_hold(tmp_path):
+    rows = [(m, topic, 900 * (m == 7 and topic == "b")) for m in range(10) for topic in ("a\0", "b")]
+    assert series(ingest(save_counts(tmp_path / "c.csv", rows))) == {
+        "a\0": [0] * 10,
+        "b": [0] * 7 + [900, 0, 0],
+    }
+
+
 def test_fractions_add_up_the_same_in_any_order(tmp_path):
     rows = [(0, "a", 0.1), (0, "a", 0.2), (0, "a", 0.3)]
     forward, back = (series(ingest(save_counts(tmp_path / "c.csv", rows[::way]))) for way in (1, -1))

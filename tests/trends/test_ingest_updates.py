@@ -110,6 +110,27 @@ def test_an_update_needs_no_part_of_an_earlier_time_even_to_fill_in_a_new_row(tm
     assert series(counts) == {"a": [4, 1, 0], "b": [4, 0, 1]}
 
 
+def test_running_totals_go_on_from_their_last_readings_until_a_late_file_needs_more(tmp_path):
+    out, files = tmp_path / "out", []
+
+    def deliver(name, *rows):
+        files.append(save_counts(tmp_path / name, [(m, topic, m * m) for m, topic in rows]))
+        return ingest(files[-1], out, cumulative=True, bin="1min")
+
+    deliver("1.csv", (0, "a"), (1, "a"), (1, "b"))
+    first = [facts.with_suffix(".parquet") for facts in out.glob("_firstsight/parts/*.json")]
+    deliver("2.csv", (4, "a"), (5, "a"))
+    first[0].rename(tmp_path / "away")
+    deliver("3.csv", (5, "a"), (6, "a"))
+    assert series(deliver("4.csv", (7, "a"), (8, "b"))) == {
+        "a": [0, 1, 0, 0, 15, 9, 11, 13, 0],
+        "b": [0] * 8 + [63],
+    }
+    (tmp_path / "away").rename(first[0])
+    deliver("late.csv", (2, "a"), (3, "b"))
+    assert series(deliver("5.csv", (9, "a"), (10, "b"))) == series(ingest(files, cumulative=True, bin="1min"))
+
+
 def test_a_run_that_was_cut_short_keeps_the_files_that_it_read(tmp_path, work, monkeypatch):
     file = save_counts(tmp_path / "c.csv", [(0, "a", 1), (1, "a", 2)])
     with monkeypatch.context() as patch:

@@ -27,6 +27,13 @@ class Cells(NamedTuple):
     peak: float
 
 
+class Readings(NamedTuple):
+    """A part with each running total's last reading before a bucket. It stands for all earlier parts."""
+
+    name: str
+    before: int
+
+
 @dataclass(frozen=True)
 class State:
     """Every file that it names is whole before it is recorded, and never changes.
@@ -46,17 +53,19 @@ class State:
     totals: str = ""
     waiting: list[Waiting] = field(default_factory=list)
     blocks: dict[str, Cells] = field(default_factory=dict)
+    readings: Readings | None = None
 
     @classmethod
     def read(cls, output: Output) -> Self:
         found = json.loads(output.record(_RECORD) or "{}")
         waiting = [Waiting(*file) for file in found.pop("waiting", [])]
         blocks = {key: Cells(*cells) for key, cells in found.pop("blocks", {}).items()}
-        return cls(**found, waiting=waiting, blocks=blocks)
+        readings = Readings(*pair) if (pair := found.pop("readings", None)) else None
+        return cls(**found, waiting=waiting, blocks=blocks, readings=readings)
 
     def as_records(self) -> dict[str, bytes]:
         return {_RECORD: json.dumps(vars(self), sort_keys=True).encode()}
 
     def files(self) -> set[str]:
-        named: list[Waiting | Cells] = [*self.waiting, *self.blocks.values()]
-        return {self.topics, self.totals, *(file.name for file in named)}
+        named: list[Waiting | Cells | Readings | None] = [*self.waiting, *self.blocks.values(), self.readings]
+        return {self.topics, self.totals, *(file.name for file in named if file)}

@@ -28,7 +28,7 @@ from firstsight.pipelines.trends.ingest.dumps import (
 from firstsight.pipelines.trends.ingest.report import report
 from firstsight.pipelines.trends.ingest.rows import first_rows, give_rows
 from firstsight.pipelines.trends.ingest.state import State
-from firstsight.pipelines.trends.ingest.tallies import cut_spans, source_ranges, tally
+from firstsight.pipelines.trends.ingest.tallies import cut_spans, last_readings, source_ranges, tally
 from firstsight.pipelines.trends.ingest.workspace import keep, load
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
 from firstsight.storage.dumps import Dump, as_records, known_dumps, sweep_parts, unread
@@ -145,7 +145,7 @@ def _counted(
     old: State, sources: Sequence[Source], axis: Axis, settings: Mapping[str, Any], folder: Location
 ) -> State:
     """The state that has these sources."""
-    spans = cut_spans(sources, old.sources, axis, settings["overlap"], settings["cumulative"])
+    spans = cut_spans(sources, old, axis, settings["overlap"], settings["cumulative"])
     if not spans:
         return old
     totals = np.zeros(axis.size)
@@ -158,4 +158,6 @@ def _counted(
         return _counted(State(old.basis, topics=rows.topics), sources, axis, settings, folder)
     keep(folder, name := fingerprint(totals), pa.table({"total": totals}))
     blocks = place(old.blocks, spans, rows, folder)
-    return State(old.basis, source_ranges(sources, axis), rows.topics, name, rows.waiting, blocks)
+    ranges = source_ranges(sources, axis)
+    readings = last_readings(spans[-1], max(start for start, _ in ranges.values()), old.readings, folder)
+    return State(old.basis, ranges, rows.topics, name, rows.waiting, blocks, readings)

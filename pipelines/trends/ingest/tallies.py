@@ -6,7 +6,7 @@ They are cut into spans. A post has one time, so all its copies meet in one span
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, pairwise
 from typing import Any
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from firstsight.pipelines.cluster import run_tasks
 from firstsight.pipelines.trends.ingest.axis import Axis
 from firstsight.pipelines.trends.ingest.dumps import Source, share_threads
+from firstsight.pipelines.trends.ingest.state import Readings, State
 from firstsight.pipelines.trends.ingest.workspace import Range, merged, workspace
 from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.locations import Location
@@ -58,16 +59,17 @@ def source_ranges(sources: Sequence[Source], axis: Axis) -> dict[str, Range]:
 
 
 def cut_spans(
-    sources: Sequence[Source], counted: Mapping[str, Range], axis: Axis, overlap: str, cumulative: bool
+    sources: Sequence[Source], old: State, axis: Axis, overlap: str, cumulative: bool
 ) -> list[Span]:
-    """Spans of about equal work that hold the buckets of every part that is new, or `counted` and gone."""
+    """Spans of about equal work that hold the buckets of every part that is new or gone."""
     ranges = source_ranges(sources, axis)
-    changed = [ranges.get(name) or counted[name] for name in ranges.keys() ^ counted.keys()]
+    changed = [ranges.get(name) or old.sources[name] for name in ranges.keys() ^ old.sources.keys()]
     if not changed:
         return []
-    size = max(axis.size, *(stop for _, stop in changed))
+    since, size = min(start for start, _ in changed), max(axis.size, *(stop for _, stop in changed))
+    readings = old.readings if old.readings and old.readings.before <= since else None
     if cumulative:  # a reading changes the increase to the next one, however much later that is
-        changed = [(min(start for start, _ in changed), size)]
+        changed = [(since, size)]
     starts, stops = np.transpose(list(ranges.values()))
     rates = np.array([source.part.rows + _ROWS_PER_FILE for source in sources]) / (stops - starts)
     load = np.bincount(starts + 1, rates, size + 2) - np.bincount(stops + 1, rates, size + 2)
@@ -76,10 +78,14 @@ def cut_spans(
 
     spans = []
     for start, stop in _cut(merged(changed), work):
-        found = list(compress(sources, (starts < stop) & (stops > start)))
-        earlier = list(compress(sources, starts < stop)) if cumulative else found
+        found = earlier = list(compress(sources, (starts < stop) & (stops > start)))
+        if cumulative:
+            earlier = list(
+                compress(sources, (starts < stop) & (stops > (readings.before if readings else 0)))
+            )
         posts = tuple(source.name for source in found if source.part.kind != "counts")
         snaps = {s.name: s.part.step.snap(axis.bin) for s in earlier if s.part.kind == "counts"}
+        snaps |= {readings.name: (0, 1)} if readings else {}
         spans.append(Span(axis.origin, axis.bin, start, stop, posts, snaps, overlap, cumulative, fractional))
     return spans
 
@@ -101,6 +107,25 @@ def tally(spans: Sequence[Span], folder: Location, totals: NDArray[np.float64]) 
     for span, (buckets, sums) in zip(spans, run_tasks(tasks, "Counting"), strict=True):
         totals[span.start : span.stop] = 0
         totals[buckets] = sums
+
+
+def last_readings(last: Span, latest: int, old: Readings | None, folder: Location) -> Readings | None:
+    """For the next update, which will likely start no sooner than the `latest` part. `last` ends the axis."""
+    if not (last.cumulative and last.tables):
+        return None
+    if old and old.name in last.tables and old.before >= latest:
+        return old
+    readings = Readings(fingerprint(last.name, latest), latest)
+    list(run_tasks([(_save_readings, (replace(last, stop=latest), readings.name, folder))], "Counting"))
+    return readings
+
+
+def _save_readings(span: Span, name: str, folder: Location) -> None:
+    with workspace(folder, {"tables": tuple(span.tables)}, 1) as space:
+        rows = f"FROM (SELECT * {_table_rows(span)}) WHERE count IS NOT NULL"
+        space.save(
+            f"SELECT max(time) AS time, topic, arg_max(count, time) AS count {rows} GROUP BY topic", name
+        )
 
 
 def _tally(span: Span, folder: Location, threads: int) -> list[Any]:
@@ -170,8 +195,9 @@ def _repeated(db: Database, posts: str) -> NDArray[np.uint64]:
     return np.concatenate(found)
 
 
-def _table_cells(span: Span) -> str:
-    start, stop, bucket = _bounds(span)
+def _table_rows(span: Span) -> str:
+    """SQL from its FROM on, for ``time, topic, count``. Running totals start before the span."""
+    start, stop, _ = _bounds(span)
     nudge, unit = (
         f"{list(values)}[file_index::INT + 1]" for values in zip(*span.tables.values(), strict=True)
     )
@@ -187,6 +213,11 @@ def _table_cells(span: Span) -> str:
         apart = "file_index, stamp" if span.cumulative else "file_index"
         by_file = f"SELECT topic, time, {_sum(span)} AS count {rows} GROUP BY topic, time, {apart}"
         rows = f"FROM (SELECT topic, time, max(count) AS count FROM ({by_file}) GROUP BY ALL)"
+    return rows
+
+
+def _table_cells(span: Span) -> str:
+    (start, _, bucket), rows = _bounds(span), _table_rows(span)
     if span.cumulative:
         gain = "greatest(count - lag(count IGNORE NULLS) OVER (PARTITION BY topic ORDER BY time), 0)"
         rows = f"FROM (SELECT topic, time, {gain} AS count {rows}) WHERE time >= {start}"
