@@ -33,7 +33,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from production.history import between, make_history
 from servers import Seaweed, dask_cluster, wait_for
 
-# Clients are forked with everything imported, so that a seeded moment falls in the work.
+# Clients are forked with everything loaded, so that a seeded moment falls in the work.
 PROCESSES = multiprocessing.get_context("forkserver")
 STORES = {"counts": ("count", 0), "scores": ("score", np.nan)}
 ATTEMPTS = 5
@@ -83,7 +83,7 @@ def read(out, name):
     if not Location(f"{out}/{name}.zarr/zarr.json").exists():
         return None
     options = None if Location(out).is_local else {"use_listings_cache": False}
-    return xr.open_zarr(f"{out}/{name}.zarr", storage_options=options)[STORES[name][0]].load()
+    return xr.open_zarr(f"{out}/{name}.zarr", storage_options=options, chunks=None)[STORES[name][0]].load()
 
 
 def each_chunk_is_from(found, versions, fill):
@@ -178,7 +178,7 @@ class Trial:
         """Read until the client ends, and give its error."""
         while client.process.is_alive():
             self.reads.append(self.site.reads_well(self.out, self.update))
-            client.process.join(0.1)
+            client.process.join(0.3)
         self.errors.append(client.result()[1])
         return self.errors[-1]
 
@@ -255,7 +255,7 @@ def main():
     parser.add_argument("--days", type=int, default=3)
     parser.add_argument("--on", nargs="+", choices=["disk", "S3"], default=["disk", "S3"])
     parser.add_argument("--only", default="", metavar="PATTERN", help="just the faults whose name matches")
-    bench, random, failed = parser.parse_args(), np.random.default_rng(0), []
+    bench, failed = parser.parse_args(), []
     others = [number % 2 == 0 for number in range(bench.others)]
     faults = [
         ("`kill -9`, first run", Trial.kill_client, [False] * bench.kills),
@@ -277,7 +277,7 @@ def main():
             for name, fault, updates in faults:
                 if fault is Trial.stop_s3 and place != "S3":
                     continue
-                tally = Counter()
+                tally, random = Counter(), np.random.default_rng(list(name.encode()))
                 for update in updates:
                     # A fault that comes after the run has ended shows nothing, so it is tried earlier.
                     for share in random.uniform() * 0.7 ** np.arange(ATTEMPTS):
@@ -298,8 +298,8 @@ def main():
 
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as bench.s3_running:
         bench.scratch, bench.s3 = Path(scratch), Seaweed(Path(scratch) / "s3")
-        os.environ.update(bench.s3.env)
-        PROCESSES.set_forkserver_preload([step.__module__ for step in (ingest, scan)] + ["s3fs"])
+        os.environ.update(bench.s3.env, PYTHONPATH=os.pathsep.join(sys.path))
+        PROCESSES.set_forkserver_preload(["faults", "warm", "pyarrow.parquet"])
         if "S3" in bench.on:
             bench.s3_running.enter_context(bench.s3.up())
         table("Faults", ["Storage", "Fault", "Trials", *CHECKS], rows())

@@ -24,19 +24,11 @@ from firstsight.pipelines.production.sent import send_new_alerts
 from firstsight.pipelines.production.settings import RECENT, RefitSettings, UpdateSettings
 from firstsight.pipelines.trends.ingest import ingest
 from firstsight.pipelines.trends.run_steps import report_run
-from firstsight.pipelines.trends.scan import scan
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from production.history import START, between, make_history
 
 FIT_DAYS, ONE_DAY = 2, pd.Timedelta(days=1)
-
-
-def warm_up(out):
-    """Loads the kernels, which is the same cost on every day."""
-    counts = xr.open_zarr(f"{out}/counts.zarr", chunks=None).sel(topic=["topic0", "topic2"])
-    with tempfile.TemporaryDirectory() as scratch:
-        scan(counts.isel(time=slice(720)).load(), f"{out}/model.zarr", f"{scratch}/scores.zarr")
 
 
 def update(dumps, out):
@@ -83,7 +75,7 @@ def month(root, days, posts, tags, every):
             dump.to_parquet(dumps / f"{name}.parquet", index=False)
 
     def measure(label):
-        code = "import sys, month; month.warm_up(sys.argv[2]); print(month.update(*sys.argv[1:]))"
+        code = "import sys, month, warm; print(month.update(*sys.argv[1:]))"
         times, peak = in_process(code, dumps, out, PYTHONPATH=os.pathsep.join(sys.path))
         sizes = len(list(dumps.iterdir())), xr.open_zarr(counts).sizes["topic"]
         return label, *(f"{n:,}" for n in sizes), *(f"{n:.1f}" for n in json.loads(times)), f"{peak:.0f}"

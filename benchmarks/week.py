@@ -23,10 +23,7 @@ import psutil
 from ingest import WEEK, generate
 from timing import in_process, machine, table
 
-from firstsight import trends
-
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from production.history import make_history
 from servers import Seaweed
 
 START, HOURS, TRENDS, RUN_UP = pd.Timestamp("2024-03-04"), 168, 200, 1800
@@ -88,14 +85,6 @@ def read(root, store, selection):
     return in_process(code)[0]
 
 
-def compile_kernels(folder):
-    """They are compiled once for an installation, which is not timed."""
-    counts, onsets = make_history(2)
-    counts.to_parquet(folder / "small.parquet")
-    stored = trends.ingest(folder / "small.parquet", folder / "small.zarr")
-    trends.scan(stored, trends.fit(stored, onsets), folder / "small-scores.zarr")
-
-
 def main(options, scratch):
     dumps = (options.dumps or scratch) / f"{options.posts}-posts-{options.topics}-topics"
     if not (dumps / "onsets.csv").exists():
@@ -103,7 +92,7 @@ def main(options, scratch):
     if options.only_generate:
         return
     print(machine())
-    compile_kernels(scratch)
+    in_process("import warm; print()", PYTHONPATH=str(Path(__file__).parent))
     disk, s3, header = scratch / "run", Seaweed(scratch / "s3"), ["Step", "Seconds", "CPU seconds", "Peak MB"]
 
     def ingest(source, root):
