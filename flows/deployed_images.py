@@ -2,21 +2,20 @@
 
 from prefect import flow
 
+from firstsight.flows.images import label_images
 from firstsight.flows.notices import logs_to_prefect, publish, report_freshness
 from firstsight.flows.steps import run_ingest, run_step
 from firstsight.pipelines.cluster_class import Cluster, start_cluster
 from firstsight.pipelines.images.fit import fit as fit_model
 from firstsight.pipelines.images.ingest import ingest
 from firstsight.pipelines.images.ingest_settings import IngestSettings
-from firstsight.pipelines.images.predict import predict as predict_labels
-from firstsight.pipelines.images.report import report
-from firstsight.pipelines.images.run_steps import encoded_like
-from firstsight.pipelines.images.settings import FitSettings, PredictSettings
-from firstsight.pipelines.images.summaries import prediction_summary
+from firstsight.pipelines.images.run_steps import discovers, encoded_like
+from firstsight.pipelines.images.settings import FitSettings
+from firstsight.pipelines.images.summaries import cluster_summary, prediction_summary
 from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.production.settings import ImageFitSettings, ImagePredictSettings
 from firstsight.pipelines.run_folder import RunFolder
-from firstsight.pipelines.settings import Settings, Url
+from firstsight.pipelines.settings import Url
 from firstsight.pipelines.show import describe
 
 
@@ -59,25 +58,20 @@ def predict(
         sources: The pictures or dumps to label, or one features store.
         out: The folder that fit and predict share.
         model: A model to use, in place of the folder's.
-        settings: The options of ingest and predict.
+        settings: The options of ingest, predict and discover.
         cluster: A Dask cluster to start for this run.
     """
     settings, folder = settings or ImagePredictSettings(), RunFolder(out)
-    model, store = model or folder.store("model"), folder.store("predictions")
+    model = model or folder.store("model")
     with logs_to_prefect(), start_cluster(cluster, settings):
         options = encoded_like(model) | settings.given(IngestSettings)
         features = run_ingest(ingest, sources, folder.store("features"), **options)
         age = report_freshness(
             out, run_step("check input", Freshness.of_store, features, settings.stale_after)
         )
-        options = settings.given(PredictSettings) | {"overwrite": True}
-        found = run_step("predict", predict_labels, features, model, store, **options)
-        outputs = [store]
-        if settings.report:
-            outputs.append(
-                run_step("report", report, store, features, None, folder.report, **settings.given(Settings))
-            )
-        publish(
-            "images-predict",
-            {"Input": age, "Predictions": prediction_summary(found), "Outputs": "\n".join(outputs)},
-        )
+        found = label_images(features, model, folder, settings, settings.report)
+        sections = {"Input": age, "Predictions": prediction_summary(found)}
+        if discovers(model, settings):
+            sections["Groups"] = cluster_summary(folder.open("clusters"))
+        outputs = [folder.store("predictions"), *[folder.report] * settings.report]
+        publish("images-predict", sections | {"Outputs": "\n".join(outputs)})

@@ -7,14 +7,15 @@ import xarray as xr
 from prefect import flow
 
 from firstsight.flows.steps import run_ingest, run_step
+from firstsight.pipelines.images.discover import discover
 from firstsight.pipelines.images.fit import fit
 from firstsight.pipelines.images.ingest import ingest
 from firstsight.pipelines.images.ingest_settings import IngestSettings
 from firstsight.pipelines.images.predict import predict
 from firstsight.pipelines.images.report import report
-from firstsight.pipelines.images.run_settings import RunSettings
-from firstsight.pipelines.images.run_steps import encoded_like, existing_images
-from firstsight.pipelines.images.settings import FitSettings, PredictSettings
+from firstsight.pipelines.images.run_settings import LabellingSettings, RunSettings
+from firstsight.pipelines.images.run_steps import discovers, encoded_like, existing_images
+from firstsight.pipelines.images.settings import DiscoverSettings, FitSettings, PredictSettings
 from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path
 from firstsight.pipelines.settings import Settings
 
@@ -39,18 +40,25 @@ def images_flow(
     run_step("fit", fit, labelled, words, model, **settings.given(FitSettings))
     options = encoded_like(labelled) | settings.for_new_images()
     unlabelled = run_ingest(ingest, new, folder.store("features"), **options)
-    # The predictions follow the model, which `fit` replaces only for new data or on request.
-    options = settings.given(PredictSettings) | {"overwrite": True}
-    run_step("predict", predict, unlabelled, model, folder.store("predictions"), **options)
-    run_step(
-        "report",
-        report,
-        folder.store("predictions"),
-        unlabelled,
-        None,
-        folder.report,
-        **settings.given(Settings),
-    )
+    label_images(unlabelled, model, folder, settings)
+
+
+def label_images(
+    features: str, model: str, folder: RunFolder, settings: LabellingSettings, with_report: bool = True
+) -> xr.Dataset:
+    """Predict, discover and report, as tasks of the current flow. Gives the predictions."""
+    # These follow the model, which `fit` replaces only for new data or on request.
+    derived = {"overwrite": True}
+    store, clusters = folder.store("predictions"), None
+    found = run_step("predict", predict, features, model, store, **settings.given(PredictSettings) | derived)
+    if discovers(model, settings):
+        clusters = folder.store("clusters")
+        run_step(
+            "discover", discover, features, model, clusters, **settings.given(DiscoverSettings) | derived
+        )
+    if with_report:
+        run_step("report", report, store, features, clusters, folder.report, **settings.given(Settings))
+    return found
 
 
 def run(

@@ -9,13 +9,23 @@ from firstsight import images
 from firstsight.cli.options import Folder, Sources, Store, with_options
 from firstsight.pipelines.images.ingest_settings import IngestSettings
 from firstsight.pipelines.images.run_settings import RunSettings, SearchSettings
-from firstsight.pipelines.images.settings import EvaluateSettings, FitSettings, PredictSettings
+from firstsight.pipelines.images.settings import (
+    DiscoverSettings,
+    EvaluateSettings,
+    ExtendSettings,
+    FitCommandSettings,
+    PredictSettings,
+)
 from firstsight.pipelines.settings import Settings
 
 app = typer.Typer(no_args_is_help=True)
 
 Features = Annotated[str, typer.Argument(metavar="FEATURES", help="A store from `images ingest`.")]
 Predictions = Annotated[str, typer.Argument(metavar="PREDICTIONS", help="A store from `images predict`.")]
+Model = Annotated[str, typer.Option(metavar="STORE", help="A store from `images fit`.")]
+MovedWords = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The model's word vectors, if they have moved.")
+]
 Words = Annotated[
     str | None,
     typer.Option(
@@ -35,10 +45,8 @@ def ingest(sources: Sources, out: Store, **options: Any) -> None:
     images.ingest(sources, out, **options)
 
 
-@app.command(
-    epilog="Example: firstsight images fit train.zarr --words glove.txt --unseen cat,truck --out model.zarr"
-)
-@with_options(FitSettings)
+@app.command(epilog="Example: firstsight images fit train.zarr --unseen cat,truck --out model.zarr")
+@with_options(FitCommandSettings)
 def fit(features: Features, out: Store, words: Words = None, **options: Any) -> None:
     """Learn the labelled classes, and how to flag and name others."""
     images.fit(features, words, out, **options)
@@ -48,7 +56,7 @@ def fit(features: Features, out: Store, words: Words = None, **options: Any) -> 
 @with_options(PredictSettings)
 def predict(
     features: Features,
-    model: Annotated[str, typer.Option(metavar="STORE", help="A store from `images fit`.")],
+    model: Model,
     out: Store,
     **options: Any,
 ) -> None:
@@ -68,14 +76,39 @@ def evaluate(
     print(show(images.evaluate(predictions, **options)))
 
 
+@app.command(epilog="Example: firstsight images discover new.zarr --model model.zarr --out clusters.zarr")
+@with_options(DiscoverSettings)
+def discover(features: Features, model: Model, out: Store, words: MovedWords = None, **options: Any) -> None:
+    """Find groups of images that the model's classes do not explain."""
+    print(images.cluster_summary(images.discover(features, model, out, words, **options)))
+
+
+@app.command(
+    epilog="Example: firstsight images extend model.zarr --clusters groups.zarr --name 1=otter --out more"
+)
+@with_options(ExtendSettings)
+def extend(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A store from `images fit`.")],
+    out: Store,
+    examples: Annotated[
+        str | None, typer.Option(metavar="STORE", help="Labelled features of classes to add.")
+    ] = None,
+    clusters: Annotated[
+        str | None, typer.Option(metavar="STORE", help="From `images discover`, for --name.")
+    ] = None,
+    words: MovedWords = None,
+    **options: Any,
+) -> None:
+    """Add classes to a model: by name, by a few examples, or by naming discovered groups."""
+    images.extend(model, out, words, examples=examples, clusters=clusters, **options)
+
+
 @app.command(epilog="Example: firstsight images search predictions.zarr tiger --top 10")
 @with_options(SearchSettings)
 def search(
     predictions: Predictions,
     word: Annotated[str, typer.Argument(metavar="WORD", help="A word, or a phrase in quotes.")],
-    words: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The model's word vectors, if they have moved.")
-    ] = None,
+    words: MovedWords = None,
     form: Annotated[
         Literal["table", "csv", "json"],
         typer.Option("--format", case_sensitive=False, help="How to print them."),
@@ -117,7 +150,7 @@ def run(
     **options: Any,
 ) -> None:
     """Ingest, fit, predict, discover and report, as a Prefect flow."""
-    from firstsight.pipelines.run_folder import RunFolder
+    from firstsight.pipelines.images.run_steps import run_summary
 
-    print(images.prediction_summary(images.run(train, new, words, out, **options)))
-    print(f"Open {RunFolder(out).report}")
+    images.run(train, new, words, out, **options)
+    print(run_summary(out, RunSettings.parse(options)))

@@ -4,9 +4,11 @@ import os
 from typing import Any
 
 from firstsight.pipelines.images.encoders import encoder_options
-from firstsight.pipelines.run_folder import Sources, existing
+from firstsight.pipelines.images.run_settings import LabellingSettings
+from firstsight.pipelines.images.summaries import cluster_summary, prediction_summary
+from firstsight.pipelines.run_folder import RunFolder, Sources, existing
 from firstsight.storage.drafts import read_attrs
-from firstsight.storage.locations import Location
+from firstsight.storage.locations import Location, PathLike
 from firstsight.storage.picture_files import find_pictures
 
 
@@ -20,3 +22,16 @@ def existing_images(sources: Sources, labels: str | None) -> list[str]:
 def encoded_like(store: str) -> dict[str, Any]:
     """The options of `ingest` that encode pictures as those behind a store of features or a model were."""
     return encoder_options((read_attrs(Location.of(store)) or {}).get("encoder"))
+
+
+def discovers(model: str, settings: LabellingSettings) -> bool:
+    """The paper's method keeps nothing to compare a batch with."""
+    fitted = (read_attrs(Location.of(model)) or {}).get("settings", {})
+    return settings.discover and fitted.get("method") != "paper"
+
+
+def run_summary(out: PathLike, settings: LabellingSettings) -> str:
+    """What was flagged, the groups, and where the report is."""
+    folder = RunFolder(out)
+    groups = [cluster_summary(folder.open("clusters"))] if discovers(folder.store("model"), settings) else []
+    return "\n".join([prediction_summary(folder.open("predictions")), *groups, f"Open {folder.report}"])

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from firstsight.pipelines.images import settings as images
 from firstsight.pipelines.images.ingest_settings import IngestSettings as ImageIngestSettings
+from firstsight.pipelines.images.run_settings import LabellingSettings
 from firstsight.pipelines.settings import Duration
 from firstsight.pipelines.trends.ingest_settings import IngestSettings
 from firstsight.pipelines.trends.run_settings import ReportSettings
@@ -35,7 +36,7 @@ class ImageFitSettings(images.FitSettings, ImageIngestSettings):
     """How labelled dumps become an image model."""
 
 
-class ImagePredictSettings(images.PredictSettings, ImageIngestSettings):
+class ImagePredictSettings(LabellingSettings, ImageIngestSettings):
     """How new dumps become labels."""
 
     stale_after: Duration = Field(

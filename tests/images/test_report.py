@@ -71,6 +71,33 @@ def test_the_most_novel_pictures_are_shown(page, run):
         assert colour(picture.get_attribute("src")) == pytest.approx(painted, abs=20)
 
 
+def test_the_new_colour_is_shown_as_a_group_and_marked_on_the_map(page):
+    assert page.locator(".group").count() == 1
+    pictures = page.locator(".group img").all()
+    assert len(pictures) == 10
+    for picture in pictures:
+        assert colour(picture.get_attribute("src")) == pytest.approx(NEW, abs=20)
+    assert "In a new group" in page.text_content("#map .legend")
+
+
+def test_groups_of_another_batch_are_refused(run, tmp_path):
+    with pytest.raises(InputError, match="same batch"):
+        images.report(
+            run.predictions.isel(image=[0]), None, run.out / "clusters.zarr", tmp_path / "page.html"
+        )
+
+
+def test_a_named_group_is_not_found_again(run, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, features, clusters = (run.out / f"{name}.zarr" for name in ("model", "features", "clusters"))
+    assert (
+        cli("images", "extend", model, "--clusters", clusters, "--name", "1=blue", "--out", "more").code == 0
+    )
+    assert cli("images", "discover", features, "--model", "more", "--out", "again").code == 0
+    images.report(images.predict(features, "more", "labelled"), clusters="again")
+    assert "There are none." in (tmp_path / "report.html").read_text()
+
+
 def test_labels_and_file_names_stay_text(page):
     assert "<script>broken.png: it is not a picture" in page.text_content("#unreadable")
     for chart in ("#map .textpoint", "#confusions .ytick"):
