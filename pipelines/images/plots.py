@@ -17,7 +17,7 @@ from firstsight.storage.inputs import DatasetLike, Input
 from firstsight.storage.schemas.clusters import CLUSTERS
 from firstsight.storage.schemas.images import PREDICTIONS
 
-_BLUE, _RED, _GREEN, _PINK, *_, _GREY = PALETTE
+_BLUE, _RED, _, _, _YELLOW, _, _GREY = PALETTE
 _MOST_WORDS = 60
 _MOST_CLASSES = 24
 _LONGEST_NAME = 24
@@ -78,7 +78,12 @@ def map_chart(survey: Survey, predictions: Input, clusters: xr.Dataset | None) -
             )
         ]
     )
-    kinds = {"Seen": _BLUE, "Novel, named": _RED, "Novel, unknown": _PINK, "In a new group": _GREEN}
+    kinds: dict[str, dict[str, Any]] = {
+        "Seen": {"color": _BLUE, "opacity": 0.45},
+        "Novel, named": {"color": _RED},
+        "Novel, unknown": {"color": _GREY, "symbol": "x"},
+        "In a new group": {"color": _YELLOW, "symbol": "square", "line": {"color": _GREY, "width": 1}},
+    }
     novel = sample["is_novel"]
     kind = np.select([group > 0, novel & sample["label"].isin(survey.unseen), novel], [3, 1, 2])
     traces = [
@@ -86,10 +91,10 @@ def map_chart(survey: Survey, predictions: Input, clusters: xr.Dataset | None) -
             **_points(places[rows]),
             "name": name,
             "mode": "markers",
-            "marker": {"color": colour, "size": 6, "opacity": 0.55},
+            "marker": {"size": 6, "opacity": 0.75} | look,
             "hovertext": notes[rows].tolist(),
         }
-        for at, (name, colour) in enumerate(kinds.items())
+        for at, (name, look) in enumerate(kinds.items())
         if len(rows := np.flatnonzero(kind == at))
     ]
     sides = _text_sides(places, [names[at] for at in shown])
