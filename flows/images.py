@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 from prefect import flow
 
+from firstsight.flows.server import some_server
 from firstsight.flows.steps import run_ingest, run_step
 from firstsight.pipelines.images.discover import discover
 from firstsight.pipelines.images.fit import fit
@@ -75,5 +76,6 @@ def run(
     settings, folder = RunSettings.parse(options), full_path(out, "out")
     vectors = None if words is None else existing(full_path(words, "words"))[0]
     sources = existing_images(train, settings.labels), existing_images(new, settings.new_labels)
-    images_flow(*sources, folder, vectors, settings)
+    with some_server():
+        images_flow(*sources, folder, vectors, settings)
     return RunFolder(folder).open("predictions")

@@ -17,6 +17,7 @@ from firstsight.storage.labels import column_text
 from firstsight.storage.locations import Location
 from firstsight.storage.numbers import number_columns, number_lists
 from firstsight.storage.tables import Table, find_column, scan_table
+from firstsight.storage.topics import as_names
 
 T = TypeVar("T")
 
@@ -126,7 +127,7 @@ def _array_pieces(arrays: Arrays, file: Location, layout: Layout) -> Pieces:
     elif not features.is_numeric or len(shape) < 2 or sum(size != 1 for size in shape[1:]) > 1:
         raise InputError(
             f"{file} holds {features.dtype.name} of shape {shape}, not numbers of shape (image, feature): "
-            "pass labels with --labels and ids with --ids, and turn pictures into features first"
+            "pass labels with --labels and ids with --ids, and save pictures as files in folders"
         )
     elif arrays.is_matlab and set(counts.values()) == {shape[1]} and shape[0] != shape[1]:
         features = features.transposed()  # a column per image, as MATLAB users often have it
@@ -164,9 +165,8 @@ def _table_pieces(table: Table, layout: Layout) -> Pieces:
         if table.format != "parquet":
             with np.errstate(over="ignore"):  # refused as infinite
                 values = values.astype(np.float32)
-        own_ids, own_labels = (
-            column_text(batch, side, table.file) if side else None for side in (ids, labels)
-        )
+        own_ids = column_text(batch, ids, table.file) if ids else None
+        own_labels = column_text(batch, labels, table.file, as_names) if labels else None
         yield Piece(_floats(values), own_ids, own_labels, columns if guessed else ())
         start, width = start + len(values), values.shape[1]
         last_id = "" if own_ids is None else own_ids[-1]

@@ -10,6 +10,7 @@ from firstsight.pipelines.images.evaluate import evaluate
 from firstsight.pipelines.images.plots import confusions_chart, curve_chart, map_chart, novelty_chart
 from firstsight.pipelines.images.survey import Survey
 from firstsight.pipelines.images.thumbnails import thumbnails
+from firstsight.pipelines.progress import progress
 from firstsight.pipelines.reports.page import write_page
 from firstsight.pipelines.settings import Settings
 from firstsight.storage.errors import InputError
@@ -57,7 +58,8 @@ def report(
         pictures = thumbnails(stored, [*survey.most_novel["image"], *examples])
         evaluation = evaluate(predictions) if survey.has_truth else None
 
-    charts = {"map": map_chart(survey, source, found), "novelty": novelty_chart(survey)}
+    with progress("Laying out the map"):
+        charts = {"map": map_chart(survey, source, found), "novelty": novelty_chart(survey)}
     if evaluation is not None:
         charts["confusions"] = confusions_chart(survey)
         if np.isfinite(evaluation["curve_area"]):
