@@ -98,6 +98,15 @@ def test_a_named_group_is_not_found_again(run, cli, tmp_path, monkeypatch):
     assert "There are none." in (tmp_path / "report.html").read_text()
 
 
+def test_the_scheduled_predict_follows_the_models_encoder_and_writes_the_report(run, tmp_path, monkeypatch):
+    from firstsight.flows import deployed_images
+
+    monkeypatch.setattr(encoding, "picture_encoder", Colours)
+    deployed_images.predict([str(run.folder / "new")], str(tmp_path), str(run.out / "model.zarr"))
+    text = (tmp_path / "report.html").read_text()
+    assert ("Group 1" in text, text.count('<img src="data:image/jpeg')) == (True, 50)
+
+
 def test_labels_and_file_names_stay_text(page):
     assert "<script>broken.png: it is not a picture" in page.text_content("#unreadable")
     for chart in ("#map .textpoint", "#confusions .ytick"):
