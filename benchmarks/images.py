@@ -97,6 +97,10 @@ class Accuracy:
         found, test = self.rows(title, name, models, True), self.sets[name][1]
         header("Unseen classes in the batch", "H", "Refined", "Worst change")
         row("Even", found[False].mean(), found[True].mean(), (found[True] - found[False]).min())
+        every = 5 if len(models) > 10 else 1
+        self.thinned(test, models[::every], splits[::every])
+
+    def thinned(self, test, models, splits):
         truth, chance, count = (
             labels(test),
             np.random.default_rng(0).random(test.sizes["image"]),

@@ -112,6 +112,7 @@ def _tabulate(
 
     sizes = np.bincount(member_of, minlength=len(groups))
     expected = sizes * np.array([group.expected / len(group.rows) for group in groups])
+    numbers = [number for number in numbers if sizes[number]]
     order = np.array(sorted(numbers, key=lambda number: expected[number] - sizes[number])[:top], int)
     place = np.zeros(len(groups), int)
     place[order] = np.arange(1, len(order) + 1)

@@ -28,12 +28,13 @@ _LEAST_RATIO, _FEWEST_IMAGES = 2.0, 4
 _NEW, _LISTED = (5.8, 4.7, 4.2), 3.5
 _MOST_BALLS = 400
 _SAME_GROUP, _SAME_AS_FITTED, _SAME_AS_TAUGHT = 0.72, 0.92, 0.7  # cosines between means
+_TWO_CLUMPS, _JUDGED, _POWER_STEPS = 0.87, 128, 5
 _ROWS = 4096
 
 
 @dataclass(frozen=True)
 class Balls:
-    """Regions of the pool's space, in the order in which they claim images, and the group of each."""
+    """Regions of the pool's space, and the group of each. An image in several goes to the nearest."""
 
     whitening: Array
     usual: float
@@ -43,9 +44,9 @@ class Balls:
 
     def members(self, standard: Array, best: Array) -> Array:
         """The group of each image, or -1, from its features and its best cosine to a seen class."""
-        inside = _rings(self.centers @ unit(unit(standard) @ self.whitening).T, best - self.usual)
-        inside = inside <= self.rings[:, None]
-        return np.where(inside.any(axis=0), self.groups[inside.argmax(axis=0)], -1)
+        rings = _rings(self.centers @ unit(unit(standard) @ self.whitening).T, best - self.usual)
+        rings[rings > self.rings[:, None]] = _RINGS
+        return np.where(rings.min(axis=0) < _RINGS, self.groups[rings.argmin(axis=0)], -1)
 
 
 class Group(NamedTuple):
@@ -74,13 +75,13 @@ def find_groups(model: Model, standard: Array) -> tuple[list[Group], Balls]:
     )
     pool, usual = unit(unit(pool) @ whitening), float(np.median(known[1]))
     centers, rings = _grow(pool, len(standard), best - usual)
-    found = _pick(centers, rings, len(standard), weights[classes], 1 + doubt[classes])
+    found = _pick(centers, rings, pool[: len(standard)], weights[classes], 1 + doubt[classes])
 
     groups = _merge(found, head.space, standard)
     surprises = sorted((group.surprise for group in groups), reverse=True)
     if not any(surprise >= needed for surprise, needed in zip(surprises, _NEW, strict=False)):
         groups = []
-    # Balls that were dropped still claim their images, as they did in the sample.
+    # Balls that were dropped still claim their images.
     number = {id(ball): at for at, group in enumerate(groups) for ball in group.balls}
     balls = [group.balls[0] for group in found]
     return groups, Balls(
@@ -120,10 +121,11 @@ def _grow(pool: Array, batch: int, familiarity: Array) -> tuple[Array, Array]:
     return np.vstack(centers[1:]), np.vstack(rings[1:])
 
 
-def _pick(centers: Array, rings: Array, batch: int, weights: Array, slack: Array) -> list[Group]:
+def _pick(centers: Array, rings: Array, points: Array, weights: Array, slack: Array) -> list[Group]:
     """The most surprising ball, then the most surprising among the images that are left, and so on."""
     from scipy.special import betainc
 
+    batch, mixed = len(points), np.zeros((len(centers), _RINGS), bool)
     is_batch, free = np.arange(len(weights)) < batch, np.ones(len(weights), bool)
     values = np.c_[
         is_batch, ~is_batch, weights * ~is_batch, weights * slack * ~is_batch, weights * slack * is_batch
@@ -131,7 +133,7 @@ def _pick(centers: Array, rings: Array, batch: int, weights: Array, slack: Array
     sums, groups = ring_sums(rings, np.flatnonzero(free), values, _RINGS), list[Group]()
     while len(groups) < _MOST_BALLS:
         found, known, expected, most, own = np.moveaxis(sums.cumsum(axis=1), 2, 0)
-        able = (found >= _FEWEST_IMAGES) & (found >= _LEAST_RATIO * expected)
+        able = (found >= _FEWEST_IMAGES) & (found >= _LEAST_RATIO * expected) & ~mixed
         if not able.any():
             break
         # With nothing new, a ball's image is from the batch with these odds. One more training image, with
@@ -140,10 +142,16 @@ def _pick(centers: Array, rings: Array, batch: int, weights: Array, slack: Array
         chance = betainc(found[able] - 1, known[able] + 1, odds / (1 + odds))
         surprise = -np.log10(np.maximum(chance, 1e-300))
         # Of balls too surprising for a float, the one with the most excess.
-        best = np.lexsort(((found - expected)[able], surprise))[-1]
-        if surprise[best] < _LISTED:
+        order = np.lexsort(((found - expected)[able], surprise))[::-1]
+        order = order[surprise[order] >= _LISTED]
+        for best, (center, ring) in zip(order, np.argwhere(able)[order], strict=True):  # noqa: B007
+            if not mixed[center, ring]:
+                rows = np.flatnonzero(free[:batch] & (rings[center, :batch] <= ring))
+                if not _is_mixed(points[rows[:_JUDGED]]):
+                    break
+                mixed[center, ring:] = True
+        else:
             break
-        center, ring = np.argwhere(able)[best]
         taken = np.flatnonzero(free & (rings[center] <= ring))
         ball = (centers[center], int(ring))
         groups.append(
@@ -152,6 +160,22 @@ def _pick(centers: Array, rings: Array, batch: int, weights: Array, slack: Array
         free[taken] = False
         sums -= ring_sums(rings, taken, values, _RINGS)
     return groups
+
+
+def _is_mixed(points: Array) -> bool:
+    """Whether these are two distinct clumps. Surprise alone favours a ball of two new classes."""
+    centred = points - points.mean(axis=0)
+    scores = centred @ centred[np.square(centred).sum(axis=1).argmax()]
+    for _ in range(_POWER_STEPS):
+        scores = centred @ unit((scores @ centred)[None])[0]
+    side = scores > (scores.max() + scores.min()) / 2
+    if min(side.sum(), (~side).sum()) < _FEWEST_IMAGES:
+        return False
+    # Cutting one bell-shaped clump in two explains about 0.64 of its variance along the cut.
+    explained = side.var() * (scores[side].mean() - scores[~side].mean()) ** 2 / scores.var()
+    return bool(
+        explained > _TWO_CLUMPS and _direction(points[side]) @ _direction(points[~side]) < _SAME_GROUP
+    )
 
 
 def _merge(found: list[Group], space: Space, standard: Array) -> list[Group]:
