@@ -69,6 +69,8 @@ def read_descriptions(file: Location) -> dict[str, str]:
     for name, text in zip(*(column_text(table, column, file).tolist() for column in columns), strict=True):
         if text and found.setdefault(name_key(name), text) != text:
             raise InputError(f'{file} has different rows for "{name}": keep one')
+    if not found:
+        raise InputError(f"{file} has no descriptions: give a row of class and description for each")
     return found
 
 

@@ -97,22 +97,16 @@ def corrected(ids: Array, labels: Array, side: Location) -> Array:
     """Stored labels after the corrections in a table of id and label. An empty one takes a label away."""
     side_ids, side_labels = read_labels(side, None, None)
     if side_ids is None:
-        if len(side_labels) != len(labels):
-            raise InputError(
-                f"{side} has {len(side_labels):,} labels for {len(labels):,} images, and no ids: "
-                'give a table with the columns "id" and "label"'
-            )
-        result = side_labels
-    else:
-        index, given = _lookup(side_ids, side_labels, side)
-        own = _composed(ids)
-        if len(stray := index[~index.isin(own)]):
-            raise InputError(
-                f"{side} corrects {some(stray)}, and no image has such an id. "
-                f"Spell them like {some(ids[:2].tolist())}, or take out their rows"
-            )
-        found = index.get_indexer(own)
-        result = np.where(found >= 0, given[found], labels) if len(index) else labels
+        raise InputError(f'{side} does not say which images to correct: give the columns "id" and "label"')
+    index, given = _lookup(side_ids, side_labels, side)
+    own = _composed(ids)
+    if len(stray := index[~index.isin(own)]):
+        raise InputError(
+            f"{side} corrects {some(stray)}, and no image has such an id. "
+            f"Spell them like {some(ids[:2].tolist())}, or take out their rows"
+        )
+    found = index.get_indexer(own)
+    result = np.where(found >= 0, given[found], labels) if len(index) else labels
     log.info("%s changes %s labels", side, f"{(result != labels).sum():,}")
     return result
 

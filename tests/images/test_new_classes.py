@@ -239,9 +239,13 @@ def test_a_table_corrects_stored_labels_in_place(zoo, tmp_path):
         model = images.fit(zoo.train, out=out, labels=table, text_encoder="none")
         assert model["seen_class"].values.tolist() == sorted(names)
         assert model.attrs["training_images"] == 24 * 60 - 5
-    table.write_text("id,label\nnobody,seal\n")
-    with pytest.raises(InputError, match='corrects "nobody"'):
-        images.fit(zoo.train, out=out, labels=table, text_encoder="none")
+    for text, message in (
+        ("id,label\nnobody,seal\n", 'corrects "nobody"'),
+        ("id\nkind 0/1\n", "which images"),
+    ):
+        table.write_text(text)
+        with pytest.raises(InputError, match=message):
+            images.fit(zoo.train, out=out, labels=table, text_encoder="none")
 
 
 def test_class_numbers_need_descriptions(zoo):
