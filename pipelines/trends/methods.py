@@ -23,7 +23,7 @@ _WINDOWS, _SHIFTS = (8, 4, 16), (48, 16, 96)
 _SHARPNESS = (3.0, 0.4, 1.2, 8.0)  # γ times the window
 _HASTES = (0.7, 0.1)
 _PLENTY = 60  # trends
-_MILD_WORTH = 0.05  # voting on mild windows lets cycles through, so it must win one trend in twenty
+_MUCH = 0.05  # to give up lead, or to let cycles through, must win one trend in twenty
 _SPENT = 0.9
 _PAPER = {"window": 115, "history": 210, "smoothing": 80}
 _WINDOW_SHARE = 0.75  # of the buckets before an onset, at most: the rest are for shifts
@@ -53,11 +53,11 @@ class Auto:
         # Where few trends can be seen coming, the chase after lead only costs catches.
         eager, careful = (self._start(part, haste) for haste in _HASTES)
         before, after = (worth(tuned.validation.verdict(tuned.design)) for tuned in (eager, careful))
-        tuned = careful if is_clear(after - before) else eager
+        tuned = careful if is_clear(after - before, _MUCH) else eager
         design, validation = tuned.design, tuned.validation
         if not design.mild:
             mild = replace(design, mild=True, warm_up=self._warm_up(self._settings.warm_up or COLD))
-            design = validation.choose([design, mild], _MILD_WORTH)
+            design = validation.choose([design, mild], _MUCH)
         for alternatives in self._alternatives():
             design = validation.choose([design, *alternatives(design)])
         return replace(tuned, design=replace(design, modest=design.mild or _needs_modest(validation, design)))
@@ -172,7 +172,7 @@ def _needs_modest(validation: Validation, design: Design) -> bool:
     every, fewer = validation.verdicts([design, replace(design, modest=False)])
     lost = (every.leads(threshold) >= 0).mean() - (fewer.leads(threshold) >= 0).mean()
     unspent = len(fewer.false_alerts(threshold)) < _SPENT * len(every.false_alerts(threshold))
-    return bool(lost > _MILD_WORTH or (unspent and (settings.false_alarms or settings.alerts_per_day)))
+    return bool(lost > _MUCH or (unspent and (settings.false_alarms or settings.alerts_per_day)))
 
 
 def _weighted(design: Design, weight: float) -> tuple[tuple[str, float], ...]:
