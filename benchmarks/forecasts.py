@@ -190,7 +190,10 @@ def tickers(data: Path, folder: Path, name: str) -> None:
             model = trends.fit(train, among(onsets, train), false_alarms=TICKER_RATE, method=method)
             scores = trends.scan(counts.isel(topic=[row]), model).load()
             parts.append(scores.assign(score=scores["score"] - model.attrs["threshold"]))
-        scores, label = xr.concat(parts, "topic"), "firstsight" if method == "auto" else method
+        scores, label = (
+            xr.concat(parts, "topic", data_vars=["score", "alert"], compat="override", coords="minimal"),
+            "firstsight" if method == "auto" else method,
+        )
         results[label] = at_rate(scores["score"].values)
         results[f"{label}, its own threshold"] = events(scores["alert"].values)
     settings = [(rule, at_rate(values)) for rule, values in rules(counts, (288, 1008, 2016))]
