@@ -11,6 +11,7 @@ from firstsight.pipelines.show_settings import ShortList, ShowSettings
 from firstsight.storage.errors import InputError
 from firstsight.storage.inputs import DatasetLike, open_any
 from firstsight.storage.locations import Location
+from firstsight.storage.staging import read_lines
 from firstsight.storage.topics import fold
 
 # The dimension that a kind's rows lie along, and the column that ranks them.
@@ -78,7 +79,11 @@ def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
 
 def short_list(rows: pd.DataFrame, settings: ShortList, rank: str | None) -> pd.DataFrame:
     """The rows without muted topics, and only the top ones by the column `rank` if that is asked for."""
-    muted = [*settings.mute, *(_lines(Location.of(settings.mute_file)) if settings.mute_file else ())]
+    muted = list(settings.mute)
+    if settings.mute_file:
+        muted += read_lines(
+            Location.of(settings.mute_file), "--mute-file names a file with a topic on each line"
+        )
     if muted:
         if "topic" not in rows:
             raise InputError("--mute leaves out topics, and this store has none: leave the option out")
@@ -86,15 +91,6 @@ def short_list(rows: pd.DataFrame, settings: ShortList, rank: str | None) -> pd.
     if settings.top:
         rows = (rows.sort_values(rank, ascending=False, kind="stable") if rank else rows).head(settings.top)
     return rows.reset_index(drop=True)
-
-
-def _lines(file: Location) -> list[str]:
-    if (content := file.read()) is None:
-        raise InputError(f"{file}: no such file. --mute-file names a file with a topic on each line")
-    try:
-        return content.decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text: save it as UTF-8") from None
 
 
 def _plain(topic: str) -> str:

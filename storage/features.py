@@ -11,18 +11,25 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from firstsight.storage.arrays import Arrays, Stored, holds_arrays, open_arrays
+from firstsight.storage.columns import find_column
 from firstsight.storage.errors import InputError, some
-from firstsight.storage.feature_columns import FEATURES, IDS, LABELS, choose_columns, has_header
+from firstsight.storage.feature_columns import (
+    FEATURES,
+    IDS,
+    LABELS,
+    choose_columns,
+    has_header,
+    refuse_summary_row,
+)
 from firstsight.storage.labels import column_text
 from firstsight.storage.locations import Location
 from firstsight.storage.numbers import number_columns, number_lists
-from firstsight.storage.tables import Table, find_column, scan_table
+from firstsight.storage.tables import Table, scan_table
 from firstsight.storage.topics import as_names
 
 T = TypeVar("T")
 
 MOST_DIMS = 8192
-_FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
 _BATCH_ROWS = 2048
 _PIECE = 1 << 21  # numbers
 
@@ -150,7 +157,7 @@ def _table_pieces(table: Table, layout: Layout) -> Pieces:
         table.declare_all_keys()
     ids, labels = layout.find(table.columns, table.file)
     ids, columns, guessed = choose_columns(table, layout.features, ids, labels)
-    start, width, last_id = 0, None, ""
+    start, width, own_ids = 0, None, None
     for batch in _batches(table, [*columns, *filter(None, (ids, labels))]):
 
         def place(row: int, start: int = start) -> str:
@@ -169,11 +176,8 @@ def _table_pieces(table: Table, layout: Layout) -> Pieces:
         own_labels = column_text(batch, labels, table.file, as_names) if labels else None
         yield Piece(_floats(values), own_ids, own_labels, columns if guessed else ())
         start, width = start + len(values), values.shape[1]
-        last_id = "" if own_ids is None else own_ids[-1]
-    if table.dialect and last_id.casefold() in _FOOTERS:
-        raise InputError(
-            f'{table.place(start - 1)}: "{last_id}" reads as a summary: delete or rename the row'
-        )
+    if table.dialect:
+        refuse_summary_row(own_ids, table, start - 1)
 
 
 def _batches(table: Table, columns: list[str]) -> Iterator[Any]:
