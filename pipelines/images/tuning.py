@@ -21,7 +21,8 @@ _SHRINKAGES = (0.5, 0.2, 0.8)  # a tie goes to the first
 _NAME_WEIGHTS = (0.5, 0.9)
 _TEMPERATURES = np.geomspace(0.01, 0.5, 18)
 _SHARES = np.arange(0.5, 0.995, 0.01)
-_BLEND = np.array([12.0] + [0.0] * (len(NAMERS) - 1))
+_BLEND = 12 * np.eye(len(NAMERS))[0]
+_BLEND_AMONG_RIVALS = np.array([0.0, 10, 0, 4, 8])
 _GATE = np.array([25.0, 4, 6, 8, 18])
 _LEAST_GATE = np.array([5.0, 0, 0, 0, 0])
 _BLEND_PULL, _GATE_PULL, _CONFIDENCE_PULL = 1.0, 2.0, 1e-3  # the first two per seen class
@@ -115,7 +116,10 @@ def _choose_blend(runs: Sequence[_Run], classes: int) -> Array:
         terms = np.stack([scores[rows] for scores in run.named], axis=2)
         cases.append((terms, run.trial.held.classes[rows] - run.view.seen.shape[1], run.trial.weights[rows]))
     terms, truth, weights = map(np.concatenate, zip(*cases, strict=True))
-    return fit_choice(terms, truth, weights, _BLEND, _BLEND_PULL / classes, np.eye(len(_BLEND))[0])
+    # Prototypes alone are a good prior among likely names, and a poor one among many others.
+    rivals = 1 - (truth.max() + 1) / terms.shape[1]
+    prior = _BLEND + rivals**2 * _BLEND_AMONG_RIVALS
+    return fit_choice(terms, truth, weights, prior, _BLEND_PULL / classes, np.eye(len(_BLEND))[0])
 
 
 def _choose_gate(runs: Sequence[_Run], blend: Array, classes: int) -> Array:
