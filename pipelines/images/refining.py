@@ -29,7 +29,7 @@ _NAME_WEIGHT = 0.2  # of the namers beside a moved prototype
 _MOST_TRUST = 0.85
 _SIZE_WEIGHT = 0.45  # of a name's share of the batch, as a prior
 _DOUBTED, _TRUSTED = 1.0, 3.0  # a name's excess of images, in standard deviations
-_UNCLEAR, _CLEAR = 0.03, 0.15  # agreement between names and images
+_UNCLEAR, _CLEAR = 0.06, 0.25  # agreement between names and images
 _FIT_QUANTILE = 0.002
 _ROWS = 4096
 
