@@ -13,7 +13,7 @@ from firstsight.pipelines.trends.judge import Truth
 from firstsight.pipelines.trends.library import Lesson
 from firstsight.pipelines.trends.settings import FitSettings
 from firstsight.pipelines.trends.signals import Chain
-from firstsight.pipelines.trends.validation import Validation, is_clear, worth
+from firstsight.pipelines.trends.validation import Validation, is_clear
 from firstsight.pipelines.trends.voter import Design
 from firstsight.storage.errors import InputError
 
@@ -52,7 +52,7 @@ class Auto:
     def tune(self, part: Part) -> Tuned:
         # Where few trends can be seen coming, the chase after lead only costs catches.
         eager, careful = (self._start(part, haste) for haste in _HASTES)
-        before, after = (worth(tuned.validation.verdict(tuned.design)) for tuned in (eager, careful))
+        before, after = (tuned.validation.caught(tuned.design) for tuned in (eager, careful))
         tuned = careful if is_clear(after - before, _MUCH) else eager
         design, validation = tuned.design, tuned.validation
         if not design.mild:

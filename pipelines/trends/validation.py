@@ -37,7 +37,7 @@ def worth(verdict: Verdict) -> NDArray[np.float64]:
 
 
 def is_clear(gain: NDArray[Any], least: float = 0.0) -> bool:
-    """Whether a gain in `worth`, trend by trend, is more than chance and more than `least`."""
+    """Whether a gain, trend by trend, is more than chance and more than `least`."""
     return len(gain) > 1 and bool(gain.mean() > max(_CLEARLY * gain.std(ddof=1) / np.sqrt(len(gain)), least))
 
 
@@ -94,6 +94,10 @@ class Validation:
             if is_clear(found - held, least):
                 best, held = design, found
         return best
+
+    def caught(self, design: Design) -> NDArray[np.float64]:
+        """1 for each trend that has an alert, early or late, and 0 for the others."""
+        return np.isfinite(self.verdict(design).leads(self.threshold(design))).astype(float)
 
     def threshold(self, design: Design) -> float:
         """Modest windows are spared in a store's first week only, and the rate must hold after it too."""
