@@ -25,7 +25,7 @@ def own_process(grace_seconds: float) -> Iterator[None]:
     second Ctrl-C, the process just exits. Stores survive that, as they do a kill.
     """
     gc.set_threshold(100_000)  # imports make a million lasting objects, which it would walk again and again
-    scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="firstsight-")
+    scratch = tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="firstsight-")
     received: list[int] = []
 
     @functools.cache

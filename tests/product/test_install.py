@@ -54,7 +54,7 @@ def test_the_wheel_runs_the_demo(tmp_path, python):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Python {python} is not on the PATH")
     uv("build", ROOT, "--out-dir", "dist")  # by way of the source archive, so that is tested too
     uv("venv", "--python", python, "venv")
-    uv("pip", "install", "--python", "venv", *tmp_path.glob("dist/*.whl"))
+    uv("pip", "install", "--python", "./venv", *tmp_path.glob("dist/*.whl"))
     env = {k: v for k, v in os.environ.items() if k not in ("PREFECT_API_URL", "NUMBA_BOUNDSCHECK")}
     env["PREFECT_HOME"] = str(tmp_path / "prefect")
     command = [tmp_path / "venv/bin/firstsight", "demo", "demo"]
