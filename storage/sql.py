@@ -2,6 +2,7 @@
 
 import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import duckdb
@@ -21,7 +22,9 @@ def connect(threads: int = 1) -> Database:
             "temp_directory": str(Path(tempfile.gettempdir(), f"firstsight-{uuid.uuid4().hex}")),
         }
     )
-    db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    db.execute("SET TimeZone = 'UTC'")
+    with suppress(duckdb.InvalidInputException):  # a notebook with no ipywidgets has no bar, and refuses this
+        db.execute("SET enable_progress_bar = false")
     limit_memory(db)
     return db
 
