@@ -29,7 +29,8 @@ def images(scale):
     random, count = np.random.default_rng(2), max(int(10_000 * scale), 400)
     names, vectors = np.array([f"class{number}" for number in range(40)]), random.normal(size=(40, 16))
     means = (vectors @ random.normal(size=(16, 384)) / 8).astype(np.float32)
-    pd.DataFrame(vectors, names).to_csv("words.txt", sep=" ", header=False)
+    words = pd.DataFrame([*vectors, random.normal(size=16)], [*names, "spare"])
+    words.to_csv("words.txt", sep=" ", header=False)
     for name, first in {"train": 2, "new": 0}.items():
         classes = random.integers(first, 40, count)
         features = means[classes] + random.standard_normal((count, 384), np.float32)

@@ -77,6 +77,8 @@ FEATURES = {
     ),
     "new images": Feature("images", "new.zarr", function="fs.images.ingest('new.npz', out)"),
     **step("images predict", "predictions.zarr", (*LEARNED, "new images"), "new.zarr", model="classes.zarr"),
+    **step("images discover", "groups.zarr", (*LEARNED, "new images"), "new.zarr", model="classes.zarr"),
+    **step("images extend", "more.zarr", LEARNED, "classes.zarr", unseen="spare"),
     **step("images evaluate", "", PREDICTED, "predictions.zarr"),
     **step("images search", "", PREDICTED, "predictions.zarr", "class0"),
     **step("images report", "images.html", PREDICTED, "predictions.zarr"),

@@ -16,10 +16,9 @@ def register(root: typer.Typer, summary: str) -> None:
 def demo(
     out: Annotated[str, typer.Argument(metavar="OUT", help="The folder to write.")], **options: Any
 ) -> None:
-    from firstsight.flows.server import some_server, start_early
+    from firstsight.flows.server import start_early
 
     start_early()
     from firstsight.flows.demo import demo
 
-    with some_server():
-        print(demo(out, **options))
+    print(demo(out, **options))

@@ -10,6 +10,15 @@ from picture_folders import paint
 from firstsight.pipelines.images import demo
 
 
+class Letters:
+    """A stand-in for a sentence encoder: a random unit vector for each text."""
+
+    @staticmethod
+    def encode(texts, **_):
+        vectors = np.array([np.random.default_rng(list(text.encode())).normal(size=8) for text in texts])
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
 def trends(folder, trend_run):
     """`dumps/`, `new-dumps/` and `onsets.csv`."""
     table = trend_run.table.stack().rename("count").reset_index()

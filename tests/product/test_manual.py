@@ -10,7 +10,7 @@ from product import manual_files, reference
 from product.command_tree import parse
 
 import firstsight
-from firstsight.pipelines.images import encoding
+from firstsight.pipelines.images import encoding, text_encoder
 
 ROOT = Path(__file__).parents[2]
 PAGES = [str(file.relative_to(ROOT)) for file in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
@@ -62,6 +62,8 @@ def test_the_reference_is_that_of_the_code():
 def test_a_page_runs_from_top_to_bottom(page, cli, prefect_server, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(encoding, "picture_encoder", Colours)
+    monkeypatch.setattr(text_encoder, "need_encoders", lambda *_: None)
+    monkeypatch.setattr(text_encoder, "load_once", lambda *_: manual_files.Letters)
     names = {}
     for needed in BRINGS.get(page, []):
         if needed == "trends":
