@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from picture_folders import paint
 
+from firstsight import images
 from firstsight.pipelines.images import demo
 
 
@@ -20,25 +21,34 @@ class Letters:
 
 
 def trends(folder, trend_run):
-    """`dumps/`, `new-dumps/` and `onsets.csv`."""
-    table = trend_run.table.stack().rename("count").reset_index()
-    later = table[table["time"] < table["time"].min() + pd.Timedelta("2h")]
-    for name, rows in {
-        "dumps": table,
-        "new-dumps": later.assign(time=later["time"] + pd.Timedelta("2D")),
-    }.items():
+    """`dumps/`, `new-dumps/` and `onsets.csv`: the two days of `trend_run`, slowed down to twenty."""
+    start = trend_run.table.index[0]
+    table, onsets = pd.read_parquet(trend_run.dump), pd.read_parquet(trend_run.onsets)
+    table["time"], onsets["onset"] = (
+        start + 10 * (times - start) for times in (table["time"], onsets["onset"])
+    )
+    later = table[table["time"] < start + pd.Timedelta("1D")].copy()
+    later["time"] += pd.Timedelta("20D")
+    for name, rows in {"dumps": table, "new-dumps": later}.items():
         (folder / name).mkdir()
         rows.to_parquet(folder / name / "counts.parquet")
-    pd.read_parquet(trend_run.onsets).to_csv(folder / "onsets.csv", index=False)
+    onsets.to_csv(folder / "onsets.csv", index=False)
 
 
 def features(folder):
-    """`train/`, `new/`, `labels.csv` and word vectors. Gives the arrays for the estimators."""
+    """`train/`, `new/` with four more classes, labels, examples and word vectors. Gives arrays too."""
     demo.generate(folder)
     shutil.copy(folder / "words.txt", folder / "glove.txt")
     (folder / "glove.txt.gz").write_bytes(gzip.compress((folder / "words.txt").read_bytes()))
     train = pd.read_parquet(folder / "train")
+    train[train["label"] == "whale"].head(5).to_parquet(folder / "few.parquet")
+    images.ingest(folder / "few.parquet", folder / "few.zarr")
+    train = train[~train["label"].isin(["whale", "airplane"])]
+    shutil.rmtree(folder / "train")
+    (folder / "train").mkdir()
+    train.to_parquet(folder / "train/all.parquet", index=False)
     train[["id", "label"]].to_csv(folder / "labels.csv", index=False)
+    train[["id"]].head(3).assign(label="dog").to_csv(folder / "corrections.csv", index=False)
     X = np.stack(train["features"])
     return {"X": X[100:], "y": train["label"].to_numpy()[100:], "X_new": X[:100]}
 

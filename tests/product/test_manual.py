@@ -10,7 +10,7 @@ from product import manual_files, reference
 from product.command_tree import parse
 
 import firstsight
-from firstsight.pipelines.images import encoding, text_encoder
+from firstsight.pipelines.images import encoding, text_encoder, training
 
 ROOT = Path(__file__).parents[2]
 PAGES = [str(file.relative_to(ROOT)) for file in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
@@ -28,6 +28,8 @@ BRINGS = {
 }
 # Their commands are parsed only: they need servers or real encoders, which their own tests start.
 NOT_RUN = {"docs/deployment.md", "docs/pictures.md"}
+# They show several ways to write one store.
+ALTERNATIVES = {"docs/images.md"}
 
 
 def steps(page):
@@ -64,6 +66,7 @@ def test_a_page_runs_from_top_to_bottom(page, cli, prefect_server, request, tmp_
     monkeypatch.setattr(encoding, "picture_encoder", Colours)
     monkeypatch.setattr(text_encoder, "need_encoders", lambda *_: None)
     monkeypatch.setattr(text_encoder, "load_once", lambda *_: manual_files.Letters)
+    monkeypatch.setattr(training, "encoders_installed", lambda: True)
     names = {}
     for needed in BRINGS.get(page, []):
         if needed == "trends":
@@ -76,5 +79,5 @@ def test_a_page_runs_from_top_to_bottom(page, cli, prefect_server, request, tmp_
         if isinstance(step, str):
             exec(compile(step, page, "exec"), names)
         else:
-            result = cli(*step)
+            result = cli(*step, *["--overwrite"] * (page in ALTERNATIVES))
             assert result.code == 0, f"firstsight {shlex.join(step)}\n{result.err}"
