@@ -8,8 +8,8 @@ import pandas as pd
 
 
 def trends(scale):
-    """Two days of posts, on 500 hashtags for each unit of scale. A tenth of them trend, or at least 20."""
-    random, topics, steps = np.random.default_rng(1), max(int(500 * scale), 40), np.arange(1440)
+    """Two days of posts, on 300 hashtags for each unit of scale. A tenth of them trend, or at least 20."""
+    random, topics, steps = np.random.default_rng(1), max(int(300 * scale), 40), np.arange(1440)
     rates = np.clip(random.lognormal(-2, 1.2, (topics, 1)), 0, 4) * (1 + 0.5 * np.sin(steps * np.pi / 360))
     onsets = random.integers(250, 1400, max(topics // 10, 20))
     since = steps - onsets[:, None]
