@@ -11,18 +11,21 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import NoReturn
 
 _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 
 
 @contextmanager
-def own_process(grace_seconds: float) -> Iterator[None]:
+def own_process(grace_seconds: float, as_sigterm: bool = False) -> Iterator[None]:
     """Run a command so that Ctrl-C or SIGTERM ends it with one line, and leaves no process or temporary file.
 
     The signal unwinds the command, which releases its store and records its flow run. That can stall: a
     task may take minutes, and native code may swallow the exception. So after `grace_seconds`, or at a
     second Ctrl-C, the process just exits. Stores survive that, as they do a kill.
+
+    With `as_sigterm`, Ctrl-C goes to the handler that the command has set for SIGTERM, once it has one.
     """
     gc.set_threshold(100_000)  # imports make a million lasting objects, which it would walk again and again
     scratch = tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="firstsight-")
@@ -40,7 +43,7 @@ def own_process(grace_seconds: float) -> Iterator[None]:
         finally:
             os._exit(128 + received[0])
 
-    def stop(number: int, _frame: object) -> None:
+    def stop(number: int, frame: FrameType | None) -> None:
         received.append(number)
         if len(received) > 1:
             leave()
@@ -49,7 +52,10 @@ def own_process(grace_seconds: float) -> Iterator[None]:
         deadline = threading.Timer(grace_seconds, leave)
         deadline.daemon = True
         deadline.start()
-        raise KeyboardInterrupt
+        handler = signal.getsignal(signal.SIGTERM)
+        if not as_sigterm or handler is stop or not callable(handler):
+            raise KeyboardInterrupt
+        handler(signal.SIGTERM, frame)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:  # as it is for a script's background job

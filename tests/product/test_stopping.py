@@ -169,3 +169,5 @@ def test_serve_stops_with_its_server_and_with_a_run_on_a_local_cluster(tmp_path)
         check_stopped(process, tmp_path)
         assert len(process.family) >= 3
     assert run_states(tmp_path) in (["CRASHED"], ["CANCELLED"])
+    with closing(sqlite3.connect(tmp_path / "prefect/prefect.db")) as database:
+        assert set(database.execute("SELECT paused FROM deployment")) == {(1,)}
