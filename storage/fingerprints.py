@@ -21,7 +21,11 @@ def fingerprint(*values: Any) -> str:
 def file_fingerprint(file: Location) -> str:
     """A digest of a file's bytes."""
     with file.fs.open(file.url, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:_LENGTH]
+        return stream_fingerprint(stream)
+
+
+def stream_fingerprint(stream: Any) -> str:
+    return hashlib.file_digest(stream, "sha256").hexdigest()[:_LENGTH]
 
 
 def _as_json(value: Any) -> Any:

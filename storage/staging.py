@@ -6,6 +6,7 @@ import io
 import lzma
 import os
 import shutil
+import tempfile
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ import pyarrow as pa
 import webencodings
 
 from firstsight.storage.errors import InputError
+from firstsight.storage.fingerprints import stream_fingerprint
 from firstsight.storage.locations import Location
 
 MAX_LINE_BYTES = 16 << 20
@@ -54,9 +56,26 @@ def stage(file: Location, scratch: Path, encoding: str = "utf-8") -> Path:
     return path
 
 
-def _fetch(file: Location, scratch: Path) -> Path:
+def is_packed(file: Location) -> bool:
+    return bool(_packing(file))
+
+
+def unpacked_fingerprint(file: Location) -> str:
+    """The `file_fingerprint` that a file had before it was compressed."""
+    with (
+        tempfile.TemporaryDirectory(prefix="firstsight-") as scratch,
+        open_bytes(file, _fetch(file, Path(scratch))) as stream,
+    ):
+        return stream_fingerprint(stream)
+
+
+def _packing(file: Location) -> str:
     suffix = Path(file.name).suffix.lower().replace(".zstd", ".zst").replace(".gzip", ".gz")
-    path = scratch / f"source{suffix if suffix in _OPENERS else ''}"
+    return suffix if suffix in _OPENERS else ""
+
+
+def _fetch(file: Location, scratch: Path) -> Path:
+    path = scratch / f"source{_packing(file)}"
     if not file.fs.isfile(file.url):
         raise InputError(f"{file}: no such file")
     if file.is_local:

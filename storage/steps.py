@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 DAY = 86_400
+FIRM_GAPS = 10
 
 _ROUND = np.array([1, 2, 5, 10, 15, 20, 30])
 _USUAL = np.concatenate(
     [_ROUND, 60 * _ROUND, [180, 3600, 7200, 10_800, 14_400, 21_600, 43_200, DAY, 7 * DAY, 30 * DAY]]
 )
-_FIRM_GAPS = 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class Step:
         unit = min(self.seconds, DAY)
         return (0, 1) if self.nudge is None or bucket % unit else (self.nudge, unit)
 
+    def passes_for(self, other: "Step") -> bool:
+        """Whether this may be `other`, as a few rows show it that were late or met a change of clocks."""
+        return self.seen < FIRM_GAPS and abs(self.seconds - other.seconds) <= other.seconds / 10
+
 
 def find_step(stamps: NDArray[np.int64], one_topic: NDArray[np.int64]) -> Step:
     """From the sorted, distinct seconds of all rows, and of the topic that has the most.
@@ -44,13 +48,14 @@ def find_step(stamps: NDArray[np.int64], one_topic: NDArray[np.int64]) -> Step:
     gaps, own = np.diff(stamps), np.diff(one_topic)
     exact = int(np.gcd.reduce(gaps))
     rough = _rough_step(own) or _rough_step(gaps)
-    if rough and (own.size >= _FIRM_GAPS or exact not in gaps or exact < rough / 30):
+    if rough and (own.size >= FIRM_GAPS or exact not in gaps or exact < rough / 30):
         seen = int((abs(own - rough) <= rough / 10).sum())
-        return Step(rough, seen, seen >= max(_FIRM_GAPS, 0.9 * own.size), _nudge(stamps, rough))
-    return Step(exact, int((gaps == exact).sum()), nudge=_nudge(stamps, exact)) if exact > 1 else Step()
+        return Step(rough, seen, seen >= max(FIRM_GAPS, 0.9 * own.size), find_nudge(stamps, rough))
+    return Step(exact, int((gaps == exact).sum()), nudge=find_nudge(stamps, exact)) if exact > 1 else Step()
 
 
-def _nudge(stamps: NDArray[np.int64], step: int) -> int | None:
+def find_nudge(stamps: NDArray[np.int64], step: int) -> int | None:
+    """`Step.nudge` for sorted stamps; None if they need no snapping."""
     unit = min(step, DAY)
     if step % unit or (unit < DAY and not (np.diff(stamps) % unit).any()):
         return None

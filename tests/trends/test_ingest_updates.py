@@ -1,9 +1,15 @@
 """Ingest again and again: the result is that of one run, and the cost is that of what is new."""
 
+import gzip
+import lzma
 import shutil
 from collections import Counter
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 from dump_files import at, cells, save, save_counts, save_posts, series
@@ -206,3 +212,61 @@ def test_a_cluster_reads_from_and_writes_to_s3(bucket, scheduler):
     assert series(ingest(f"{bucket}/in", f"{bucket}/out", scheduler=scheduler)) == {"a": [2, 2, 1]}
     deliver(4)
     assert series(ingest(f"{bucket}/in", f"{bucket}/out", scheduler=scheduler)) == {"a": [2, 2, 2]}
+
+
+_MIDNIGHTS = pd.date_range("2024-03-15", periods=20, tz="Europe/London")  # summer time starts on the 31st
+_THURSDAYS = pd.date_range("2024-03-14", periods=6, freq="7D")
+_HOURS = pd.date_range("2024-03-13", periods=16, freq="h")
+_POLLED = _HOURS + pd.to_timedelta(np.resize([2, -3, 1, 4, -1], 16), "s")
+
+
+@pytest.mark.parametrize(
+    ("stamps", "buckets", "cuts"),
+    [
+        (_MIDNIGHTS, _MIDNIGHTS.tz_localize(None), [18, 19]),
+        (_MIDNIGHTS, _MIDNIGHTS.tz_localize(None), [16, 18]),
+        (_MIDNIGHTS[14:], _MIDNIGHTS[14:].tz_localize(None), [1, 2, 3, 4, 5]),
+        (_THURSDAYS, _THURSDAYS, [5]),
+        (_POLLED, _HOURS, [14, 15]),
+        (_POLLED[:5], _HOURS[:5], [1, 2, 3, 4]),
+    ],
+)
+def test_rows_that_arrive_a_step_at_a_time_get_the_buckets_of_one_table(tmp_path, stamps, buckets, cuts):
+    table = pd.DataFrame({"time": stamps, "topic": "a", "count": range(1, len(stamps) + 1)})
+    for start, stop in pairwise([0, *cuts, None]):
+        counts = ingest(
+            save(tmp_path / f"{start}.csv", table[start:stop].to_csv(index=False)), tmp_path / "out"
+        )
+    assert series(counts) == {"a": table["count"].tolist()}
+    assert counts.indexes["time"].tolist() == buckets.tolist()
+
+
+def test_a_bucket_size_stays_once_it_is_given_or_ten_steps_have_shown_it(tmp_path):
+    daily = save_counts(tmp_path / "days.csv", [(1440 * day, "b", 1) for day in range(12)])
+    for name, hours, options in [("shown", 12, {}), ("given", 1, {"bin": "1h"})]:
+        hourly = save_counts(tmp_path / "hours.csv", [(60 * hour, "a", 1) for hour in range(hours)])
+        ingest(hourly, tmp_path / name, **options)
+        with pytest.raises(InputError, match="1h is finer than"):
+            ingest(daily, tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "pack"),
+    [
+        (".gz", gzip.compress),
+        (".xz", lzma.compress),
+        (".zst", partial(pa.compress, codec="zstd", asbytes=True)),
+    ],
+)
+def test_a_dump_that_is_compressed_later_still_counts_once(tmp_path, suffix, pack):
+    folder, out = tmp_path / "in", tmp_path / "out"
+    file = save_counts(folder / "north.csv", [(0, "a", 1), (1, "a", 2)])
+    other = save_counts(tmp_path / "south.csv", [(0, "a", 10), (1, "a", 20)])
+    ingest(folder, out)
+    (folder / f"north.csv.1{suffix}").write_bytes(pack(file.read_bytes()))
+    assert series(ingest(folder)) == {"a": [1, 2]}
+    file.unlink()
+    assert series(ingest(folder, out)) == {"a": [1, 2]}
+    shutil.copy(folder / f"north.csv.1{suffix}", folder / f"again{suffix}")
+    (folder / f"south.csv{suffix}").write_bytes(pack(other.read_bytes()))
+    assert series(ingest(folder, out)) == {"a": [11, 22]}

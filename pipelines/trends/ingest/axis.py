@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import numpy as np
@@ -13,7 +13,7 @@ from firstsight.pipelines.settings import format_duration
 from firstsight.pipelines.trends.ingest.dumps import Source
 from firstsight.storage.errors import InputError
 from firstsight.storage.parts import MAX_GAP, MAX_GAP_YEARS
-from firstsight.storage.steps import DAY, Step, find_step
+from firstsight.storage.steps import DAY, FIRM_GAPS, Step, find_nudge, find_step
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +25,26 @@ _MONDAY = 4 * DAY
 
 @dataclass(frozen=True)
 class Axis:
-    """`size` buckets of `bin` seconds, the first of which starts `origin` seconds after 1970."""
+    """`size` buckets of `bin` seconds, the first of which starts `origin` seconds after 1970.
+
+    Attributes:
+        step: What the tables of counts have in common.
+        is_guess: Whether `bin` comes from so few rows that later ones may show another.
+    """
 
     origin: int
     bin: int
     size: int
+    step: Step
+    is_guess: bool
+
+    def snap(self, source: Source) -> tuple[int, int]:
+        """`Step.snap` for a dump's stamps."""
+        return _step_of(source, self.step).snap(self.bin)
 
     def buckets(self, source: Source) -> slice:
         """Those that a dump covers."""
-        first, last = ((time - self.origin) // self.bin for time in _ends(source, self.bin))
+        first, last = ((time - self.origin) // self.bin for time in _ends(source, self.step, self.bin))
         return slice(first, last + 1)
 
     def times(self) -> NDArray[np.datetime64]:
@@ -49,14 +60,17 @@ class Axis:
 def lay_axis(sources: Sequence[Source], size: timedelta | None) -> Axis:
     """The axis that holds these dumps, in buckets of `size` or else of the size that suits them."""
     tables = [source for source in sources if source.part.kind == "counts"]
-    seconds = _bin(tables, size)
-    early = min(sources, key=lambda source: _ends(source, seconds)[0])
-    late = max(sources, key=lambda source: _ends(source, seconds)[1])
-    first, last = _ends(early, seconds)[0], _ends(late, seconds)[1]
+    step = _common_step(tables)
+    seconds = _bin(tables, step, size)
+    early = min(sources, key=lambda source: _ends(source, step, seconds)[0])
+    late = max(sources, key=lambda source: _ends(source, step, seconds)[1])
+    first, last = _ends(early, step, seconds)[0], _ends(late, step, seconds)[1]
     origin = first - (first - (_MONDAY if seconds == 7 * DAY else 0)) % seconds
-    if DAY % seconds and all(source.part.step.seconds == seconds for source in sources):
+    if DAY % seconds and all(_step_of(source, step).seconds == seconds for source in sources):
         origin = first  # where buckets do not fit a day, as weeks do not, a table keeps its own
-    axis = Axis(origin, seconds, (last - origin) // seconds + 1)
+    is_regular = all(source.part.step.seconds or _is_snapshot(source) for source in sources)
+    is_guess = size is None and is_regular and step.seen < FIRM_GAPS
+    axis = Axis(origin, seconds, (last - origin) // seconds + 1, step, is_guess)
     if axis.size > MAX_BUCKETS:
         raise InputError(
             f"from {show_time(first)} in {early.file} to {show_time(last)} in {late.file} are "
@@ -75,20 +89,29 @@ def lay_axis(sources: Sequence[Source], size: timedelta | None) -> Axis:
     return axis
 
 
-def _ends(source: Source, seconds: int) -> list[int]:
-    nudge, unit = source.part.step.snap(seconds)
+def _is_snapshot(source: Source) -> bool:
+    return source.part.kind == "counts" and source.part.first == source.part.last
+
+
+def _step_of(source: Source, common: Step) -> Step:
+    """A table with too few times to show how they lie in their buckets is read as the others are."""
+    own = source.part.step
+    return common if _is_snapshot(source) or (own.seconds and own.passes_for(common)) else own
+
+
+def _ends(source: Source, common: Step, seconds: int) -> list[int]:
+    nudge, unit = _step_of(source, common).snap(seconds)
     return [(time + nudge) // unit * unit for time in (source.part.first, source.part.last)]
 
 
-def _bin(tables: Sequence[Source], size: timedelta | None) -> int:
+def _bin(tables: Sequence[Source], step: Step, size: timedelta | None) -> int:
     if not tables:
         return int(size.total_seconds()) if size else _POSTS_BIN
-    step = _common_step(tables)
     file = max(tables, key=lambda table: (table.part.step.firm, table.part.step.seconds)).file
     if step.seconds > 7 * DAY and (step.seen > 1 or not size):
         raise InputError(f"{file} has a row every {_spell(step.seconds)}: a bucket may be at most a week")
     if size is None:
-        if not step.seconds:
+        if not step.seconds and not (len(tables) == 1 and _is_snapshot(tables[0])):
             log.warning("%s shows no regular step, so buckets are of 2min: --bin sets another size", file)
         return step.seconds or _POSTS_BIN
     seconds = int(size.total_seconds())
@@ -102,14 +125,23 @@ def _bin(tables: Sequence[Source], size: timedelta | None) -> int:
 
 
 def _common_step(tables: Sequence[Source]) -> Step:
+    """The step that the rows would show if they were in one table."""
     steps = [table.part.step for table in tables if table.part.step.seconds]
     if firm := [step for step in steps if step.firm]:
-        return Step(math.lcm(*(step.seconds for step in firm)), sum(step.seen for step in firm), True)
-    if steps:
-        seconds = math.gcd(*(step.seconds for step in steps))
-        return Step(seconds, sum(step.seen for step in steps if step.seconds == seconds))
-    snapshots = np.unique([table.part.first for table in tables if table.part.first == table.part.last])
-    return find_step(snapshots.astype(np.int64), snapshots.astype(np.int64))
+        common = Step(math.lcm(*(step.seconds for step in firm)), sum(step.seen for step in firm), True)
+    elif steps:
+        usual = max(steps, key=lambda step: (step.seen, step.seconds))
+        seconds = math.gcd(usual.seconds, *(step.seconds for step in steps if not step.passes_for(usual)))
+        common = Step(seconds, sum(step.seen for step in steps if step.seconds == seconds))
+    else:
+        snapshots = _stamps([table for table in tables if _is_snapshot(table)])
+        return find_step(snapshots, snapshots)
+    nudges = [step.nudge for step in steps if step.seconds == common.seconds and step.nudge is not None]
+    return replace(common, nudge=max(nudges) if nudges else find_nudge(_stamps(tables), common.seconds))
+
+
+def _stamps(tables: Sequence[Source]) -> NDArray[np.int64]:
+    return np.unique([(table.part.first, table.part.last) for table in tables]).astype(np.int64)
 
 
 def _spell(seconds: int) -> str:

@@ -1,8 +1,8 @@
 """The first stage of ingest: each new file becomes a part, once."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from firstsight.pipelines.cluster import check_visible, current_client, run_tasks, thread_count
@@ -14,6 +14,7 @@ from firstsight.storage.fingerprints import file_fingerprint, fingerprint
 from firstsight.storage.layouts import Reading
 from firstsight.storage.locations import Location
 from firstsight.storage.parts import Part
+from firstsight.storage.staging import is_packed, unpacked_fingerprint
 from firstsight.storage.steps import Step
 
 
@@ -36,6 +37,30 @@ def read_dumps(
     tasks = [(_read, (file, folder, reading, set_aside, n)) for file, n in zip(stamps, threads, strict=True)]
     results = run_tasks(tasks, "Reading")
     return {file: Dump(stamps[file], *result) for file, result in zip(stamps, results, strict=True)}
+
+
+def match_packed(
+    dumps: Mapping[Location, Dump], new: Mapping[Location, Dump], named: Collection[Location]
+) -> dict[Location, Dump]:
+    """The dumps, with a compressed copy given the digest of its original, as after a log's rotation.
+
+    Unpacking is slow, so only `named` files with the rows and the ends of another are unpacked.
+    """
+
+    def outline(dump: Dump) -> tuple[int, ...]:
+        return tuple(dump.facts["part"][name] for name in ("rows", "first", "last"))
+
+    alike: dict[tuple[int, ...], set[str]] = {outline(dump): set() for dump in new.values()}
+    for dump in dumps.values():
+        alike.get(outline(dump), set()).add(dump.digest)
+    packed = {
+        dumps[file].digest: file
+        for file in named
+        if len(alike.get(outline(dumps[file]), ())) > 1 and is_packed(file)
+    }
+    tasks = [(unpacked_fingerprint, (file,)) for file in packed.values()]
+    digests = dict(zip(packed, run_tasks(tasks, "Comparing"), strict=True))
+    return {file: replace(dump, digest=digests.get(dump.digest, dump.digest)) for file, dump in dumps.items()}
 
 
 def as_source(file: Location, dump: Dump) -> Source:

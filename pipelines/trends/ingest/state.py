@@ -40,7 +40,7 @@ class State:
 
     Attributes:
         basis: A fingerprint of all that every count depends on, such as the time axis' origin.
-        sources: The buckets of each part that is counted, by name.
+        sources: The buckets of each part that is counted, by its name and snap.
         topics: The file of the topics in the order of their rows.
         totals: The file of each bucket's total.
         waiting: Oldest first.

@@ -4,7 +4,7 @@ import atexit
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import timedelta
 from typing import Any
 
@@ -22,6 +22,7 @@ from firstsight.pipelines.trends.ingest.dumps import (
     as_source,
     check_set_aside,
     distinct_sources,
+    match_packed,
     read_dumps,
     write_set_aside,
 )
@@ -74,12 +75,13 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
         known, before = known_dumps(output), set(output.parts.children())
         try:
             new = read_dumps(unread(files, known), output.parts, reading, aside is not None)
-            dumps = known | new
+            dumps = match_packed(known | new, new, files)
             plan, state = _plan(output, dumps, chosen, hints)
         except InputError:
             sweep_parts(output, before)
             raise
-        counts = write(output, plan, "Writing")
+        # `_choose` has checked the settings. Only a bucket size that was a guess can differ now.
+        counts = write(replace(output, overwrite=True), plan, "Writing")
         if aside:
             write_set_aside(aside, distinct_sources(dumps), output.parts)
         sweep_parts(output, {*state.files(), *(dump.facts["name"] for dump in dumps.values())})
@@ -97,6 +99,7 @@ def _choose(settings: IngestSettings, output: Output) -> tuple[dict[str, Any], d
     if output.attrs is None or output.overwrite:
         return values, hints
     given = {name: values[name] for name in settings.model_fields_set if values.get(name) is not None}
+    free = {"bin": given.pop("bin", None)} if output.attrs.get("bin_is_guess") else {}
     output.check_settings(chosen := output.attrs["settings"] | given)
     for name, old in output.attrs.get("hints", {}).items():
         if hints.setdefault(name, old) != old:
@@ -104,7 +107,7 @@ def _choose(settings: IngestSettings, output: Output) -> tuple[dict[str, Any], d
                 f"{output.store} was made with --{name.replace('_', '-')} {old}: "
                 "pass --overwrite to replace it, or choose another --out"
             )
-    return chosen, hints
+    return chosen | free, hints
 
 
 def _reading(chosen: Mapping[str, Any], hints: Mapping[str, Any]) -> Reading:
@@ -135,7 +138,7 @@ def _plan(
     is_large = any(cells.peak >= 2**31 for cells in state.blocks.values())
     dtype = np.float64 if fractional else np.int64 if is_large else np.int32
     values = {"topic": topics, "time": axis.times(), "covered": axis.covered(sources), "total": total}
-    frame = COUNTS.dataset(values, bin_seconds=axis.bin, hints=dict(hints))
+    frame = COUNTS.dataset(values, bin_seconds=axis.bin, bin_is_guess=axis.is_guess, hints=dict(hints))
     grid, blocks = dense_blocks(state.blocks, len(topics), axis.size, folder, dtype)
     records = as_records(dumps) | state.as_records()
     return Plan(COUNTS, settings, frame, grid, {"count": dtype}, blocks, records=records), state

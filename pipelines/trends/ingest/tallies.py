@@ -54,8 +54,11 @@ class Span:
 
 
 def source_ranges(sources: Sequence[Source], axis: Axis) -> dict[str, Range]:
-    """For `State.sources`."""
-    return {source.name: ((buckets := axis.buckets(source)).start, buckets.stop) for source in sources}
+    """For `State.sources`. A table whose stamps come to be snapped otherwise is another source."""
+    return {
+        f"{source.name} {axis.snap(source)}": ((buckets := axis.buckets(source)).start, buckets.stop)
+        for source in sources
+    }
 
 
 def cut_spans(
@@ -84,7 +87,7 @@ def cut_spans(
                 compress(sources, (starts < stop) & (stops > (readings.before if readings else 0)))
             )
         posts = tuple(source.name for source in found if source.part.kind != "counts")
-        snaps = {s.name: s.part.step.snap(axis.bin) for s in earlier if s.part.kind == "counts"}
+        snaps = {s.name: axis.snap(s) for s in earlier if s.part.kind == "counts"}
         snaps |= {readings.name: (0, 1)} if readings else {}
         spans.append(Span(axis.origin, axis.bin, start, stop, posts, snaps, overlap, cumulative, fractional))
     return spans
