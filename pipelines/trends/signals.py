@@ -50,8 +50,13 @@ class Recipe:
 
     @property
     def look_back(self) -> int:
-        """How many buckets before a step its signals read."""
-        return self.baseline + max(RECENT, self.chain.smoothing if self.chain else 0)
+        """How many buckets before a step its signals and its state read.
+
+        `triage` compares the recent buckets with as many before them, however short the baseline is.
+        """
+        if self.chain:
+            return self.baseline + max(RECENT, self.chain.smoothing)
+        return max(self.baseline, RECENT) + RECENT
 
     def triage(self, counts: NDArray[Any], known: NDArray[Any], first: int, reach: int) -> NDArray[np.uint8]:
         """The state of each window of a tile. The paper votes on every one that is not silent."""
