@@ -7,12 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.locations import Location
+from firstsight.storage.locations import Location, for_each
 from firstsight.storage.outputs import Output
-from firstsight.storage.threads import in_order
 
 _RECORD = "dumps.json"
-_REQUESTS = 8
 _LIST_FROM = 20  # files in a remote folder, past which one listing is quicker than a request for each
 
 
@@ -22,7 +20,7 @@ class Dump:
 
     Attributes:
         stamp: From `stamp`. While it holds, the file is not opened again.
-        digest: A fingerprint of its bytes. Files with the same one count once.
+        digest: A fingerprint of its bytes, packed or unpacked. Files with the same one count once.
         facts: JSON values that the reader learned, such as the name of its part and its time span.
     """
 
@@ -75,4 +73,4 @@ def sweep_parts(output: Output, keep: Collection[str]) -> None:
     # A JSON file says that its namesakes are whole, so it goes before them.
     for is_json in (True, False):
         files = [output.parts / name for name in stale if name.endswith(".json") == is_json]
-        list(in_order(Location.remove, files, _REQUESTS))
+        for_each(Location.remove, files)

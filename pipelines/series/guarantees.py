@@ -1,6 +1,7 @@
 """The gap of a training set, the error bounds of Chen, Nikolov and Shah, and what they ask of the data."""
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -103,13 +104,10 @@ def observation_length(
     """The fewest steps (T) over which these references have the `required_gap`; None if they never do."""
     series = np.asarray(references)
     needed = required_gap(error, references=len(series), max_shift=max_shift, noise=noise)
-    low, high = 0, max(series.shape[-1] - 2 * max_shift, 1)
-    if gap(series, labels, high, max_shift) < needed:
-        return None
-    while high - low > 1:  # the gap never shrinks as the window grows
-        middle = (low + high) // 2
-        low, high = (low, middle) if gap(series, labels, middle, max_shift) >= needed else (middle, high)
-    return high
+    windows = range(1, max(series.shape[-1] - 2 * max_shift, 1) + 1)
+    # The gap never shrinks as the window grows.
+    at = bisect_left(windows, needed, key=lambda window: gap(series, labels, window, max_shift))
+    return windows[at] if at < len(windows) else None
 
 
 def _check_positive(**values: float) -> None:

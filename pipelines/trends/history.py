@@ -9,12 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from firstsight.kernels.signals import FRESH, SIGNALS
-from firstsight.pipelines.trends.counts import DAY, Counts, Tile
+from firstsight.pipelines.trends.counts import Counts, Tile
 from firstsight.pipelines.trends.outcomes import APART, Onsets, derive_onsets, match_onsets
 from firstsight.pipelines.trends.sample import Draw, Sample
 from firstsight.pipelines.trends.settings import FitSettings
 from firstsight.pipelines.trends.signals import Recipe, post_unit
 from firstsight.storage.errors import InputError
+from firstsight.storage.steps import DAY
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.kernels.bursts import burst_levels
-from firstsight.pipelines.trends.counts import DAY
 from firstsight.pipelines.trends.history import History, Part
 from firstsight.pipelines.trends.outcomes import APART
 from firstsight.pipelines.trends.sample import Sample
+from firstsight.storage.steps import DAY
 
 FALSE = -1
 """The event of a window that is near no onset."""

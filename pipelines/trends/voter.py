@@ -71,11 +71,9 @@ class Voter:
         votes = sweep_votes(channels[None], self.references, self.labels, window, gammas, active)
         return np.asarray(np.diff(votes[:, 0, ends - window + 1])[..., 0])
 
-    def scores(self, stream: Stream, windows: Any = slice(None)) -> NDArray[Any]:
-        """The score of some of the stream's windows."""
-        cells, ends = gather(stream.ends[windows], self.design.window)
-        signals = stream.signals if len(cells) == len(stream.counts) else stream.signals[:, cells]
-        gammas = [self.design.gamma]
+    def scores(self, stream: Stream) -> NDArray[Any]:
+        """The score of each window of a stream."""
+        signals, ends, gammas = stream.signals, stream.ends, [self.design.gamma]
         if self.momentum is None:
             return np.asarray(self.votes(signals, ends, gammas)[0])
         momentum = self.momentum(signals)

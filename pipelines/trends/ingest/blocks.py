@@ -17,7 +17,7 @@ from firstsight.pipelines.trends.ingest.dumps import share_threads
 from firstsight.pipelines.trends.ingest.rows import MAX_TOPICS, STRETCH, Rows
 from firstsight.pipelines.trends.ingest.state import Cells
 from firstsight.pipelines.trends.ingest.tallies import Span
-from firstsight.pipelines.trends.ingest.workspace import REQUESTS, Range, keep, load, merged, workspace
+from firstsight.pipelines.trends.ingest.workspace import Range, keep, load, merged, workspace
 from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.locations import Location
 from firstsight.storage.plans import Block, Grid
@@ -28,6 +28,7 @@ Counts = tuple[NDArray[np.int64], NDArray[np.float64]]
 
 # Up to so many topics: a block's topics and buckets. Few topics are cut finely, to give every core a block.
 _SHAPES = ((32, 4, 65_536), (512, 64, 4096), (8192, 256, 2048), (MAX_TOPICS, 2048, 512))
+_REQUESTS = 8  # files that a task reads or writes at once
 _NO_COUNTS: Counts = np.empty(0, np.int64), np.empty(0)
 
 
@@ -113,7 +114,7 @@ def _place(
             if any(start < cells.stop and cells.start < stop for start, stop in counted):
                 yield key, _NO_COUNTS
 
-    renewed = dict(in_order(lambda change: (change[0], renew(*change)), changes(), REQUESTS))
+    renewed = dict(in_order(lambda change: (change[0], renew(*change)), changes(), _REQUESTS))
     return {key: cells for key, cells in {**old, **renewed}.items() if cells}
 
 

@@ -3,7 +3,6 @@
 import glob
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,15 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.locations import Location
+from firstsight.storage.locations import Location, for_each
 from firstsight.storage.sql import Database, connect, copy_to, literal
 from firstsight.storage.staging import publish, stage
 
 Range = tuple[int, int]
 """The first bucket, and the one after the last."""
-
-REQUESTS = 8
-"""How many files a task reads or writes at once."""
 
 _FETCH_BYTES = 32 << 20
 
@@ -34,8 +30,7 @@ class Workspace:
     def view(self, view: str, names: Sequence[str]) -> None:
         """The rows of all the files, with the `file_index` of each."""
         if names:
-            with ThreadPoolExecutor(REQUESTS) as pool:
-                paths = ", ".join(map(literal, pool.map(self._reach, names)))
+            paths = ", ".join(map(literal, for_each(self._reach, names)))
             query = f"SELECT *, file_index FROM read_parquet([{paths}], hive_partitioning = false)"
             self.db.execute(f"CREATE VIEW {view} AS {query}")
 
