@@ -22,7 +22,7 @@ def find_changes(
     otherwise up to the first step whose digest is not. `mark` stands for all else that scores depend on.
     """
     rows, steps = len(pieces[0]), tile.known.shape[1]
-    if old is None or old["mark"] != mark or len(old["by_row"]) > rows or len(old["by_step"]) > steps:
+    if not old or old["mark"] != mark or len(old["by_row"]) > rows or len(old["by_step"]) > steps:
         old = {
             "by_row": np.zeros(0, np.uint64),
             "by_step": np.zeros(0, np.uint64),

@@ -15,6 +15,7 @@ from firstsight import InputError
 from firstsight.pipelines.trends.alerts import alerts
 from firstsight.pipelines.trends.fit import fit
 from firstsight.pipelines.trends.scan import scan
+from firstsight.pipelines.trends.signals import Recipe
 
 
 def assert_same(found, expected):
@@ -270,3 +271,31 @@ def test_a_model_that_goes_by_volume_leaves_busy_constants_alone():
     levels = np.array([[1], [3], [20], [5000]]) * np.ones(100)
     assert alert_steps(np.vstack([levels, random.poisson(levels[2:])]), model) == []
     assert len(alert_steps([20 * born[0]], model)) == 1
+
+
+@pytest.mark.parametrize("baseline", [2, 20, 100])
+def test_no_state_or_signal_reads_further_back_than_the_look_back(baseline):
+    recipe, random = Recipe(baseline, cycles=(720, 5040)), np.random.default_rng(0)
+    counts, known = np.zeros((3, 300, 400)), np.zeros((3, 400), bool)
+    counts[0], known[0] = random.poisson(np.exp(random.normal(0, 0.12, (300, 400)).cumsum(axis=1)) * 9), True
+
+    def last(first):
+        part, seen = counts[..., first:].copy(), known[:, first:].copy()
+        wanted = np.zeros(part.shape[1:], bool)
+        wanted[:, -1] = True
+        states = recipe.triage(part, seen, 0, 4)[:, -1]
+        return np.vstack([states, recipe.stream(part[0], seen[0], wanted, 1).signals])
+
+    np.testing.assert_allclose(last(399 - recipe.look_back), last(0), atol=1e-5)
+
+
+def test_posts_may_return_to_a_block_that_was_empty_when_a_new_model_took_over(
+    model, paper_model, store, tmp_path
+):
+    values, out = np.zeros((1, 1000), int), tmp_path / "scores.zarr"
+    values[0, :500] = 5
+    scan(store(as_counts(values[:, :900]), 1, 500), paper_model, out)
+    scan(store(as_counts(values[:, :901]), 1, 500), model, out, keep_past=True)
+    values[0, 950:] = burst(50, 30)
+    found = scan(store(as_counts(values), 1, 500), model, out)
+    assert_same(*(scores.isel(time=slice(900, None)) for scores in (found, scan(as_counts(values), model))))
