@@ -6,15 +6,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from firstsight.pipelines.trends.alerts import alert_groups
+from firstsight.pipelines.trends.explain import no_alerts
 from firstsight.pipelines.trends.model import Model
 from firstsight.storage.plans import Table
 
-_GROUP = "alerts"
-
 
 def alert_table(model: Model) -> Table:
-    empty = alert_groups(model, pd.DataFrame())[_GROUP]
+    empty = no_alerts(model)
 
     def dataset(rows: pd.DataFrame) -> xr.Dataset:
         if not len(rows):
@@ -25,15 +23,15 @@ def alert_table(model: Model) -> Table:
             variables[name] = like.dims, values.astype(like.dtype), like.attrs
         return xr.Dataset(variables, attrs=empty.attrs)
 
-    return Table(_GROUP, dataset)
+    return Table("alerts", dataset)
 
 
-def finished_rows(model: Model, explained: pd.DataFrame) -> pd.DataFrame:
-    """The group's values for the rows from `explain`. They need no model, so they outlast this one."""
+def flat_rows(alerts: xr.Dataset) -> pd.DataFrame:
+    """A row for each alert from `explain`. They need no model, so they outlast this one."""
     columns: dict[str, Any] = {}
-    for name, variable in alert_groups(model, explained)[_GROUP].variables.items():
+    for name, variable in alerts.variables.items():
         values = variable.values.astype(object) if variable.dtype.kind == "T" else variable.values
-        columns |= dict(zip(_columns(str(name), variable), values.reshape(len(explained), -1).T, strict=True))
+        columns |= dict(zip(_columns(str(name), variable), values.reshape(len(values), -1).T, strict=True))
     return pd.DataFrame(columns)
 
 

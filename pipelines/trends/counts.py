@@ -19,8 +19,8 @@ from firstsight.storage.fingerprints import fingerprint
 from firstsight.storage.inputs import DatasetLike, Input
 from firstsight.storage.plans import Grid
 from firstsight.storage.schemas.trends import COUNTS
+from firstsight.storage.steps import DAY
 
-DAY = 86_400
 _CHUNKS = {"topic": 512, "time": 2048}  # for a dataset that has no blocks of its own
 _BAND_CELLS = 2_000_000  # 16 MB, which the allocator reuses; larger arrays come as fresh pages each time
 _SPAN = 2048  # the least steps in a tile of a whole pass, so that its margin is a small part of it

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from firstsight.kernels.bursts import burst_levels
 from firstsight.kernels.signals import SILENT
-from firstsight.pipelines.trends.alert_table import finished_rows
-from firstsight.pipelines.trends.alerts import explain
+from firstsight.pipelines.trends.alert_table import flat_rows
+from firstsight.pipelines.trends.alerts import alert_rows
 from firstsight.pipelines.trends.counts import Clock, Tile
+from firstsight.pipelines.trends.explain import explain
 from firstsight.pipelines.trends.model import Model
 from firstsight.pipelines.trends.outcomes import APART
 from firstsight.pipelines.trends.scan_changes import Notes, find_changes
@@ -100,9 +101,8 @@ def _score(
     wanted[row, step] = True
     stream = model.recipe.stream(counts[0], tile.known[0], wanted, design.window)
     times = tile.clock.times(tile.start + step - first)
-    return scores[:, first:], finished_rows(
-        model, explain(model, stream, topics[row], times, scores[row, step])
-    )
+    alerts = explain(model, alert_rows(topics[row], times, scores[row, step]), stream)
+    return scores[:, first:], flat_rows(alerts)
 
 
 def _scores(model: Model, counts: NDArray[Any], known: NDArray[Any], first: int) -> NDArray[np.float32]:
