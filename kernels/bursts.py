@@ -10,6 +10,7 @@ _MEMORY = 256  # healthy buckets that a total is compared with
 _FEWEST = 8
 _BUSY = 20  # posts a bucket: chance alone does not take two thirds off this many
 _COLLAPSE = 3
+_LEAST_PATIENCE = 16  # buckets
 
 
 @kernel
@@ -42,11 +43,12 @@ def burst_levels(steps: Any, scores: Any, persistence: int, cooldown: int) -> An
 
 
 @kernel
-def healthy_buckets(total: Any, covered: Any, patience: int) -> Any:
+def healthy_buckets(total: Any, covered: Any, day: int) -> Any:
     """Which buckets are covered and not part of a collapse.
 
     A total has collapsed if most of the last healthy totals were busy and several times as large. A
-    trickle that lasts for more than `patience` buckets is the stream's new level.
+    trickle that lasts for more than a `day` is the stream's new level, and one that came a day before too
+    is its night.
     """
     healthy = np.zeros(len(total), np.bool_)
     recent = np.empty(_MEMORY)
@@ -57,9 +59,11 @@ def healthy_buckets(total: Any, covered: Any, patience: int) -> Any:
         bar, larger = max(_COLLAPSE * total[step], _BUSY), 0
         for at in range(min(held, _MEMORY)):
             larger += recent[at] > bar
-        if held >= _FEWEST and larger > 0.9 * min(held, _MEMORY):
+        night = step >= day > 1 and covered[step - day] and min(total[step], total[step - day]) > 0
+        night = night and total[step - day] <= bar
+        if not night and held >= _FEWEST and larger > 0.9 * min(held, _MEMORY):
             trickle += total[step] > 0
-            if trickle <= patience:
+            if trickle <= max(day, _LEAST_PATIENCE):
                 continue
             held = 0
         healthy[step], recent[held % _MEMORY] = True, total[step]

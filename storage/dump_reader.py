@@ -22,6 +22,8 @@ def write_part(
 
     def work(table: Table) -> Part:
         if not table.rows.limit(1).fetchall():
+            if table.dialect and len(table.columns) > 1 and not bad.count:  # the export of a quiet period
+                return Part("posts" if isinstance(recognise(table, reading), Posts) else "counts", 0, 0, 0)
             raise InputError(f"{file} has no rows that can be read: fetch it again, or leave it out")
         layout, path = recognise(table, reading), table.scratch / "part"
         if isinstance(layout, Posts):

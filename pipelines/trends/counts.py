@@ -134,7 +134,7 @@ class Counts:
             self.known = dataset["covered"].values[: self.stop].astype(bool)
         if "total" in dataset:
             total = np.nan_to_num(dataset["total"].values[: self.stop].astype(float))
-            self.known = healthy_buckets(total, self.known, max(DAY // self.clock.seconds, 16))
+            self.known = healthy_buckets(total, self.known, DAY // self.clock.seconds)
 
     @property
     def cycles(self) -> tuple[int, ...]:

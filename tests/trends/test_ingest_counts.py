@@ -240,7 +240,7 @@ _GOOD = "time,topic,count\n" + "".join(f"{at(m)},a,1\n" for m in (0, 60, 120))
     ("text", "options", "message"),
     [
         (None, {}, "c.csv: no such file"),
-        ("time,topic,count\n", {}, "c.csv has no rows"),
+        ("time,topic,count\n", {}, "no posts or counts are in .*c.csv"),
         (_GOOD + "\nsoon,a,1\nlater,a,1\n", {}, 'c.csv line 6: "soon" in "time" is not a time.*line 7'),
         (_GOOD + f"{at(0)},a,-2\n", {}, 'line 5: "-2" in "count" is negative'),
         (_GOOD + f"{at(0)},a,many\n", {}, 'line 5: "many" in "count" is not a number'),

@@ -270,3 +270,15 @@ def test_a_dump_that_is_compressed_later_still_counts_once(tmp_path, suffix, pac
     shutil.copy(folder / f"north.csv.1{suffix}", folder / f"again{suffix}")
     (folder / f"south.csv{suffix}").write_bytes(pack(other.read_bytes()))
     assert series(ingest(folder, out)) == {"a": [11, 22]}
+
+
+@pytest.mark.parametrize("header", ["time,topic,count", "id;created_at;text"])
+def test_the_export_of_a_quiet_period_holds_up_no_update(tmp_path, caplog, header):
+    (tmp_path / "a.csv").write_text("time,topic,count\n2024-01-01 00:00,x,1\n2024-01-01 00:02,x,2\n")
+    ingest(tmp_path / "*.csv", tmp_path / "out")
+    (tmp_path / "b.csv").write_text(f"{header}\n")
+    (tmp_path / "c.csv").write_text("time,topic,count\n2024-01-01 00:06,x,3\n2024-01-01 00:08,x,4\n")
+    counts = ingest(tmp_path / "*.csv", tmp_path / "out")
+    assert counts["count"].values.tolist() == [[1, 2, 0, 3, 4]]
+    assert counts["covered"].values.tolist() == [True, True, False, True, True]
+    assert "b.csv" in caplog.text

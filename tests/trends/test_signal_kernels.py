@@ -126,6 +126,13 @@ def test_a_collapse_of_a_busy_total_is_an_outage_until_it_becomes_the_new_level(
     assert np.flatnonzero(~healthy_buckets(total, covered, 40)).tolist() == expected
 
 
+def test_a_lull_that_comes_every_day_is_an_outage_only_the_first_time():
+    total = np.where(np.arange(3 * 720) % 720 < 500, 300.0, 30)
+    assert np.flatnonzero(~healthy_buckets(total, np.ones(len(total), bool), 720)).tolist() == [
+        *range(500, 720)
+    ]
+
+
 def test_a_quiet_stream_and_the_end_of_a_burst_are_no_outage():
     quiet, after_burst = np.random.default_rng(0).poisson(2, 400).astype(float), np.full(400, 100.0)
     after_burst[200:260] = 5000

@@ -42,6 +42,8 @@ def report(
         start,
         end,
     )
+    if bare := [str(source.file) for source in new if not (source.part.rows or source.part.events)]:
+        log.warning("No rows are under the header of %s: no bucket counts as covered by it", some(bare, 3))
     if kept:
         names = some([str(file) for file in sorted(kept)], 3)
         log.info("It also keeps %s from earlier runs: --overwrite starts afresh", names)
