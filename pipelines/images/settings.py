@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from firstsight.pipelines.images.text_encoder import DEFAULT_TEXT_ENCODER
 from firstsight.pipelines.settings import Names, Settings
+
+DEFAULT_TEXT_ENCODER = "sentence-transformers/all-mpnet-base-v2"
 
 _PAPER_ONLY = ("layers", "gate", "decision")
 _DESCRIPTIONS = "A table of class and description, for the sentence encoder to embed in place of names."

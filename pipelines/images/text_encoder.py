@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.pipelines.images.encoders import full_name, load_once, need_encoders
-
-DEFAULT_TEXT_ENCODER = "sentence-transformers/all-mpnet-base-v2"
+from firstsight.pipelines.images.settings import DEFAULT_TEXT_ENCODER
 
 
 def caption(text: str) -> str:

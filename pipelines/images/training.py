@@ -16,8 +16,7 @@ from firstsight.pipelines.images.heads import Array, Examples, ranks_in_class
 from firstsight.pipelines.images.model import Model, standardise, threshold_keeping
 from firstsight.pipelines.images.name_vectors import name_vectors, vector_origin, wordless
 from firstsight.pipelines.images.paper import fit_paper
-from firstsight.pipelines.images.settings import FitSettings
-from firstsight.pipelines.images.text_encoder import DEFAULT_TEXT_ENCODER
+from firstsight.pipelines.images.settings import DEFAULT_TEXT_ENCODER, FitSettings
 from firstsight.pipelines.images.tuning import KEEP_WITH_NAMES, KEEP_WITHOUT_NAMES, fit_prototypes
 from firstsight.storage.class_names import name_key
 from firstsight.storage.class_vectors import Words
