@@ -277,3 +277,21 @@ def test_ring_sums_match_a_naive_count():
     rings, values, points = random.integers(7, size=(4, 50)), random.normal(size=(50, 3)), np.arange(0, 50, 3)
     expected = [[values[points][row[points] == ring].sum(axis=0) for ring in range(5)] for row in rings]
     np.testing.assert_allclose(ring_sums(rings, points, values, 5), expected)
+
+
+def test_discovery_refinement_and_extension_give_the_same_on_a_cluster_and_s3(
+    zoo, tmp_path, save, scheduler, bucket
+):
+    batch, on = zoo.draw(1, otter=50, tractor=50, alien=50), {"scheduler": scheduler}
+    new, model, groups = (f"{bucket}/{name}.zarr" for name in ("new", "model", "groups"))
+    images.ingest(save(tmp_path / "new.npz", batch), new, **on)
+    images.fit(zoo.train, zoo.words, model, unseen=UNSEEN)
+
+    found, local = images.discover(new, model, groups, **on), images.discover(batch, zoo.named)
+    assert leaders(found) == ["alien"]
+    assert found["image"].values.tolist() == local["image"].values.tolist()
+    refined = images.predict(new, model, f"{bucket}/predictions.zarr", refine=True, **on)
+    expected = images.predict(batch, zoo.named, refine=True)
+    assert refined["label"].values.tolist() == expected["label"].values.tolist()
+    images.extend(model, f"{bucket}/more.zarr", clusters=groups, name="1=alien", **on)
+    assert not images.discover(new, f"{bucket}/more.zarr", groups, **on).sizes["cluster"]
