@@ -40,6 +40,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             Without it, a sentence encoder embeds the labels.
         unseen: The classes to know by name. `fit` leaves out their rows, and those with no label.
             A novel image that fits none of them is labelled ``"unknown"``, or -1 among numbers.
+            Where -1 is a class, the number is one less than the least label.
         refine: Adapt the unseen classes to the images of each call, which then should be a whole batch.
 
     The other arguments are the options of `firstsight images fit`.
@@ -108,8 +109,8 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if (seen.dtype.kind == "U") != (unseen.dtype.kind == "U"):
             raise InputError(f"y has labels such as {seen[0]!r}, and unseen {unseen[0]!r}: give both as text")
         always_named = settings.unseen and (settings.method == "paper" or settings.keep_named == 1)
-        unknown = unseen[:1] if always_named else [UNKNOWN if seen.dtype.kind == "U" else -1]
-        labels = np.concatenate([seen, unseen, unknown])
+        labels = np.concatenate([seen, unseen])
+        labels = np.append(labels, unseen[0] if always_named else _unknown(labels))
         self.classes_, self.positions_ = np.unique(labels, return_inverse=True)
         return self
 
@@ -153,6 +154,12 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         refined = copy(self)
         refined.model_ = refine(self.model_, sample, self.keep_seen)
         return refined
+
+
+def _unknown(labels: NDArray[Any]) -> Any:
+    if labels.dtype.kind == "U":
+        return UNKNOWN
+    return labels.min() - 1 if -1 in labels else -1
 
 
 def _variable(name: str, classifier: ZeroShotClassifier, features: NDArray[Any]) -> NDArray[Any]:

@@ -67,6 +67,13 @@ def test_with_no_names_it_says_unknown_and_cannot_name(world):
         classifier.predict_unseen(features)
 
 
+def test_unknown_is_no_class_of_those_labelled_minus_one_and_one():
+    features = np.random.default_rng(0).normal(size=(3, 50, 8)) * 0.1 + 3 * np.eye(3, 8)[:, None]
+    classifier = ZeroShotClassifier().fit(np.vstack(features[:2]), np.repeat([-1, 1], 50))
+    assert classifier.classes_.tolist() == [-2, -1, 1]
+    assert set(classifier.predict(features[2])) == {-2}
+
+
 def test_it_passes_scikit_learns_checks():
     open_set = dict.fromkeys(
         ["check_classifiers_classes", "check_classifiers_train"], "it has a class beyond y"
