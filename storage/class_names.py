@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from firstsight.storage.errors import InputError
 
 TEXT = np.dtypes.StringDType()
 
-_GAPS = re.compile(r"[\s_]+|(?<=\w)[+-](?=\w)")
+_GAPS = re.compile(r",?[\s_]+|(?<=\w)[+,-](?=\w)")
 
 
 def name_words(name: str) -> list[str]:
@@ -26,6 +27,16 @@ def name_key(name: str) -> str:
     True
     """
     return " ".join(name_words(name)).casefold()
+
+
+def spelled_like(names: Iterable[str], classes: Collection[str]) -> list[str]:
+    """Each name as `classes` spell it. Its own spelling comes first, as two classes may differ only in case.
+
+    >>> spelled_like(["Lawn Mower", "A", "otter"], ["lawn_mower", "A", "a"])
+    ['lawn_mower', 'A', 'otter']
+    """
+    exact, spellings = set(classes), {name_key(name): name for name in classes}
+    return [name if name in exact else spellings.get(name_key(name), name) for name in names]
 
 
 def as_text(values: NDArray[Any], where: object) -> NDArray[Any]:

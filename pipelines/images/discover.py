@@ -1,6 +1,5 @@
 """`images discover`: groups of images in a batch that the model's classes do not explain."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from firstsight.pipelines.cluster import Shared, check_visible, run_tasks, use_c
 from firstsight.pipelines.images.groups import Balls, Group, find_groups
 from firstsight.pipelines.images.heads import Array, unit
 from firstsight.pipelines.images.model import Model, flatten
-from firstsight.pipelines.images.name_vectors import ORIGINS
+from firstsight.pipelines.images.name_vectors import origins
 from firstsight.pipelines.images.namers import word_scores
 from firstsight.pipelines.images.prototypes import PrototypeHead
 from firstsight.pipelines.images.rows import check_comparable, feature_args, read_features, row_blocks
@@ -26,8 +25,6 @@ from firstsight.storage.locations import PathLike
 from firstsight.storage.schemas.clusters import CLUSTERS
 from firstsight.storage.schemas.features import FEATURES
 from firstsight.storage.schemas.images import IMAGE_MODEL
-
-log = logging.getLogger(__name__)
 
 _EXAMPLES, _WORDS = 12, 8
 _DESCRIBED = 100  # images of a group that choose its words
@@ -64,9 +61,8 @@ def discover(
             ranked = [standard[groups[number].rows[:_DESCRIBED]] for number in values.pop("number")]
             terms, vectors = vocabulary(stored, words, wanted) if ranked else ([], np.zeros(0))
             values["word"] = _nearest_words(fitted, head, ranked, terms, vectors)
-            origins = {name: value for name, value in stored.dataset.attrs.items() if name in ORIGINS}
             facts = {"images": source.dataset.sizes["image"], "explained_by_name": sorted(named.values())}
-            return CLUSTERS.dataset(values, **facts, **origins)
+            return CLUSTERS.dataset(values, **facts, **origins(stored.dataset))
 
         # The groups follow the model, so that naming one and looking again needs no --overwrite.
         inputs = fingerprint(source.version(), flatten(fitted), wanted, words is not None)

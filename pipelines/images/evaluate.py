@@ -12,7 +12,7 @@ from firstsight.pipelines.cluster import check_visible, run_tasks, use_cluster
 from firstsight.pipelines.images.heads import Array
 from firstsight.pipelines.images.rows import row_blocks
 from firstsight.pipelines.images.settings import EvaluateSettings
-from firstsight.storage.class_names import name_key
+from firstsight.storage.class_names import spelled_like
 from firstsight.storage.errors import InputError
 from firstsight.storage.inputs import DatasetLike, Input
 from firstsight.storage.schemas.images import EVALUATION, PREDICTIONS
@@ -96,9 +96,7 @@ def _mark(seen: Sequence[str], unseen: Sequence[str], *slabs: Any) -> pd.DataFra
     truth, seen_label, unseen_label, novelty, is_novel, *fits = map(np.asarray, slabs)
     fits_name = fits[0] if fits else bool(unseen)
     codes, names = pd.factorize(truth.astype(object), use_na_sentinel=False)
-    exact, spellings = {*seen, *unseen}, {name_key(name): name for name in (*seen, *unseen)}
-    spelled = [name if name in exact else spellings.get(name_key(name), name) for name in names]
-    truth = np.array(spelled, object)[codes]
+    truth = np.array(spelled_like(names, [*seen, *unseen]), object)[codes]
     named = (truth == seen_label.astype(object)) | (truth == unseen_label.astype(object))
     table = pd.DataFrame(
         {"truth": truth, "named": named, "novelty": novelty, "is_novel": is_novel, "fits_name": fits_name}

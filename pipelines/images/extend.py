@@ -14,18 +14,18 @@ from firstsight.pipelines.cluster import check_visible, use_cluster
 from firstsight.pipelines.images.heads import Array, ranks_in_class, unit
 from firstsight.pipelines.images.model import Model, flatten, threshold_keeping
 from firstsight.pipelines.images.name_vectors import (
-    ORIGINS,
     is_one_hot,
     name_vectors,
+    origins,
     stored_words,
     vector_origin,
 )
 from firstsight.pipelines.images.rows import check_comparable, gather
 from firstsight.pipelines.images.settings import ExtendSettings, FitSettings
-from firstsight.pipelines.images.training import MOST_CLASSES, distinct_keys
+from firstsight.pipelines.images.training import MOST_CLASSES, distinct_keys, refuse_split_names
 from firstsight.pipelines.images.trials import make_trials
 from firstsight.pipelines.images.tuning import fit_names
-from firstsight.storage.class_names import as_text, name_key
+from firstsight.storage.class_names import as_text, name_key, spelled_like
 from firstsight.storage.class_vectors import Words
 from firstsight.storage.errors import InputError, some
 from firstsight.storage.fingerprints import fingerprint
@@ -84,7 +84,9 @@ def extend(
         if new.unseen_class.tolist() != old.unseen_class.tolist():
             new = _tuned(new, fitted_with)
         log.info("The model has %s seen and %s unseen classes", len(new.seen_class), len(new.unseen_class))
-        facts = {k: v for k, v in stored.dataset.attrs.items() if k in (*ORIGINS, "training_images")}
+        facts = origins(stored.dataset) | {
+            k: v for k, v in stored.dataset.attrs.items() if k == "training_images"
+        }
         mark = fingerprint(flatten(new))
         recorded = recorded | {"unseen": new.unseen_class.tolist(), "extended": mark}
         return deliver_whole(
@@ -137,16 +139,12 @@ def _with_images(model: Model, lessons: list[_Lesson]) -> Model:
     """Any spelling of a class that the model knows means that class."""
     if not lessons:
         return model
-    seen, unseen = model.seen_class.tolist(), {name_key(name): name for name in model.unseen_class.tolist()}
-    places = {name_key(name): place for place, name in enumerate(seen)}
-    for name, _, _ in lessons:
-        if places.setdefault(name_key(name), len(seen)) == len(seen):
-            seen.append(unseen.get(name_key(name), name))
-    names, means, counts = zip(*lessons, strict=True)
-    head, still = model.remembered("extend")[0], np.array([key not in places for key in unseen], bool)
-    space = head.space.teach(
-        np.array(means), np.array(counts), np.array([places[name_key(n)] for n in names])
-    )
+    given, means, counts = zip(*lessons, strict=True)
+    # As in `fit`, new classes that differ only in spelling stay apart.
+    names = spelled_like(given, [*model.seen_class, *model.unseen_class])
+    seen = list(dict.fromkeys([*model.seen_class, *names]))
+    head, still = model.remembered("extend")[0], np.array([n not in names for n in model.unseen_class], bool)
+    space = head.space.teach(np.array(means), np.array(counts), np.array([seen.index(n) for n in names]))
     return replace(
         model,
         seen_class=np.array(seen, object),
@@ -165,6 +163,7 @@ def _with_names(
     keys = distinct_keys(settings.unseen)
     if known := [name for name in (*model.seen_class, *model.unseen_class) if name_key(name) in keys]:
         raise InputError(f"{stored.name} already has {some(known)}: leave that out of --unseen")
+    refuse_split_names(settings.unseen, model.seen_class)
     count = len(model.remembered("extend")[0].space.seen_prototype)
     unseen = np.array([*model.unseen_class, *settings.unseen], object)
     if is_one_hot(model.seen_vector):

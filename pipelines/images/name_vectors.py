@@ -1,7 +1,6 @@
 """Where the vectors of class names come from: a file or mapping of words, or a sentence encoder."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,9 +12,6 @@ from firstsight.storage.class_names import name_key
 from firstsight.storage.class_vectors import Words, class_vectors, read_descriptions
 from firstsight.storage.errors import InputError, some
 from firstsight.storage.locations import Location
-
-ORIGINS = ("encoder", "text_encoder", "words")
-"""The attributes of a model that say where its features and vectors came from."""
 
 _SAME_VECTOR = 0.999  # cosine
 
@@ -74,15 +70,22 @@ def is_one_hot(vectors: Array) -> bool:
     return np.array_equal(vectors[: vectors.shape[1]], np.eye(vectors.shape[1]))
 
 
+def is_same_vector(one: Array, other: Array) -> bool:
+    """Of unit vectors. A class's own shows whether some words are those that a model was fitted with."""
+    return len(one) == len(other) and bool(one @ other >= _SAME_VECTOR)
+
+
+def origins(model: xr.Dataset) -> dict[str, str]:
+    """The attributes of a model that say where its features and vectors came from."""
+    return {name: model.attrs[name] for name in ("encoder", "text_encoder", "words") if name in model.attrs}
+
+
 def stored_words(model: xr.Dataset, words: Words | None, where: str) -> Words | None:
     """The words that gave a model its vectors, checked against them; None if no such words are known."""
-    found: Any = model.attrs.get("words") if words is None else words
+    found: Words | None = model.attrs.get("words") if words is None else words
     if found is None:
         return None
-    own, vector = (
-        model["seen_vector"].values[0],
-        unit(class_vectors(found, model["seen_class"].values[:1].tolist()))[0],
-    )
-    if len(own) != len(vector) or own @ vector < _SAME_VECTOR:
+    vector = unit(class_vectors(found, model["seen_class"].values[:1].tolist()))[0]
+    if not is_same_vector(model["seen_vector"].values[0], vector):
         raise InputError(f"{where} was fitted with other word vectors: give the same ones with --words")
-    return found  # type: ignore[no-any-return]
+    return found

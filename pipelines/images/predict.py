@@ -9,7 +9,7 @@ from firstsight.pipelines.blocks import deliver
 from firstsight.pipelines.cluster import Shared, check_visible, use_cluster
 from firstsight.pipelines.images.heads import Array
 from firstsight.pipelines.images.model import Model, flatten
-from firstsight.pipelines.images.name_vectors import ORIGINS
+from firstsight.pipelines.images.name_vectors import origins
 from firstsight.pipelines.images.refining import check_refinable, refine
 from firstsight.pipelines.images.rows import (
     check_comparable,
@@ -63,7 +63,6 @@ def _plan(source: Input, stored: Input, refined: bool) -> Plan:
         model = refine(model, batch_sample(source), stored.dataset.attrs.get("settings", {}).get("keep_seen"))
         # Any new image may move the prototypes, and so make every block stale.
         adapted = fingerprint(flatten(model.head))
-    origins = {name: value for name, value in stored.dataset.attrs.items() if name in ORIGINS}
     copied = {old: new for old, new in _COPIED.items() if old in source.dataset}
     shared, grid = Shared(model.without_sample()), row_grid(source)
     blocks = {}
@@ -84,7 +83,7 @@ def _plan(source: Input, stored: Input, refined: bool) -> Plan:
     return Plan(
         PREDICTIONS,
         settings,
-        PREDICTIONS.dataset(frame, **origins),
+        PREDICTIONS.dataset(frame, **origins(stored.dataset)),
         Grid({**grid.sizes, "semantic": model.seen_vector.shape[1]}, grid.chunks),
         {**_NUMBERS, **dict.fromkeys([*_LABELS, *copied.values()], TEXT)},
         blocks,

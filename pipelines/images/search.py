@@ -8,6 +8,7 @@ import xarray as xr
 
 from firstsight.pipelines.cluster import check_visible, run_tasks, use_cluster
 from firstsight.pipelines.images.heads import Array, unit
+from firstsight.pipelines.images.name_vectors import is_same_vector
 from firstsight.pipelines.images.rows import row_blocks
 from firstsight.pipelines.images.run_settings import SearchSettings
 from firstsight.pipelines.images.text_encoder import embed_texts
@@ -19,7 +20,6 @@ from firstsight.storage.schemas.images import PREDICTIONS
 from firstsight.storage.schemas.matches import MATCHES
 
 _READ = ("embedding", "label", "novelty")
-_SAME_VECTOR = 0.999  # cosine
 
 
 def search(predictions: DatasetLike, word: str, words: Words | None = None, **options: Any) -> xr.Dataset:
@@ -70,9 +70,8 @@ def _vector(word: str, words: Words | None, source: Input, names: list[str], vec
         vector = embed_texts([word], attrs["text_encoder"])[0]
         agrees = len(vector) == vectors.shape[1]
     elif (words := attrs.get("words") if words is None else words) is not None:
-        # A class's own vector shows whether these are the vectors that the model was fitted with.
         vector, known = unit(class_vectors(words, [word, names[0]]))
-        agrees = len(known) == vectors.shape[1] and known @ vectors[0] > _SAME_VECTOR
+        agrees = is_same_vector(known, vectors[0])
     else:
         raise InputError(
             f'{source.name} has no vector for "{word}", only for its classes, {some(names)}: pass the '

@@ -28,9 +28,8 @@ def cluster_summary(clusters: xr.Dataset) -> str:
     """A few lines for each discovered group."""
     count, named = clusters.sizes["cluster"], clusters.attrs.get("explained_by_name")
     found = f"Found {count} new group{'s' * (count > 1)}" if count else "Found nothing new"
-    lines = [
-        f"{found} among {clusters.attrs['images']:,} images{f', apart from {some(named)}' if named else ''}."
-    ]
+    among = f"among {(images := clusters.attrs['images']):,} image{'s' * (images > 1)}"
+    lines = [f"{found} {among}{f', apart from {some(named)}' if named else ''}."]
     for row in cluster_rows(clusters).to_dict("records"):
         lines.append(
             f"{row['cluster']:>3}. {row['size']:,} images where {row['expected']:,.0f} were expected, "

@@ -9,7 +9,7 @@ import pandas as pd
 from firstsight.pipelines.cluster import check_visible, run_tasks
 from firstsight.pipelines.images.heads import Array
 from firstsight.pipelines.images.rows import row_blocks
-from firstsight.storage.class_names import as_text, name_key
+from firstsight.storage.class_names import as_text, spelled_like
 from firstsight.storage.inputs import Input
 
 MOST_NOVEL = 40
@@ -92,10 +92,9 @@ def _block(
     table = pd.DataFrame({n: v.astype(object) if v.dtype.kind == "T" else v for n, v in values.items()})
     table.index += start
     truth = table.get("true_label", pd.Series("", table.index))
-    exact, spellings = {*seen, *unseen}, {name_key(name): name for name in (*seen, *unseen)}
-    table["true_label"] = truth = truth.map(
-        {n: n if n in exact else spellings.get(name_key(n), n) for n in truth.unique()}
-    )
+    names = truth.unique().tolist()
+    spelled = dict(zip(names, spelled_like(names, [*seen, *unseen]), strict=True))
+    table["true_label"] = truth = truth.map(spelled)
     return (
         values["novelty"],
         np.select([truth.isin(seen), truth != ""], [1, 2]).astype(np.int8),

@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -18,7 +18,7 @@ from firstsight.pipelines.images.name_vectors import name_vectors, vector_origin
 from firstsight.pipelines.images.paper import fit_paper
 from firstsight.pipelines.images.settings import DEFAULT_TEXT_ENCODER, FitSettings
 from firstsight.pipelines.images.tuning import KEEP_WITH_NAMES, KEEP_WITHOUT_NAMES, fit_prototypes
-from firstsight.storage.class_names import name_key
+from firstsight.storage.class_names import name_key, name_words
 from firstsight.storage.class_vectors import Words
 from firstsight.storage.errors import InputError, some
 
@@ -51,6 +51,7 @@ class Lesson:
         is_seen = np.array([name != "" and name_key(name) not in unseen for name in names], bool)
         seen, rows = list(names[is_seen]), np.flatnonzero(is_seen[codes])
         classes = (np.cumsum(is_seen) - 1)[codes[rows]]
+        refuse_split_names(settings.unseen, seen)
         _check_classes(seen, len(rows), settings.sample, where)
         if left_out := len(labels) - len(rows):
             log.info("Left out %s images that have no label or an unseen one", f"{left_out:,}")
@@ -100,6 +101,17 @@ def distinct_keys(unseen: Sequence[str]) -> set[str]:
     if twice := [name for name in unseen if keys[name_key(name)] > 1]:
         raise InputError(f"--unseen names one class more than once, as {some(twice)}: give each once")
     return set(keys)
+
+
+def refuse_split_names(unseen: Sequence[str], seen: Iterable[str]) -> None:
+    """A class with a comma in its name would stay seen, and its parts would become unseen classes."""
+    keys = set(map(name_key, unseen))
+    for name in seen:
+        if len(parts := name.split(",")) > 1 and keys.issuperset(map(name_key, parts)):
+            raise InputError(
+                f'--unseen has each part of the class "{name}", as a comma ends a name: '
+                f'write it as "{" ".join(name_words(name))}"'
+            )
 
 
 def _text_encoder(seen: Sequence[str], settings: FitSettings) -> str | None:

@@ -195,6 +195,32 @@ def test_examples_turn_an_unseen_name_into_a_seen_class_and_give_a_seen_one_a_se
     assert sum(image.startswith("otter") for image in nearest) >= 8
 
 
+def relabelled(batch, names):
+    return batch.assign(label=("image", [names.get(name, name) for name in batch["label"].values]))
+
+
+def test_examples_go_to_their_own_class_where_two_differ_only_in_case(zoo):
+    letters = {"kind 0": "A", "kind 1": "a", "alien": "A", "otter": "B", "tractor": "b"}
+    model = images.fit(relabelled(zoo.train, letters), text_encoder="none")
+    model = images.extend(model, examples=relabelled(zoo.draw(2, 0, alien=9, otter=9, tractor=9), letters))
+    batch = zoo.draw(1, 0, alien=20, otter=20, tractor=20)
+    found = images.predict(batch, model)["seen_label"].values
+    assert found.tolist() == ["B"] * 20 + ["b"] * 20 + ["A"] * 20
+
+
+def test_a_class_with_a_comma_is_not_taken_for_two_unseen_names(zoo):
+    train = relabelled(zoo.train, {"kind 0": "otter, tractor"})
+    words = zoo.words | {"otter, tractor": zoo.words["kind 0"]}
+    with pytest.raises(InputError, match='write it as "otter tractor"'):
+        images.fit(train, words, unseen="otter, tractor")
+    model = images.fit(train, words, unseen="otter tractor")
+    assert sorted(model["seen_class"].values) == sorted(SEEN[1:])
+
+
+def test_a_batch_of_one_new_class_alone_is_a_group(zoo):
+    assert leaders(images.discover(zoo.draw(1, 0, alien=60), zoo.nameless)) == ["alien"]
+
+
 def test_a_model_without_vectors_takes_names_later(zoo):
     model = images.extend(images.fit(zoo.train, text_encoder="none"), examples=zoo.draw(3, 0, alien=5))
     model, later = images.extend(model, words=zoo.words, unseen="otter"), zoo.draw(2, otter=40, alien=40)
