@@ -3,6 +3,7 @@
 import numpy as np
 
 from firstsight.pipelines.images.heads import Array, log_softmax
+from firstsight.pipelines.optimiser import least
 
 _STEPS = 60
 
@@ -15,8 +16,6 @@ def fit_choice(
     `terms` has shape (case, option, term). Leaving the prior costs `pull` times half the square of what
     each term then adds to a typical logit, so the terms' units do not matter.
     """
-    from scipy.optimize import minimize
-
     if not len(truth):
         return prior.astype(np.float32)
     cases, shares = np.arange(len(truth)), (weights / weights.sum()).astype(np.float32)
@@ -31,9 +30,7 @@ def fit_choice(
         return loss, (np.exp(logs) * shares[:, None]).ravel() @ gaps + pull * away
 
     bounds = None if lowest is None else [(low, None) for low in lowest * sizes]
-    options = {"maxiter": _STEPS, "ftol": 1e-6}
-    found = minimize(objective, prior * sizes, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return np.asarray(found.x / sizes, np.float32)
+    return np.asarray(least(objective, prior * sizes, bounds, maxiter=_STEPS, ftol=1e-6) / sizes, np.float32)
 
 
 def fit_odds(

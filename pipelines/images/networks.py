@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from firstsight.pipelines.images.heads import Array, log_softmax
+from firstsight.pipelines.optimiser import least
 
 _HIDDEN_UNITS = 200
 _STEPS = 80
@@ -66,8 +67,6 @@ def _minimise(
     objective: Callable[..., tuple[float, list[Array]]], start: Sequence[Array], steps: int
 ) -> list[Array]:
     """The optimiser works on one float64 vector, and the objective on float32 arrays, at twice the speed."""
-    from scipy.optimize import minimize
-
     cuts = np.cumsum([array.size for array in start])[:-1]
 
     def unpack(flat: Array) -> list[Array]:
@@ -79,4 +78,4 @@ def _minimise(
         return loss, np.concatenate(gradients, axis=None, dtype=np.float64)
 
     flat = np.concatenate(start, axis=None)
-    return unpack(minimize(evaluate, flat, jac=True, method="L-BFGS-B", options={"maxiter": steps}).x)
+    return unpack(least(evaluate, flat, maxiter=steps))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from firstsight.kernels.earliness import alert_loss
 from firstsight.kernels.signals import SIGNALS
+from firstsight.pipelines.optimiser import least
 
 _BENDS = (0.275, 0.5, 0.725)  # quantiles of each signal on the way to a trend
 _BEYOND = 20.0  # how far a line goes on past the data
@@ -59,8 +60,6 @@ def fit_odds(
 
     Where each window is a run of its own, this is a weighted ridge logistic regression.
     """
-    from scipy.optimize import minimize  # here, so that a scan starts without it
-
     centre = features.mean(axis=1)
     features, pulls = features - centre[:, None], np.empty(len(gains))
     first = np.append(True, runs[1:] != runs[:-1])
@@ -72,5 +71,5 @@ def fit_odds(
         return value, np.append(pulls.sum(), features @ pulls.astype(features.dtype) + 2 * ridge * slopes)
 
     bounds = [(None, None)] + [(0, None)] * len(features)
-    fitted = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-5).x
+    fitted = least(loss, np.zeros(len(bounds)), bounds, ftol=1e-5, gtol=1e-5)
     return float(fitted[0] - fitted[1:] @ centre), fitted[1:]
