@@ -202,6 +202,6 @@ def test_nearest_neighbors_are_exact(seed, shape, kind, k, frame, dtype):
 def test_all_of_that_holds_at_the_other_vector_widths(width):
     environment = os.environ | {"FIRSTSIGHT_LANES": str(width)}
     run = subprocess.run(
-        [sys.executable, "-m", "pytest", __file__], env=environment, capture_output=True, text=True
+        [sys.executable, "-m", "pytest", "-n0", __file__], env=environment, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stdout[-5000:]
