@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,6 +73,18 @@ class Truth:
         return Verdict(self, part, scored[starts], low[starts], high[starts])
 
 
+class _Ladder(NamedTuple):
+    """Rising thresholds, and the number of alerts just under each."""
+
+    levels: NDArray[np.float32]
+    alerts: NDArray[np.int32]
+
+    def lowest(self, most: float) -> float:
+        """Bursts merge as a threshold falls, so their number peaks: it goes no lower than that."""
+        too_many = np.flatnonzero(self.alerts > most)
+        return float(self.levels[too_many[-1] if len(too_many) else np.argmax(self.alerts)])
+
+
 @dataclass(frozen=True)
 class Verdict:
     """The windows that start an alert at some threshold θ: those with low <= θ < high."""
@@ -131,27 +143,27 @@ class Verdict:
 
     def threshold(self, allowed: float, all_alerts: bool = False) -> float:
         """The threshold at which new data should give so many false alerts, or so many of all."""
-        counted = self.drawn & (all_alerts | (self.event == FALSE))
-        high = np.sort(self.high[counted])
-        if not len(high):
+        ladder = self._ladder(self.drawn) if all_alerts else self._false_ladder
+        if not len(high := ladder.levels):
             return 0.0
         if allowed < 1:  # rarer than anything seen: go on along an exponential tail
             tail = high[-6:] - high[-6:][0]
             return float(high[-1] - tail.sum() / max(len(tail) - 1, 1) * np.log(max(allowed, 1e-9)))
         # New data has on average one alert more over a level than the data that the level came from.
-        return self._lowest(counted, allowed - 0.5)
+        return ladder.lowest(allowed - 0.5)
 
     def hindsight(self, allowed: float) -> float:
         """The lowest threshold at which, and above which, this data gives at most so many false alerts."""
-        counted = self.drawn & (self.event == FALSE)
-        return self._lowest(counted, allowed + 1e-6) if counted.any() else float(self.high.min(initial=0) - 1)
+        ladder = self._false_ladder
+        return ladder.lowest(allowed + 1e-6) if len(ladder.levels) else float(self.high.min(initial=0) - 1)
 
-    def _lowest(self, counted: NDArray[np.bool_], most: float) -> float:
-        """Bursts merge as a threshold falls, so their number peaks: it goes no lower than that."""
+    @cached_property
+    def _false_ladder(self) -> _Ladder:
+        return self._ladder(self.drawn & (self.event == FALSE))
+
+    def _ladder(self, counted: NDArray[np.bool_]) -> _Ladder:
         low, high = np.sort(self.low[counted]), np.sort(self.high[counted])
-        just_under = np.searchsorted(low, high) - np.searchsorted(high, high)
-        too_many = np.flatnonzero(just_under > most)
-        return float(high[too_many[-1] if len(too_many) else np.argmax(just_under)])
+        return _Ladder(high, (np.searchsorted(low, high) - np.searchsorted(high, high)).astype(np.int32))
 
     def within(self, part: Part) -> "Verdict":
         kept = part.holds(self.truth.sample.places[self.windows])
