@@ -2,6 +2,8 @@
 
 import pkgutil
 import re
+import signal
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -86,8 +88,15 @@ def start_cluster(cluster: Cluster | None, settings: Settings) -> Iterator[None]
     with _find_class(cluster.name)(**expand_environment_variables(cluster.options)) as started:
         if cluster.adapt:
             started.adapt(**cluster.adapt)
-        with started.get_client():
+        with started.get_client() as client:
+            client.register_worker_callbacks(_ignore_ctrl_c)
             yield
+
+
+def _ignore_ctrl_c() -> None:
+    """A terminal signals local workers too. The run closes them itself, without their tracebacks."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _find_class(name: str) -> Any:
