@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import duckdb
 import pyarrow as pa
 
-from firstsight.storage.columns import distinct_names, find_column
+from firstsight.storage.columns import distinct_names
 from firstsight.storage.dialects import (
     Dialect,
     Record,
@@ -33,8 +33,6 @@ from firstsight.storage.locations import Location
 from firstsight.storage.sql import Database, connect, identifier, limit_memory
 from firstsight.storage.staging import stage, text_lines
 from firstsight.storage.table_sql import delimited_sql, json_sql, objects_sql, parquet_sql
-
-__all__ = ["Table", "find_column", "open_table", "read_table", "scan_table"]
 
 T = TypeVar("T")
 
