@@ -4,7 +4,6 @@ import io
 import json
 import uuid
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -13,11 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from firstsight.storage.locations import Location
+from firstsight.storage.locations import Location, for_each
 from firstsight.storage.outputs import Output
 
 _RECORD = "pictures.parquet"
-_AT_ONCE = 8  # parts are small, so on an object store the wait for each would dominate
 
 
 @dataclass(slots=True)
@@ -83,10 +81,8 @@ def write_part(parts: Location, tag: str, entries: Sequence[Entry], features: ND
 def stray_entries(parts: Location, tag: str, used: Collection[str]) -> list[Entry]:
     """The entries of the encoder's other parts, such as those of a run that was cut short."""
     names = [n for n in parts.children() if n.startswith(tag) and n.endswith(".parquet") and n not in used]
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return [
-            entry for found in pool.map(lambda name: _entries(_read(parts / name)), names) for entry in found
-        ]
+    found = for_each(lambda name: _entries(_read(parts / name)), names)
+    return [entry for entries in found for entry in entries]
 
 
 def part_features(parts: Location, names: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.float32]:
@@ -96,8 +92,7 @@ def part_features(parts: Location, names: NDArray[Any], rows: NDArray[Any]) -> N
         return list(_read(parts / name)["features"].to_pylist())
 
     distinct = sorted(set(names.tolist()))
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        held = dict(zip(distinct, pool.map(read, distinct), strict=True))
+    held = dict(zip(distinct, for_each(read, distinct), strict=True))
     content = b"".join(held[name][row] for name, row in zip(names.tolist(), rows.tolist(), strict=True))
     return np.frombuffer(content, np.float32).reshape(len(rows), -1)
 

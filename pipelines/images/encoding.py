@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +19,7 @@ from firstsight.storage.outputs import Output
 from firstsight.storage.picture_files import Picture
 from firstsight.storage.picture_parts import Catalogue, Entry, stray_entries, write_part
 from firstsight.storage.pixels import UnreadableError, read_bytes
+from firstsight.storage.threads import in_order
 
 log = logging.getLogger(__name__)
 
@@ -133,8 +133,4 @@ def _read(group: _Group, work: Callable[[bytes], Any]) -> Iterator[tuple[Entry, 
         except UnreadableError as error:
             return replace(entry, problem=str(error)), None
 
-    if Location(group.entries[0].path).is_local:
-        yield from map(one, group.entries)
-    else:
-        with ThreadPoolExecutor(_REMOTE_READERS) as pool:
-            yield from pool.map(one, group.entries)
+    return in_order(one, group.entries, 1 if Location(group.entries[0].path).is_local else _REMOTE_READERS)
