@@ -21,7 +21,7 @@ def shifted_distances(queries: ArrayLike, references: ArrayLike) -> Any:
     >>> shifted_distances([[1, 2]], [[0, 1, 2], [5, 3, 3]]).tolist()
     [[0.0, 5.0]]
     """
-    result = _run("shifted", "shifted_distances", queries, references)
+    result = _run("distances.shifted", "shifted_distances", queries, references)
     if not _any_labelled(queries, references):
         return result
     return _labelled(result, "distance", query=_labels(queries), reference=_labels(references))
@@ -43,7 +43,7 @@ def shifted_votes(queries: ArrayLike, references: ArrayLike, labels: ArrayLike, 
     [[-10.0, 0.0]]
     """
     labels = np.asarray(labels)
-    result = _run("shifted", "shifted_votes", queries, references, labels, gamma)
+    result = _run("distances.shifted", "shifted_votes", queries, references, labels, gamma)
     if not _any_labelled(queries, references):
         return result
     return _labelled(result, "vote", query=_labels(queries), **{"class": np.unique(labels)})
@@ -65,7 +65,7 @@ def scan_votes(
     [[[-5.0, 0.0], [-2.0, -5.0]]]
     """
     labels = np.asarray(labels)
-    result = _run("shifted", "scan_votes", streams, references, labels, window, gamma)
+    result = _run("distances.shifted", "scan_votes", streams, references, labels, window, gamma)
     if not _any_labelled(streams, references):
         return result
     times = _labels(streams, axis=-1)
@@ -82,7 +82,7 @@ def nearest_neighbors(queries: ArrayLike, references: ArrayLike, k: int = 1) -> 
     >>> [part.tolist() for part in nearest_neighbors([[0, 0]], [[3, 4], [0, 1], [9, 9]], k=2)]
     [[[1.0, 5.0]], [[1, 0]]]
     """
-    distances, indices = _run("neighbors", "nearest_neighbors", queries, references, k)
+    distances, indices = _run("neighbors.nearest", "nearest_neighbors", queries, references, k)
     if not _any_labelled(queries, references):
         return distances, indices
     axes = {"query": _labels(queries), "neighbor": None}

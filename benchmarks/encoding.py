@@ -17,9 +17,9 @@ from dask.system import CPU_COUNT
 from PIL import Image
 
 from firstsight import images
-from firstsight.pipelines.images.encoding import BATCH
-from firstsight.pipelines.images.ingest_settings import EncoderSettings
-from firstsight.pipelines.images.picture_encoder import picture_encoder
+from firstsight.pipelines.images.encoders.pictures import picture_encoder
+from firstsight.pipelines.images.ingest.encoding import BATCH
+from firstsight.pipelines.images.settings import EncoderSettings
 
 
 def write_pictures(folder, count, width):

@@ -21,17 +21,17 @@ import numpy as np
 import xarray as xr
 from timing import table
 
-from firstsight.pipelines.faults import may_pass
-from firstsight.pipelines.trends.fit import fit
-from firstsight.pipelines.trends.ingest import ingest
-from firstsight.pipelines.trends.scan import scan
-from firstsight.storage.lease import BusyError
-from firstsight.storage.ledger import PRIVATE, Ledger
-from firstsight.storage.locations import Location
+from firstsight.pipelines.runtime.faults import is_transient
+from firstsight.pipelines.trends.fit.step import fit
+from firstsight.pipelines.trends.ingest.step import ingest
+from firstsight.pipelines.trends.scan.step import scan
+from firstsight.storage.files.locations import Location
+from firstsight.storage.store.lease import BusyError
+from firstsight.storage.store.ledger import PRIVATE, Ledger
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from production.history import between, make_history
-from servers import Seaweed, dask_cluster, wait_for
+from support.history import between, make_history
+from support.servers import Seaweed, dask_cluster, wait_for
 
 # Clients are forked with everything loaded, so that a seeded moment falls in the work.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -53,7 +53,7 @@ def work(pipe, dumps, model, out, scheduler, largest_file):
         scan(f"{out}/counts.zarr", model, f"{out}/scores.zarr", scheduler=scheduler)
     except Exception as error:
         pipe.send(
-            (0, "busy" if isinstance(error, BusyError) else "passing" if may_pass(error) else repr(error))
+            (0, "busy" if isinstance(error, BusyError) else "passing" if is_transient(error) else repr(error))
         )
     else:
         pipe.send((sum(computed), None))

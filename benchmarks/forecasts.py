@@ -22,7 +22,7 @@ import xarray as xr
 from scipy.stats import chi2
 
 from firstsight import trends
-from firstsight.storage.onsets import read_onsets
+from firstsight.storage.trends.onsets import read_onsets
 
 FPR = 0.04
 SPLITS = 10

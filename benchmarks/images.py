@@ -21,7 +21,7 @@ import pandas as pd
 import xarray as xr
 
 from firstsight import images
-from firstsight.pipelines.images.encoders import encoders_installed
+from firstsight.pipelines.images.encoders.loading import encoders_installed
 
 PAPER = {
     "two layers, Gaussian gate": {},

@@ -22,11 +22,11 @@ from firstsight.pipelines.production.health import check_health
 from firstsight.pipelines.production.models import refit, scan_onwards, take_up_model
 from firstsight.pipelines.production.sent import send_new_alerts
 from firstsight.pipelines.production.settings import RECENT, RefitSettings, UpdateSettings
-from firstsight.pipelines.trends.ingest import ingest
+from firstsight.pipelines.trends.ingest.step import ingest
 from firstsight.pipelines.trends.run_steps import report_run
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from production.history import START, between, make_history
+from support.history import START, between, make_history
 
 FIT_DAYS, ONE_DAY = 2, pd.Timedelta(days=1)
 

@@ -20,8 +20,8 @@ from sklearn.manifold import TSNE
 from timing import table
 
 from firstsight import LocalOutlierProbability, ZeroShotClassifier, images
-from firstsight.pipelines.images.heads import unit
-from firstsight.storage.class_vectors import class_vectors
+from firstsight.pipelines.images.model.heads import unit
+from firstsight.storage.images.class_vectors import class_vectors
 
 PAIR = ("cat", "truck")
 PAIRS = (("cat", "dog"), ("airplane", "automobile"), ("automobile", "deer"), ("deer", "ship"), PAIR)

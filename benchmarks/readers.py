@@ -18,13 +18,13 @@ import pyarrow.parquet as pq
 from ingest import generate
 from timing import machine, on_one_core, table
 
-from firstsight.storage import features, series
-from firstsight.storage.class_vectors import class_vectors
-from firstsight.storage.dump_reader import write_part
-from firstsight.storage.labels import read_labels
-from firstsight.storage.layouts import Reading
-from firstsight.storage.locations import Location
-from firstsight.storage.onsets import read_onsets
+from firstsight.storage.files.locations import Location
+from firstsight.storage.images.class_vectors import class_vectors
+from firstsight.storage.matrices import features, series
+from firstsight.storage.matrices.labels import read_labels
+from firstsight.storage.trends.dump_reader import write_part
+from firstsight.storage.trends.layouts import Reading
+from firstsight.storage.trends.onsets import read_onsets
 
 STAMP = "TIMESTAMP '2024-03-04' + to_minutes({})"
 

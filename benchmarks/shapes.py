@@ -7,7 +7,7 @@ import numpy as np
 from timing import race, table
 
 import firstsight
-from firstsight.kernels import routes, shifted
+from firstsight.kernels.distances import routes, shifted
 
 RANDOM = np.random.default_rng(0)
 HEADER = ["Window / length", "Series", "Size", "firstsight", "Blocked BLAS", "Ratio"]

@@ -56,7 +56,7 @@ def machine():
     import numpy  # noqa: F401  (loads BLAS)
     from threadpoolctl import threadpool_info
 
-    from firstsight.kernels.lanes import WIDTH
+    from firstsight.kernels.simd.lanes import WIDTH
 
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []

@@ -14,8 +14,8 @@ import pandas as pd
 from timing import machine, on_one_core, race, table
 
 from firstsight import ShiftVotingClassifier
-from firstsight.storage.locations import Location
-from firstsight.storage.series import Layout, scan_series
+from firstsight.storage.files.locations import Location
+from firstsight.storage.matrices.series import Layout, scan_series
 
 
 def load(folder, name):

@@ -10,7 +10,7 @@ import xarray as xr
 from firstsight import trends
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from production.history import make_history
+from support.history import make_history
 
 # In memory and on one thread, so that the process can be forked afterwards.
 _rows, _onsets = make_history(2, topics=20)

@@ -24,7 +24,7 @@ from ingest import WEEK, generate
 from timing import in_process, machine, table
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from servers import Seaweed
+from support.servers import Seaweed
 
 START, HOURS, TRENDS, RUN_UP = pd.Timestamp("2024-03-04"), 168, 200, 1800
 READS = {

@@ -4,9 +4,9 @@ import os
 from typing import Any
 
 from firstsight.flows import images, trends
-from firstsight.pipelines.demo_folder import claim
 from firstsight.pipelines.images import demo as images_demo
-from firstsight.pipelines.settings import Settings
+from firstsight.pipelines.runtime.demo_folder import claim
+from firstsight.pipelines.runtime.settings import Settings
 from firstsight.pipelines.trends import demo as trends_demo
 
 

@@ -5,17 +5,16 @@ from prefect import flow
 from firstsight.flows.images import label_images
 from firstsight.flows.notices import logs_to_prefect, publish, report_freshness
 from firstsight.flows.steps import run_ingest, run_step
-from firstsight.pipelines.cluster_class import Cluster, start_cluster
-from firstsight.pipelines.images.fit import fit as fit_model
-from firstsight.pipelines.images.ingest import ingest
-from firstsight.pipelines.images.ingest_settings import IngestSettings
+from firstsight.pipelines.images.fit.step import fit as fit_model
+from firstsight.pipelines.images.ingest.step import ingest
+from firstsight.pipelines.images.report.summaries import cluster_summary, prediction_summary
 from firstsight.pipelines.images.run_steps import discovers, encoded_like
-from firstsight.pipelines.images.settings import FitSettings
-from firstsight.pipelines.images.summaries import cluster_summary, prediction_summary
+from firstsight.pipelines.images.settings import ImageFitSettings, ImageIngestSettings
 from firstsight.pipelines.production.freshness import Freshness
-from firstsight.pipelines.production.settings import ImageFitSettings, ImagePredictSettings
-from firstsight.pipelines.run_folder import RunFolder
-from firstsight.pipelines.settings import Url
+from firstsight.pipelines.production.settings import ImagePredictSettings, ImageTrainSettings
+from firstsight.pipelines.runtime.cluster_class import Cluster, start_cluster
+from firstsight.pipelines.runtime.run_folder import RunFolder
+from firstsight.pipelines.runtime.settings import Url
 from firstsight.pipelines.show import describe
 
 
@@ -24,7 +23,7 @@ def fit(
     sources: list[Url],
     out: Url,
     words: Url | None = None,
-    settings: ImageFitSettings | None = None,
+    settings: ImageTrainSettings | None = None,
     cluster: Cluster | None = None,
 ) -> None:
     """Learn the labelled classes, and how to flag and name images of others.
@@ -36,11 +35,11 @@ def fit(
         settings: The options of ingest and fit.
         cluster: A Dask cluster to start for this run.
     """
-    settings, folder = settings or ImageFitSettings(), RunFolder(out)
+    settings, folder = settings or ImageTrainSettings(), RunFolder(out)
     model = folder.store("model")
     with logs_to_prefect(), start_cluster(cluster, settings):
-        features = run_ingest(ingest, sources, folder.store("train"), **settings.given(IngestSettings))
-        run_step("fit", fit_model, features, words, model, **settings.given(FitSettings))
+        features = run_ingest(ingest, sources, folder.store("train"), **settings.given(ImageIngestSettings))
+        run_step("fit", fit_model, features, words, model, **settings.given(ImageFitSettings))
     publish("images-fit", {"Model": describe(model), "Outputs": model})
 
 
@@ -64,7 +63,7 @@ def predict(
     settings, folder = settings or ImagePredictSettings(), RunFolder(out)
     model = model or folder.store("model")
     with logs_to_prefect(), start_cluster(cluster, settings):
-        options = encoded_like(model) | settings.given(IngestSettings)
+        options = encoded_like(model) | settings.given(ImageIngestSettings)
         features = run_ingest(ingest, sources, folder.store("features"), **options)
         age = report_freshness(
             out, run_step("check input", Freshness.of_store, features, settings.stale_after)

@@ -5,11 +5,11 @@ from prefect import flow
 
 from firstsight.flows.notices import logs_to_prefect, publish
 from firstsight.flows.series import classify_flow, distances_flow
-from firstsight.pipelines.cluster_class import Cluster, start_cluster
-from firstsight.pipelines.run_folder import full_path
+from firstsight.pipelines.runtime.cluster_class import Cluster, start_cluster
+from firstsight.pipelines.runtime.run_folder import full_path
+from firstsight.pipelines.runtime.settings import Url
 from firstsight.pipelines.series.classify import classify_summary
 from firstsight.pipelines.series.settings import ClassifySettings, DistancesSettings
-from firstsight.pipelines.settings import Url
 from firstsight.pipelines.show import describe
 
 

@@ -8,20 +8,19 @@ from prefect import flow
 
 from firstsight.flows.notices import announce, announce_alerts, logs_to_prefect, publish, report_freshness
 from firstsight.flows.steps import run_ingest, run_step
-from firstsight.pipelines.cluster_class import Cluster, start_cluster
-from firstsight.pipelines.exports import as_table
 from firstsight.pipelines.production import models
 from firstsight.pipelines.production.health import check_health
 from firstsight.pipelines.production.sent import send_new_alerts
 from firstsight.pipelines.production.settings import RECENT, RefitSettings, UpdateSettings
-from firstsight.pipelines.run_folder import RunFolder, full_path
-from firstsight.pipelines.settings import Url
+from firstsight.pipelines.reports.exports import as_table
+from firstsight.pipelines.runtime.cluster_class import Cluster, start_cluster
+from firstsight.pipelines.runtime.run_folder import RunFolder, full_path
+from firstsight.pipelines.runtime.settings import Url
 from firstsight.pipelines.show import show
 from firstsight.pipelines.show_settings import ShortList
-from firstsight.pipelines.trends.ingest import ingest
-from firstsight.pipelines.trends.ingest_settings import IngestSettings
-from firstsight.pipelines.trends.run_settings import ReportSettings
+from firstsight.pipelines.trends.ingest.step import ingest
 from firstsight.pipelines.trends.run_steps import report_run
+from firstsight.pipelines.trends.settings import ReportSettings, TrendIngestSettings
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +46,9 @@ def refit(
     """
     settings, out = settings or RefitSettings(), full_path(out, "out")
     with logs_to_prefect(), start_cluster(cluster, settings):
-        counts = run_ingest(ingest, sources, RunFolder(out).store("counts"), **settings.given(IngestSettings))
+        counts = run_ingest(
+            ingest, sources, RunFolder(out).store("counts"), **settings.given(TrendIngestSettings)
+        )
         result = run_step("refit", models.refit, counts, onsets, out, settings)
         log.log(logging.WARNING if result.objection else logging.INFO, "%s", result)
     publish("trends-refit", {"Refit": str(result)})
@@ -76,7 +77,7 @@ def update(
     scores = folder.store("scores")
     with logs_to_prefect(), start_cluster(cluster, settings):
         own = run_step("take up model", models.take_up_model, out, model)
-        counts = run_ingest(ingest, sources, folder.store("counts"), **settings.given(IngestSettings))
+        counts = run_ingest(ingest, sources, folder.store("counts"), **settings.given(TrendIngestSettings))
         run_step("scan", models.scan_onwards, counts, own, scores, settings)
         sent = run_step("send alerts", send_new_alerts, out, partial(announce_alerts, out), settings)
         health = run_step("check health", check_health, counts, out, settings.stale_after)

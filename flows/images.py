@@ -6,24 +6,33 @@ from typing import Any
 import xarray as xr
 from prefect import flow
 
-from firstsight.flows.server import some_server
+from firstsight.flows.server.temporary import some_server
 from firstsight.flows.steps import run_ingest, run_step
-from firstsight.pipelines.images.discover import discover
-from firstsight.pipelines.images.fit import fit
-from firstsight.pipelines.images.ingest import ingest
-from firstsight.pipelines.images.ingest_settings import IngestSettings
+from firstsight.pipelines.images.discover.step import discover
+from firstsight.pipelines.images.fit.step import fit
+from firstsight.pipelines.images.ingest.step import ingest
 from firstsight.pipelines.images.predict import predict
-from firstsight.pipelines.images.report import report
-from firstsight.pipelines.images.run_settings import LabellingSettings, RunSettings
+from firstsight.pipelines.images.report.step import report
 from firstsight.pipelines.images.run_steps import discovers, encoded_like, existing_images
-from firstsight.pipelines.images.settings import DiscoverSettings, FitSettings, PredictSettings
-from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path
-from firstsight.pipelines.settings import Settings
+from firstsight.pipelines.images.settings import (
+    DiscoverSettings,
+    ImageFitSettings,
+    ImageIngestSettings,
+    ImageRunSettings,
+    LabellingSettings,
+    PredictSettings,
+)
+from firstsight.pipelines.runtime.run_folder import RunFolder, Sources, existing, full_path
+from firstsight.pipelines.runtime.settings import Settings
 
 
 @flow(name="firstsight-images", persist_result=False)
 def images_flow(
-    train: list[str], new: list[str], out: str, words: str | None = None, settings: RunSettings | None = None
+    train: list[str],
+    new: list[str],
+    out: str,
+    words: str | None = None,
+    settings: ImageRunSettings | None = None,
 ) -> None:
     """Flag and name new images, after learning from labelled ones.
 
@@ -34,11 +43,11 @@ def images_flow(
         words: Word vectors or attributes for the class names.
         settings: The options of the steps.
     """
-    settings, folder = settings or RunSettings(), RunFolder(out)
+    settings, folder = settings or ImageRunSettings(), RunFolder(out)
 
     model = folder.store("model")
-    labelled = run_ingest(ingest, train, folder.store("train"), **settings.given(IngestSettings))
-    run_step("fit", fit, labelled, words, model, **settings.given(FitSettings))
+    labelled = run_ingest(ingest, train, folder.store("train"), **settings.given(ImageIngestSettings))
+    run_step("fit", fit, labelled, words, model, **settings.given(ImageFitSettings))
     options = encoded_like(labelled) | settings.for_new_images()
     unlabelled = run_ingest(ingest, new, folder.store("features"), **options)
     label_images(unlabelled, model, folder, settings)
@@ -71,9 +80,9 @@ def run(
 ) -> xr.Dataset:
     """Run the flow, writing its stores and ``report.html`` in the folder `out`, and open the predictions.
 
-    The options are the fields of `RunSettings`.
+    The options are the fields of `ImageRunSettings`.
     """
-    settings, folder = RunSettings.parse(options), full_path(out, "out")
+    settings, folder = ImageRunSettings.parse(options), full_path(out, "out")
     vectors = None if words is None else existing(full_path(words, "words"))[0]
     sources = existing_images(train, settings.labels), existing_images(new, settings.new_labels)
     with some_server():

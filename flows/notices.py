@@ -16,8 +16,8 @@ from prefect.events.clients import get_events_client
 from prefect.logging.handlers import APILogHandler
 from prefect.utilities.asyncutils import run_coro_as_sync
 
-from firstsight.pipelines.exports import as_json
 from firstsight.pipelines.production.freshness import Freshness
+from firstsight.pipelines.reports.exports import as_json
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from typing import Any
 import xarray as xr
 from prefect import flow
 
-from firstsight.flows.server import some_server
+from firstsight.flows.server.temporary import some_server
 from firstsight.flows.steps import run_step
-from firstsight.pipelines.run_folder import existing, full_path
+from firstsight.pipelines.runtime.run_folder import existing, full_path
 from firstsight.pipelines.series.classify import classify
 from firstsight.pipelines.series.distances import distances
 from firstsight.pipelines.series.settings import ClassifySettings, DistancesSettings

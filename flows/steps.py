@@ -8,8 +8,8 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import deployment
 
-from firstsight.pipelines.faults import may_pass
-from firstsight.pipelines.run_folder import is_store
+from firstsight.pipelines.runtime.faults import is_transient
+from firstsight.pipelines.runtime.run_folder import is_store
 
 log = logging.getLogger(__name__)
 
@@ -18,10 +18,10 @@ _RETRY_SECONDS = [5.0, 30.0, 120.0]
 Result = TypeVar("Result")
 
 
-def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
+def _is_transient(_task: Any, _run: Any, state: Any) -> bool:
     error = state.result(raise_on_failure=False)
     # Deployments share a folder and wait their turn. A person at a terminal is told at once.
-    if passing := may_pass(error, wait_for_others=deployment.id is not None):
+    if passing := is_transient(error, wait_for_others=deployment.id is not None):
         log.warning("Trying again after: %s", error)
     return passing
 
@@ -35,7 +35,7 @@ def run_step(name: str, step: Callable[..., Result], *paths: Any, **options: Any
         persist_result=False,
         retries=len(_RETRY_SECONDS),
         retry_delay_seconds=_RETRY_SECONDS,
-        retry_condition_fn=_may_pass,
+        retry_condition_fn=_is_transient,
     )
     def call() -> Result:
         return step(*paths, **options)

@@ -7,20 +7,23 @@ from typing import Any
 import xarray as xr
 from prefect import flow
 
-from firstsight.flows.server import some_server
+from firstsight.flows.server.temporary import some_server
 from firstsight.flows.steps import run_ingest, run_step
-from firstsight.pipelines.run_folder import RunFolder, Sources, existing, full_path
-from firstsight.pipelines.trends.fit import fit
-from firstsight.pipelines.trends.ingest_settings import IngestSettings
-from firstsight.pipelines.trends.run_settings import ReportSettings, RunSettings
+from firstsight.pipelines.runtime.run_folder import RunFolder, Sources, existing, full_path
+from firstsight.pipelines.trends.fit.step import fit
 from firstsight.pipelines.trends.run_steps import (
     adopt_model,
     backtest_if_possible,
     ingest_without,
     report_run,
 )
-from firstsight.pipelines.trends.scan import scan
-from firstsight.pipelines.trends.settings import ScanSettings
+from firstsight.pipelines.trends.scan.step import scan
+from firstsight.pipelines.trends.settings import (
+    ReportSettings,
+    ScanSettings,
+    TrendIngestSettings,
+    TrendRunSettings,
+)
 
 Path = str | os.PathLike[str]
 
@@ -31,7 +34,7 @@ def trends_flow(
     out: str,
     onsets: str | None = None,
     model: str | None = None,
-    settings: RunSettings | None = None,
+    settings: TrendRunSettings | None = None,
 ) -> None:
     """Forecast trends, from dumps to alerts and a report.
 
@@ -42,10 +45,10 @@ def trends_flow(
         model: A model to use, in place of fitting one.
         settings: The options of the steps.
     """
-    settings, folder = settings or RunSettings(), RunFolder(out)
+    settings, folder = settings or TrendRunSettings(), RunFolder(out)
     settings.check_sources(onsets, model)
     own, ingest = folder.store("model"), partial(ingest_without, [onsets, f"{out}/report.html"])
-    counts = run_ingest(ingest, sources, folder.store("counts"), **settings.given(IngestSettings))
+    counts = run_ingest(ingest, sources, folder.store("counts"), **settings.given(TrendIngestSettings))
     if model:
         run_step("copy model", adopt_model, model, own, settings.overwrite)
     else:
@@ -67,9 +70,9 @@ def run(
 ) -> xr.Dataset:
     """Run the flow, writing its stores and ``report.html`` in the folder `out`, and open the scores.
 
-    The options are the fields of `RunSettings`.
+    The options are the fields of `TrendRunSettings`.
     """
-    settings, folder = RunSettings.parse(options), full_path(out, "out")
+    settings, folder = TrendRunSettings.parse(options), full_path(out, "out")
     settings.check_sources(onsets, model)
     table = None if onsets is None else existing(full_path(onsets, "onsets"))[0]
     fitted = None if model is None else full_path(model, "model")

@@ -2,25 +2,22 @@
 
 import functools
 import hashlib
-import inspect
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from numba import config, njit
 
-from firstsight.kernels.lanes import WIDTH
+from firstsight.kernels.simd.lanes import WIDTH
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 
 @functools.cache
-def _sources(file: Path) -> frozenset[str]:
-    """The text of a kernel module and of every other that it builds on."""
-    text = file.read_text(encoding="utf-8")
-    modules = re.findall(r"^from firstsight\.kernels\.(\w+) import", text, re.MULTILINE)
-    return frozenset([text]).union(*(_sources(file.with_name(f"{module}.py")) for module in modules))
+def _build_digest() -> str:
+    """A digest of the build options and of every kernel module, as a kernel may inline any of them."""
+    sources = [file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py"))]
+    return hashlib.sha256(repr((sources, WIDTH, config.BOUNDSCHECK)).encode()).hexdigest()[:12]
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -29,8 +26,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     numba keys its cache on the processor, the function's name and its own file. It would miss an edit
     to a helper in another file, another vector width or bounds checks, so those go into the name.
     """
-    build = repr((sorted(_sources(Path(inspect.getfile(function)))), WIDTH, config.BOUNDSCHECK))
-    function.__qualname__ += "_" + hashlib.sha256(build.encode()).hexdigest()[:12]
+    function.__qualname__ += "_" + _build_digest()
     try:
         return njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written

@@ -5,14 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from firstsight.pipelines.images.summaries import cluster_rows
-from firstsight.pipelines.settings import format_duration
+from firstsight.pipelines.images.report.summaries import cluster_rows
+from firstsight.pipelines.runtime.settings import format_duration
 from firstsight.pipelines.show_settings import ShortList, ShowSettings
 from firstsight.storage.errors import InputError
-from firstsight.storage.inputs import DatasetLike, open_any
-from firstsight.storage.locations import Location
-from firstsight.storage.staging import read_lines
-from firstsight.storage.topics import fold
+from firstsight.storage.files.locations import Location
+from firstsight.storage.files.staging import read_lines
+from firstsight.storage.store.inputs import DatasetLike, open_any
+from firstsight.storage.trends.topics import fold
 
 # The dimension that a kind's rows lie along, and the column that ranks them.
 _ROWS = {
@@ -59,7 +59,7 @@ def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
     if settings.since and kind != "scores":
         raise InputError(f"--since picks alerts, and this store holds {kind}: name a store of scores")
     if kind == "scores":
-        from firstsight.pipelines.trends.alerts import alerts
+        from firstsight.pipelines.trends.scan.alerts import alerts
 
         rows = alerts(store, settings.since)
         if "neighbor_topic" in rows:

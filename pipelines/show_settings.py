@@ -2,8 +2,7 @@
 
 from pydantic import Field
 
-from firstsight.pipelines.settings import Names, Settings
-from firstsight.pipelines.trends.settings import Moment
+from firstsight.pipelines.runtime.settings import Moment, Names, Settings
 
 
 class ShortList(Settings):

@@ -8,10 +8,10 @@ class InputError(ValueError):
     """Something that the user can mend. The message names the place, the value and the cure."""
 
 
-def some(items: Collection[object], most: int = 5) -> str:
+def format_list(items: Collection[object], most: int = 5) -> str:
     """The first few items for a message, text in quotes.
 
-    >>> some(["a", "b", "c"], most=2)
+    >>> format_list(["a", "b", "c"], most=2)
     '"a", "b" and 1 more'
     """
     shown = ", ".join(f'"{item}"' if isinstance(item, str) else str(item) for item in islice(items, most))

@@ -9,7 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
-from servers import PYTHON, dask_cluster, free_ports, prefect_at, running
+
+from support.servers import PYTHON, dask_cluster, free_ports, prefect_at, running
+
+pytest_plugins = ["support.runs"]
 
 _PREFECT_HOME = tempfile.TemporaryDirectory(prefix="firstsight-prefect-")
 for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_"))]:
@@ -45,10 +48,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def data():
     """The folder of real data, which is not part of the project."""
-    folder = Path(os.environ.get("FIRSTSIGHT_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not folder.is_dir():
+    if not (folder := os.environ.get("FIRSTSIGHT_DATA")):
         pytest.skip("the real data is absent: set FIRSTSIGHT_DATA")
-    return folder
+    return Path(folder)
 
 
 @pytest.fixture(scope="session")

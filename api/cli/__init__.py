@@ -74,7 +74,7 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         app(args, prog_name="firstsight")
     except Exception as error:
-        from firstsight.pipelines.faults import NOT_BUGS  # too heavy to load for --help
+        from firstsight.pipelines.runtime.faults import NOT_BUGS  # too heavy to load for --help
 
         if not isinstance(error, NOT_BUGS):
             raise

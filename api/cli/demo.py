@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from firstsight.cli.options import with_options
-from firstsight.pipelines.settings import Settings
+from firstsight.pipelines.runtime.settings import Settings
 
 
 def register(root: typer.Typer, summary: str) -> None:
@@ -16,7 +16,7 @@ def register(root: typer.Typer, summary: str) -> None:
 def demo(
     out: Annotated[str, typer.Argument(metavar="OUT", help="The folder to write.")], **options: Any
 ) -> None:
-    from firstsight.flows.server import start_early
+    from firstsight.flows.server.temporary import start_early
 
     start_early()
     from firstsight.flows.demo import demo

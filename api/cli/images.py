@@ -7,16 +7,17 @@ import typer
 
 from firstsight import images
 from firstsight.cli.options import Folder, Sources, Store, with_options
-from firstsight.pipelines.images.ingest_settings import IngestSettings
-from firstsight.pipelines.images.run_settings import RunSettings, SearchSettings
 from firstsight.pipelines.images.settings import (
     DiscoverSettings,
     EvaluateSettings,
     ExtendSettings,
     FitCommandSettings,
+    ImageIngestSettings,
+    ImageRunSettings,
     PredictSettings,
+    SearchSettings,
 )
-from firstsight.pipelines.settings import Settings
+from firstsight.pipelines.runtime.settings import Settings
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -39,7 +40,7 @@ def register(root: typer.Typer, summary: str) -> None:
 
 
 @app.command(epilog="Example: firstsight images ingest pictures/ --out features.zarr")
-@with_options(IngestSettings)
+@with_options(ImageIngestSettings)
 def ingest(sources: Sources, out: Store, **options: Any) -> None:
     """Encode folders of pictures, or read dumps of features, into a store."""
     images.ingest(sources, out, **options)
@@ -116,7 +117,7 @@ def search(
     **options: Any,
 ) -> None:
     """List the images nearest to any word."""
-    from firstsight.pipelines import exports
+    from firstsight.pipelines.reports import exports
 
     rows = images.search(predictions, word, words, **options).to_dataframe().reset_index()
     if form == "table":
@@ -141,7 +142,7 @@ def report(
 
 
 @app.command(epilog="Example: firstsight images run train/ new/ --unseen cat,truck --out run/")
-@with_options(RunSettings)
+@with_options(ImageRunSettings)
 def run(
     train: Annotated[str, typer.Argument(metavar="TRAIN", help="Labelled pictures or dumps, or a store.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The pictures, dumps or store to label.")],
@@ -150,10 +151,10 @@ def run(
     **options: Any,
 ) -> None:
     """Ingest, fit, predict, discover and report, as a Prefect flow."""
-    from firstsight.flows.server import start_early
+    from firstsight.flows.server.temporary import start_early
 
     start_early()
     from firstsight.pipelines.images.run_steps import run_summary
 
     images.run(train, new, words, out, **options)
-    print(run_summary(out, RunSettings.parse(options)))
+    print(run_summary(out, ImageRunSettings.parse(options)))

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from firstsight.pipelines.settings import Settings, format_duration
+from firstsight.pipelines.runtime.settings import Settings, format_duration
 
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Files, folders, globs or URLs.")]
 Store = Annotated[str, typer.Option(metavar="STORE", help="The Zarr store to write.")]
@@ -43,7 +43,7 @@ def with_options(
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def call(**values: Any) -> None:
-            from firstsight.pipelines.progress import progress
+            from firstsight.pipelines.runtime.progress import progress
 
             given = {k: v for k, v in values.items() if v is not None or k not in settings.model_fields}
             # Results are printed once the bar has gone, since both may go to one terminal.

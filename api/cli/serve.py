@@ -17,6 +17,6 @@ def serve(
         int, typer.Option(min=1, max=65535, help="For the local server, if PREFECT_API_URL is not set.")
     ] = 4200,
 ) -> None:
-    from firstsight.flows.serving import serve
+    from firstsight.flows.server.serving import serve
 
     serve(deployments, port)

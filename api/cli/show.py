@@ -26,8 +26,8 @@ def show(
     ] = "table",
     **options: Any,
 ) -> None:
-    from firstsight.pipelines import exports
     from firstsight.pipelines import show as step
+    from firstsight.pipelines.reports import exports
 
     if form != "table":
         rows = step.show(store, **options)

@@ -6,9 +6,15 @@ import typer
 
 from firstsight import trends
 from firstsight.cli.options import Folder, Sources, Store, with_options
-from firstsight.pipelines.trends.ingest_settings import IngestSettings
-from firstsight.pipelines.trends.run_settings import ReportSettings, RunSettings, ShapesSettings
-from firstsight.pipelines.trends.settings import BacktestSettings, FitSettings, ScanOutputSettings
+from firstsight.pipelines.trends.settings import (
+    BacktestSettings,
+    ReportSettings,
+    ScanOutputSettings,
+    ShapesSettings,
+    TrendFitSettings,
+    TrendIngestSettings,
+    TrendRunSettings,
+)
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -22,14 +28,14 @@ def register(root: typer.Typer, summary: str) -> None:
 
 
 @app.command(epilog="Example: firstsight trends ingest dumps/ --out counts.zarr")
-@with_options(IngestSettings)
+@with_options(TrendIngestSettings)
 def ingest(sources: Sources, out: Store, **options: Any) -> None:
     """Count posts, or read count tables, into a store."""
     trends.ingest(sources, out, **options)
 
 
 @app.command(epilog="Example: firstsight trends fit counts.zarr --onsets onsets.csv --out model.zarr")
-@with_options(FitSettings)
+@with_options(TrendFitSettings)
 def fit(counts: Counts, out: Store, onsets: Onsets = None, **options: Any) -> None:
     """Learn what the run-up to a trend looks like."""
     trends.fit(counts, onsets, out, **options)
@@ -75,7 +81,7 @@ def report(
 
 
 @app.command(epilog="Example: firstsight trends run dumps/ --onsets onsets.csv --out run/")
-@with_options(RunSettings)
+@with_options(TrendRunSettings)
 def run(
     sources: Sources,
     out: Folder,
@@ -84,7 +90,7 @@ def run(
     **options: Any,
 ) -> None:
     """Ingest, fit, scan, backtest and report, as a Prefect flow."""
-    from firstsight.flows.server import start_early
+    from firstsight.flows.server.temporary import start_early
 
     start_early()
     from firstsight.pipelines.trends.run_steps import run_summary

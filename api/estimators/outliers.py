@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import validate_data
 
 from firstsight.estimators.rows import FLOATS, map_rows
-from firstsight.kernels.outliers import Neighborhoods, normalizer, outlier_probabilities
+from firstsight.kernels.neighbors.outliers import Neighborhoods, normalizer, outlier_probabilities
 from firstsight.storage.errors import InputError
 
 

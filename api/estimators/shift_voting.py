@@ -19,7 +19,7 @@ from firstsight.pipelines.series.settings import VoterSettings
 from firstsight.pipelines.series.tuning import fit_voter
 from firstsight.pipelines.series.voter import Voter, probabilities
 from firstsight.storage.errors import InputError
-from firstsight.storage.series import stack_series
+from firstsight.storage.matrices.series import stack_series
 
 
 class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

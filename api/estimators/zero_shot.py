@@ -20,16 +20,16 @@ from sklearn.utils.validation import (
 )
 
 from firstsight.estimators.rows import FLOATS, is_dask_array, map_rows
-from firstsight.pipelines.images.model import UNKNOWN
-from firstsight.pipelines.images.refining import check_refinable, refine
+from firstsight.pipelines.images.fit.training import Lesson, train
+from firstsight.pipelines.images.model.model import UNKNOWN
+from firstsight.pipelines.images.model.refining import check_refinable, refine
 from firstsight.pipelines.images.samples import content_hashes, sample_rows
-from firstsight.pipelines.images.settings import Descriptions, FitSettings
-from firstsight.pipelines.images.training import Lesson, train
-from firstsight.storage.class_names import as_text
-from firstsight.storage.class_vectors import Words
+from firstsight.pipelines.images.settings import Descriptions, ImageFitSettings
 from firstsight.storage.errors import InputError
+from firstsight.storage.images.class_vectors import Words
+from firstsight.storage.matrices.class_names import as_text
 
-_DEFAULTS = FitSettings()
+_DEFAULTS = ImageFitSettings()
 
 
 class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -74,12 +74,12 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         """Of a Dask array, only the sampled rows are held in memory."""
         options = {
-            name: getattr(self, name) for name in self.get_params() if name in FitSettings.model_fields
+            name: getattr(self, name) for name in self.get_params() if name in ImageFitSettings.model_fields
         }
         if self.text_encoder == _DEFAULTS.text_encoder and not (len(self.unseen) or self.descriptions):
             options["text_encoder"] = "none"  # no label depends on the vectors
         unseen = None if isinstance(self.unseen, str) else np.array(list(self.unseen))
-        settings = FitSettings.parse(
+        settings = ImageFitSettings.parse(
             options | ({} if unseen is None else {"unseen": as_text(unseen, "unseen").tolist()})
         )
         X = X.data if isinstance(X, xr.DataArray) else X

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from firstsight.pipelines.images.evaluate import evaluate
-from firstsight.pipelines.images.heads import Array, unit
-from firstsight.pipelines.run_folder import RunFolder
-from firstsight.storage.locations import Location, PathLike
+from firstsight.pipelines.images.model.heads import Array, unit
+from firstsight.pipelines.runtime.run_folder import RunFolder
+from firstsight.storage.files.locations import Location, PathLike
 
 _TRAITS = {
     "airplane": "machine flies large metal wings",

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from firstsight.pipelines.cluster import check_visible, run_tasks, use_cluster
-from firstsight.pipelines.images.heads import Array
+from firstsight.pipelines.images.model.heads import Array
 from firstsight.pipelines.images.rows import row_blocks
 from firstsight.pipelines.images.settings import EvaluateSettings
-from firstsight.storage.class_names import spelled_like
+from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, use_cluster
 from firstsight.storage.errors import InputError
-from firstsight.storage.inputs import DatasetLike, Input
+from firstsight.storage.matrices.class_names import spelled_like
 from firstsight.storage.schemas.images import EVALUATION, PREDICTIONS
+from firstsight.storage.store.inputs import DatasetLike, Input
 
 _READ = ("true_label", "seen_label", "unseen_label", "novelty", "is_novel", "fits_name")
 _CURVE_POINTS = 501

@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from firstsight.pipelines.blocks import deliver
-from firstsight.pipelines.cluster import Shared, check_visible, use_cluster
-from firstsight.pipelines.images.heads import Array
-from firstsight.pipelines.images.model import Model, flatten
-from firstsight.pipelines.images.name_vectors import origins
-from firstsight.pipelines.images.refining import check_refinable, refine
+from firstsight.pipelines.images.encoders.name_vectors import origins
+from firstsight.pipelines.images.model.heads import Array
+from firstsight.pipelines.images.model.model import Model, flatten
+from firstsight.pipelines.images.model.refining import check_refinable, refine
 from firstsight.pipelines.images.rows import (
     check_comparable,
     feature_args,
@@ -20,13 +18,15 @@ from firstsight.pipelines.images.rows import (
 )
 from firstsight.pipelines.images.samples import batch_sample
 from firstsight.pipelines.images.settings import PredictSettings
-from firstsight.storage.class_names import TEXT, as_text
-from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.inputs import DatasetLike, Input
-from firstsight.storage.locations import PathLike
-from firstsight.storage.plans import Block, Grid, Plan
+from firstsight.pipelines.runtime.blocks import deliver
+from firstsight.pipelines.runtime.cluster import Shared, check_visible, use_cluster
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.files.locations import PathLike
+from firstsight.storage.matrices.class_names import TEXT, as_text
 from firstsight.storage.schemas.features import FEATURES
 from firstsight.storage.schemas.images import IMAGE_MODEL, PREDICTIONS
+from firstsight.storage.store.inputs import DatasetLike, Input
+from firstsight.storage.store.plans import Block, Grid, Plan
 
 _LABELS = ("label", "seen_label", "unseen_label")
 _NUMBERS = {

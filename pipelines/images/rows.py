@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from firstsight.pipelines.cluster import run_tasks
-from firstsight.pipelines.images.encoders import same_encoder
-from firstsight.pipelines.images.heads import Array
+from firstsight.pipelines.images.encoders.loading import same_encoder
+from firstsight.pipelines.images.model.heads import Array
+from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.storage.errors import InputError
-from firstsight.storage.features import unfinite_error, unfinite_rows
-from firstsight.storage.inputs import Input
-from firstsight.storage.plans import Grid
+from firstsight.storage.matrices.features import unfinite_error, unfinite_rows
+from firstsight.storage.store.inputs import Input
+from firstsight.storage.store.plans import Grid
 
 
 def block_rows(dims: int) -> int:

@@ -3,13 +3,13 @@
 import os
 from typing import Any
 
-from firstsight.pipelines.images.encoders import encoder_options
-from firstsight.pipelines.images.run_settings import LabellingSettings
-from firstsight.pipelines.images.summaries import cluster_summary, prediction_summary
-from firstsight.pipelines.run_folder import RunFolder, Sources, existing
-from firstsight.storage.drafts import read_attrs
-from firstsight.storage.locations import Location, PathLike
-from firstsight.storage.picture_files import find_pictures
+from firstsight.pipelines.images.encoders.loading import encoder_options
+from firstsight.pipelines.images.report.summaries import cluster_summary, prediction_summary
+from firstsight.pipelines.images.settings import LabellingSettings
+from firstsight.pipelines.runtime.run_folder import RunFolder, Sources, existing
+from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.images.picture_files import find_pictures
+from firstsight.storage.store.drafts import read_attrs
 
 
 def existing_images(sources: Sources, labels: str | None) -> list[str]:

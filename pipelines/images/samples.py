@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from firstsight.pipelines.cluster import run_tasks
-from firstsight.pipelines.images.heads import Array
+from firstsight.pipelines.images.model.heads import Array
 from firstsight.pipelines.images.rows import feature_args, gather, read_features, row_blocks
-from firstsight.storage.inputs import Input
+from firstsight.pipelines.runtime.cluster import run_tasks
+from firstsight.storage.store.inputs import Input
 
 _IMAGES, _VALUES = 1 << 15, 1 << 26  # at most
 

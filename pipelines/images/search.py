@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from firstsight.pipelines.cluster import check_visible, run_tasks, use_cluster
-from firstsight.pipelines.images.heads import Array, unit
-from firstsight.pipelines.images.name_vectors import is_same_vector
+from firstsight.pipelines.images.encoders.name_vectors import is_same_vector
+from firstsight.pipelines.images.encoders.text import embed_texts
+from firstsight.pipelines.images.model.heads import Array, unit
 from firstsight.pipelines.images.rows import row_blocks
-from firstsight.pipelines.images.run_settings import SearchSettings
-from firstsight.pipelines.images.text_encoder import embed_texts
-from firstsight.storage.class_names import as_text, name_key
-from firstsight.storage.class_vectors import Words, class_vectors
-from firstsight.storage.errors import InputError, some
-from firstsight.storage.inputs import DatasetLike, Input
+from firstsight.pipelines.images.settings import SearchSettings
+from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, use_cluster
+from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.images.class_vectors import Words, class_vectors
+from firstsight.storage.matrices.class_names import as_text, name_key
 from firstsight.storage.schemas.images import PREDICTIONS
 from firstsight.storage.schemas.matches import MATCHES
+from firstsight.storage.store.inputs import DatasetLike, Input
 
 _READ = ("embedding", "label", "novelty")
 
@@ -55,7 +55,7 @@ def name_space(predictions: Input) -> tuple[list[str], Array, Array]:
     dataset = predictions.dataset
     if missing := [name for name in ("embedding", "seen_vector", "unseen_vector") if name not in dataset]:
         raise InputError(
-            f"{predictions.name} lacks {some(missing)}: make it with `firstsight images predict`"
+            f"{predictions.name} lacks {format_list(missing)}: make it with `firstsight images predict`"
         )
     seen, unseen = dataset["seen_vector"].values, dataset["unseen_vector"].values
     names = [*dataset["seen_class"].values.tolist(), *dataset["unseen_class"].values.tolist()]
@@ -74,7 +74,7 @@ def _vector(word: str, words: Words | None, source: Input, names: list[str], vec
         agrees = is_same_vector(known, vectors[0])
     else:
         raise InputError(
-            f'{source.name} has no vector for "{word}", only for its classes, {some(names)}: pass the '
+            f'{source.name} has no vector for "{word}", only for its classes, {format_list(names)}: pass the '
             "--words that the model was fitted with, or fit it with --words or the optional encoders"
         )
     if not agrees:

@@ -4,7 +4,61 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from firstsight.pipelines.settings import Names, Settings
+from firstsight.pipelines.runtime.settings import Names, Settings
+from firstsight.storage.errors import InputError
+
+
+class EncoderSettings(Settings):
+    """What turns pictures into features."""
+
+    encoder: str = Field(
+        "facebook/dinov2-small",
+        min_length=1,
+        description="For pictures: a vision model on Hugging Face, or a folder that holds one.",
+    )
+    size: int | None = Field(
+        None,
+        ge=32,
+        le=1024,
+        description="For pictures: the side in pixels to encode them at. Default: the model's own.",
+    )
+
+
+class ImageIngestSettings(EncoderSettings):
+    """How pictures or dumps become features."""
+
+    folders: Literal["top", "parent", "none"] | None = Field(
+        None,
+        description="For pictures: which folder below the source names the class. "
+        "Default: top, or none with --labels.",
+    )
+    labels: str | None = Field(
+        None, description="A file of labels: a table of id and label, or one label per image, in order."
+    )
+    ids: str | None = Field(None, description="A file with one id per image, in order.")
+    feature_column: str | None = Field(
+        None, description="The column or array of features; a pattern such as 'f*' for a column each."
+    )
+    id_column: str | None = Field(None, description="The column or array of ids.")
+    label_column: str | None = Field(None, description="The column or array of labels.")
+    split: Names = Field(
+        (), description="With --labels att_splits.mat: the splits to take, such as trainval. Default: all."
+    )
+
+    def for_dumps(self) -> dict[str, Any]:
+        """The settings that a store of dumps records."""
+        recorded = self.recorded()
+        return {name: recorded[name] for name in ("feature_column", "id_column", "label_column", "split")}
+
+    def for_pictures(self) -> dict[str, Any]:
+        """The settings that a store of pictures records. Its attribute `encoder` guards the rest."""
+        for name in ("ids", "feature_column", "split"):
+            if getattr(self, name):
+                raise InputError(
+                    f"--{name.replace('_', '-')} is for dumps of features, not pictures: leave it out"
+                )
+        return {"source": "pictures"}
+
 
 DEFAULT_TEXT_ENCODER = "sentence-transformers/all-mpnet-base-v2"
 
@@ -18,7 +72,7 @@ def _int_if_digits(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
-class FitSettings(Settings):
+class ImageFitSettings(Settings):
     """How a model is learned from features."""
 
     unseen: Names = Field((), description="Classes to recognise by name alone. Their images are left out.")
@@ -57,12 +111,12 @@ class FitSettings(Settings):
     @model_validator(mode="after")
     def _paper_options_need_the_paper(self) -> Self:
         for name in _PAPER_ONLY:
-            if self.method != "paper" and getattr(self, name) != FitSettings.model_fields[name].default:
+            if self.method != "paper" and getattr(self, name) != ImageFitSettings.model_fields[name].default:
                 raise ValueError(f"--{name} applies only to --method paper")
         return self
 
 
-class FitCommandSettings(FitSettings):
+class FitCommandSettings(ImageFitSettings):
     """The options of `fit` on its own. In a flow that also ingests, `labels` belongs to that step."""
 
     labels: str | None = Field(None, description="A table of id and label that corrects the stored labels.")
@@ -97,3 +151,32 @@ class ExtendSettings(Settings):
 
 class EvaluateSettings(Settings):
     """How predictions are judged."""
+
+
+class SearchSettings(Settings):
+    """How many images a search gives."""
+
+    top: int = Field(20, ge=1, le=100_000, description="How many images to list.")
+
+
+class LabellingSettings(DiscoverSettings, PredictSettings):
+    """What a flow does with new images."""
+
+    discover: bool = Field(True, description="Look for groups that the model's classes do not explain.")
+
+
+class ImageRunSettings(LabellingSettings, ImageFitSettings, ImageIngestSettings):
+    """The options of the whole flow. One that has a `new_` twin describes only the training images."""
+
+    new_labels: str | None = Field(None, description="As --labels, for the new images.")
+    new_folders: Literal["top", "parent", "none"] | None = Field(
+        None, description="As --folders, for the new images."
+    )
+    new_ids: str | None = Field(None, description="As --ids, for the new images.")
+    new_split: Names = Field((), description="As --split, for the new images.")
+    new_label_column: str | None = Field(None, description="As --label-column, for the new images.")
+
+    def for_new_images(self) -> dict[str, Any]:
+        """The options of `ingest` for the new images."""
+        twins = {name.removeprefix("new_"): value for name, value in self if name.startswith("new_")}
+        return self.given(ImageIngestSettings) | twins

@@ -4,9 +4,9 @@ from typing import Any
 
 import yaml
 
-from firstsight.pipelines.cluster_class import refuse_secrets
-from firstsight.storage.errors import InputError, some
-from firstsight.storage.locations import Location
+from firstsight.pipelines.runtime.cluster_class import refuse_secrets
+from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.files.locations import Location
 
 _KEYS = {
     "name",
@@ -30,10 +30,10 @@ def read_deployments(path: str) -> list[dict[str, Any]]:
         raise InputError(f"{file} is not YAML with a list of deployments: {cure}") from None
     for number, entry in enumerate(entries, 1):
         if missing := {"name", "entrypoint"} - entry.keys():
-            raise InputError(f"{file}: deployment {number} lacks {some(sorted(missing))}: {cure}")
+            raise InputError(f"{file}: deployment {number} lacks {format_list(sorted(missing))}: {cure}")
         if stray := entry.keys() - _KEYS:
             raise InputError(
-                f"{file}: `serve` does not take {some(stray)}: remove it, or use `prefect deploy`"
+                f"{file}: `serve` does not take {format_list(stray)}: remove it, or use `prefect deploy`"
             )
         refuse_secrets(entry.get("parameters"))
     return entries

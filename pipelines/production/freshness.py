@@ -6,9 +6,9 @@ from typing import Self
 
 import pandas as pd
 
-from firstsight.pipelines.trends.figures import spell_seconds
-from firstsight.storage.drafts import ROOT
-from firstsight.storage.locations import Location
+from firstsight.pipelines.runtime.settings import spell_seconds
+from firstsight.storage.files.locations import Location
+from firstsight.storage.store.drafts import ROOT
 
 
 @dataclass(frozen=True)

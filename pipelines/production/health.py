@@ -6,9 +6,9 @@ from datetime import timedelta
 import pandas as pd
 
 from firstsight.pipelines.production.freshness import Freshness
-from firstsight.pipelines.run_folder import RunFolder
+from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.show import show
-from firstsight.storage.inputs import open_any
+from firstsight.storage.store.inputs import open_any
 
 _DAY = pd.Timedelta(days=1)
 _STALE_AFTER, _STALE_BUCKETS = pd.Timedelta(minutes=30), 3

@@ -3,20 +3,21 @@
 from dataclasses import dataclass
 from typing import Any
 
-from firstsight.pipelines.blocks import deliver_whole
 from firstsight.pipelines.production.settings import RefitSettings
-from firstsight.pipelines.run_folder import RunFolder
-from firstsight.pipelines.trends.figures import share, spell_seconds
-from firstsight.pipelines.trends.fit import fit
-from firstsight.pipelines.trends.model import Model
+from firstsight.pipelines.runtime.blocks import deliver_whole
+from firstsight.pipelines.runtime.run_folder import RunFolder
+from firstsight.pipelines.runtime.settings import spell_seconds
+from firstsight.pipelines.trends.fit.figures import share
+from firstsight.pipelines.trends.fit.step import fit
+from firstsight.pipelines.trends.model.model import Model
 from firstsight.pipelines.trends.run_steps import adopt_model
-from firstsight.pipelines.trends.scan import scan
-from firstsight.pipelines.trends.settings import FitSettings, ScanSettings
-from firstsight.storage.drafts import read_attrs
+from firstsight.pipelines.trends.scan.step import scan
+from firstsight.pipelines.trends.settings import ScanSettings, TrendFitSettings
 from firstsight.storage.errors import InputError
-from firstsight.storage.inputs import open_any
-from firstsight.storage.locations import Location
+from firstsight.storage.files.locations import Location
 from firstsight.storage.schemas.trends import MODEL
+from firstsight.storage.store.drafts import read_attrs
+from firstsight.storage.store.inputs import open_any
 
 Figures = dict[str, Any]
 
@@ -41,7 +42,7 @@ class Refit:
 
 def refit(counts: str, onsets: str | None, out: str, settings: RefitSettings) -> Refit:
     """Fit a model, and add it to ``models/`` if it validates. Earlier ones stay, so no reader loses one."""
-    fitted, current = fit(counts, onsets, **settings.given(FitSettings)), _current(out)
+    fitted, current = fit(counts, onsets, **settings.given(TrendFitSettings)), _current(out)
     figures, mark = fitted.attrs["validation"], Model.read(fitted).fingerprint()
     if reason := objection(figures, open_any(current).attrs["validation"] if current else None, settings):
         if not current:

@@ -11,13 +11,13 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from firstsight.pipelines.run_folder import RunFolder
+from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.show import short_list, show
 from firstsight.pipelines.show_settings import ShortList
-from firstsight.storage.inputs import open_any
-from firstsight.storage.lease import Lease
-from firstsight.storage.ledger import Ledger, first_change
-from firstsight.storage.locations import Location, for_each
+from firstsight.storage.files.locations import Location, for_each
+from firstsight.storage.store.inputs import open_any
+from firstsight.storage.store.lease import Lease
+from firstsight.storage.store.ledger import Ledger, first_change
 
 LOG = "alerts_sent.parquet"
 

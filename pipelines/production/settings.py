@@ -4,26 +4,27 @@ from datetime import timedelta
 
 from pydantic import Field
 
-from firstsight.pipelines.images import settings as images
-from firstsight.pipelines.images.ingest_settings import IngestSettings as ImageIngestSettings
-from firstsight.pipelines.images.run_settings import LabellingSettings
-from firstsight.pipelines.settings import Duration
-from firstsight.pipelines.trends.ingest_settings import IngestSettings
-from firstsight.pipelines.trends.run_settings import ReportSettings
-from firstsight.pipelines.trends.settings import FitSettings, ScanSettings
+from firstsight.pipelines.images.settings import ImageFitSettings, ImageIngestSettings, LabellingSettings
+from firstsight.pipelines.runtime.settings import Duration
+from firstsight.pipelines.trends.settings import (
+    ReportSettings,
+    ScanSettings,
+    TrendFitSettings,
+    TrendIngestSettings,
+)
 
 RECENT = {"recent": "1d"}
 """What an update's report lists unless told otherwise, so that its cost does not grow with history."""
 
 
-class RefitSettings(FitSettings, IngestSettings):
+class RefitSettings(TrendFitSettings, TrendIngestSettings):
     """How a trend model is fitted, and what it must reach on held-out trends."""
 
     min_trends: int = Field(5, ge=1, description="Held-out trends that a model must be judged on.")
     min_caught: float = Field(0.3, ge=0, le=1, description="Share of them that it must alert on.")
 
 
-class UpdateSettings(ReportSettings, ScanSettings, IngestSettings):
+class UpdateSettings(ReportSettings, ScanSettings, TrendIngestSettings):
     """How new dumps become alerts."""
 
     stale_after: Duration | None = Field(
@@ -32,7 +33,7 @@ class UpdateSettings(ReportSettings, ScanSettings, IngestSettings):
     report: bool = Field(True, description="Write report.html.")
 
 
-class ImageFitSettings(images.FitSettings, ImageIngestSettings):
+class ImageTrainSettings(ImageFitSettings, ImageIngestSettings):
     """How labelled dumps become an image model."""
 
 

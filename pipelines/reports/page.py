@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.locations import Location, PathLike
+from firstsight.storage.files.locations import Location, PathLike
 
 _MARK = b'<meta name="generator" content="firstsight">'
 

@@ -11,20 +11,20 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from firstsight.pipelines.cluster import Shared, run_tasks
+from firstsight.pipelines.runtime.cluster import Shared, run_tasks
 from firstsight.pipelines.series.lengths import Array
 from firstsight.pipelines.series.settings import ClassifySettings
 from firstsight.pipelines.series.sides import Side, as_side, deliver_sides, part_values
 from firstsight.pipelines.series.tuning import fit_voter
 from firstsight.pipelines.series.voter import Voter, probabilities
-from firstsight.storage.class_names import as_text
-from firstsight.storage.errors import InputError, some
-from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.labels import read_labels
-from firstsight.storage.locations import Location, PathLike
-from firstsight.storage.plans import Block, Grid, Plan
+from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.matrices.class_names import as_text
+from firstsight.storage.matrices.labels import read_labels
+from firstsight.storage.matrices.series import Layout
 from firstsight.storage.schemas.series import SERIES_LABELS
-from firstsight.storage.series import Layout
+from firstsight.storage.store.plans import Block, Grid, Plan
 
 _WHOLE = re.compile(r"[+-]?\d+\.0*|[+-]?\d\.\d{6,}[eE]\+\d\d")
 
@@ -72,7 +72,7 @@ def classify_summary(result: xr.Dataset) -> str:
         wrong = (truth != label)[truth != ""]
         lines.append(f"Error: {wrong.mean():.4f} ({wrong.sum():,} of {len(wrong):,})")
         if strange := sorted(set(truth.tolist()) - {"", *result["class"].values.tolist()}):
-            lines.append(f"No training series has the label {some(strange)}")
+            lines.append(f"No training series has the label {format_list(strange)}")
     return "\n".join(lines)
 
 
@@ -83,7 +83,7 @@ def _training_labels(known: Side, given: Any, train: Any) -> Array:
         if ids is not None:
             table = pd.DataFrame({"id": ids.tolist(), "label": labels.tolist()}).drop_duplicates()
             if len(twice := table["id"][table["id"].duplicated()]):
-                raise InputError(f"{given} gives {some(twice.tolist())} two labels: keep one")
+                raise InputError(f"{given} gives {format_list(twice.tolist())} two labels: keep one")
             labels = (
                 table.set_index("id")["label"].reindex(known.labels.astype(str), fill_value="").to_numpy()
             )
@@ -97,11 +97,11 @@ def _training_labels(known: Side, given: Any, train: Any) -> Array:
         raise InputError(f"{where} has {known.shape[0]:,} series and {len(labels):,} labels: give one each")
     if (missing := labels == "").any():
         raise InputError(
-            f"{where} has no label for series {some(known.labels[missing].astype(str))}: label or delete it"
+            f"{where} has no label for series {format_list(known.labels[missing].astype(str))}: label or delete it"
         )
     if len(labels) > 2 and len(set(labels.tolist())) == len(labels) and "." in "".join(_plain(labels)):
         raise InputError(
-            f"{where}: the labels {some(labels.tolist(), 3)} all differ, and look like values: "
+            f"{where}: the labels {format_list(labels.tolist(), 3)} all differ, and look like values: "
             "start each row with its label, or pass --labels"
         )
     return _plain(labels)

@@ -11,10 +11,10 @@ from firstsight.pipelines.series.settings import DistancesSettings
 from firstsight.pipelines.series.sides import Side, as_side, deliver_sides, part_values
 from firstsight.pipelines.series.tiling import distance_tile
 from firstsight.storage.errors import InputError
-from firstsight.storage.locations import Location, PathLike
-from firstsight.storage.plans import Block, Grid, Plan
+from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.matrices.series import Layout
 from firstsight.storage.schemas.series import DISTANCES
-from firstsight.storage.series import Layout
+from firstsight.storage.store.plans import Block, Grid, Plan
 
 
 def distances(

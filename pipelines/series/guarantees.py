@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from firstsight.kernels.checks import as_classes, as_floats
-from firstsight.kernels.shifted import shifted_distances
+from firstsight.kernels.distances.shifted import shifted_distances
 from firstsight.pipelines.series.latent import every_window
 from firstsight.storage.errors import InputError
 

@@ -10,7 +10,7 @@ import xarray as xr
 from dask.delayed import delayed
 from numpy.lib.stride_tricks import sliding_window_view
 
-from firstsight.kernels.shifted import shifted_votes
+from firstsight.kernels.distances.shifted import shifted_votes
 from firstsight.pipelines.series.lengths import Array
 from firstsight.storage.errors import InputError
 from firstsight.storage.schemas.series import SIMULATION

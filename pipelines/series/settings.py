@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
-from firstsight.pipelines.settings import Settings
+from firstsight.pipelines.runtime.settings import Settings
 
 
 def _one_message(value: Any, check: ValidatorFunctionWrapHandler) -> Any:

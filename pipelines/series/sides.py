@@ -14,19 +14,19 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from firstsight.pipelines.blocks import deliver, write
-from firstsight.pipelines.cluster import check_visible, run_tasks, use_cluster
+from firstsight.pipelines.runtime.blocks import deliver, write
+from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, use_cluster
+from firstsight.pipelines.runtime.settings import Settings
 from firstsight.pipelines.series.lengths import lengths_of
-from firstsight.pipelines.settings import Settings
-from firstsight.storage.class_names import TEXT
-from firstsight.storage.dumps import sweep_parts
-from firstsight.storage.errors import InputError, some
-from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.locations import Location, PathLike, find_files
-from firstsight.storage.outputs import open_output
-from firstsight.storage.plans import Plan
+from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.files.locations import Location, PathLike, find_files
+from firstsight.storage.matrices.class_names import TEXT
+from firstsight.storage.matrices.series import Layout, Piece, scan_series
 from firstsight.storage.schemas import Kind
-from firstsight.storage.series import Layout, Piece, scan_series
+from firstsight.storage.store.manifest import sweep_parts
+from firstsight.storage.store.outputs import open_output
+from firstsight.storage.store.plans import Plan
 
 _MOST_ROWS = 2048  # a tile's side: 16 MB of float32
 _MOST_VALUES = 1 << 23  # of one side in a tile
@@ -118,7 +118,7 @@ def _read(files: list[Location], name: str, layout: Layout, folder: Location | N
     if all(some_ids is not None for some_ids in ids):
         labels = np.concatenate(ids).astype(object)
         if (repeated := pd.Index(labels).duplicated()).any():
-            raise InputError(f"the {name} repeat the id {some(labels[repeated])}: give each its own")
+            raise InputError(f"the {name} repeat the id {format_list(labels[repeated])}: give each its own")
     last = [_kept(rest, folder)] if len(rest) else []
     known = np.concatenate(classes)
     return Side(

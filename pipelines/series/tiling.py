@@ -7,8 +7,9 @@ import dask.array as da
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from firstsight.kernels import neighbors, shifted
 from firstsight.kernels.checks import as_classes, check_gamma, check_shapes, result_type
+from firstsight.kernels.distances import shifted
+from firstsight.kernels.neighbors import nearest as neighbors
 
 _CHUNK_VALUES = 1 << 23  # of one side in a task
 _TILE_SIDE = 4096  # rows and columns of a tile of distances: 64 MB in float32

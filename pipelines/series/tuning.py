@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from firstsight.kernels.shifted import shifted_distances
+from firstsight.kernels.distances.shifted import shifted_distances
 from firstsight.pipelines.series.lengths import Array, by_length
 from firstsight.pipelines.series.settings import VoterSettings
 from firstsight.pipelines.series.voter import Library, Voter, probabilities

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from firstsight.kernels.checks import alike, as_floats
-from firstsight.kernels.closest import closest
-from firstsight.kernels.shifted import shifted_distances
-from firstsight.kernels.votes import add_votes
+from firstsight.kernels.distances.closest import closest
+from firstsight.kernels.distances.shifted import shifted_distances
+from firstsight.kernels.distances.votes import add_votes
 from firstsight.pipelines.series.lengths import Array, by_length, edge_padded, lengths_of
 from firstsight.pipelines.series.settings import VoterSettings
 from firstsight.storage.errors import InputError

@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from firstsight.kernels.bursts import healthy_buckets
-from firstsight.kernels.signals import RECENT
-from firstsight.pipelines.cluster import Shared, check_visible, run_tasks
-from firstsight.pipelines.trends.settings import ScanSettings, parse_moment
-from firstsight.storage.errors import InputError, some
-from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.inputs import DatasetLike, Input
-from firstsight.storage.plans import Grid
+from firstsight.kernels.trends.bursts import healthy_buckets
+from firstsight.kernels.trends.signals import RECENT
+from firstsight.pipelines.runtime.cluster import Shared, check_visible, run_tasks
+from firstsight.pipelines.runtime.settings import parse_moment
+from firstsight.pipelines.trends.settings import ScanSettings
+from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.schemas.trends import COUNTS
-from firstsight.storage.steps import DAY
+from firstsight.storage.store.inputs import DatasetLike, Input
+from firstsight.storage.store.plans import Grid
+from firstsight.storage.trends.steps import DAY
 
 _CHUNKS = {"topic": 512, "time": 2048}  # for a dataset that has no blocks of its own
 _BAND_CELLS = 2_000_000  # 16 MB, which the allocator reuses; larger arrays come as fresh pages each time
@@ -117,7 +118,7 @@ class Counts:
         names = pd.Index(self.topics)
         if not names.is_unique:
             raise InputError(
-                f"{self.name} repeats the topic {some(names[names.duplicated()])}: add the rows up"
+                f"{self.name} repeats the topic {format_list(names[names.duplicated()])}: add the rows up"
             )
         if dataset["count"].dtype.kind not in "biuf":
             raise InputError(f'{self.name}: "count" holds {dataset["count"].dtype}, and needs numbers')

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from firstsight.pipelines.trends.alerts import alerts
-from firstsight.storage.locations import Location, PathLike
+from firstsight.pipelines.trends.scan.alerts import alerts
+from firstsight.storage.files.locations import Location, PathLike
 
 _START, _BUCKET = pd.Timestamp("2024-03-04"), pd.Timedelta("2min")
 _DAY, _DAYS, _TRENDS_A_DAY = 720, 4, 16

@@ -3,19 +3,19 @@
 import logging
 from typing import Any
 
-from firstsight.pipelines.blocks import deliver_whole, made_from
-from firstsight.pipelines.exports import as_table
-from firstsight.pipelines.run_folder import RunFolder
+from firstsight.pipelines.reports.exports import as_table
+from firstsight.pipelines.runtime.blocks import deliver_whole, made_from
+from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.show import show
-from firstsight.pipelines.trends.backtest import backtest
-from firstsight.pipelines.trends.ingest import ingest
-from firstsight.pipelines.trends.model import Model
-from firstsight.pipelines.trends.report import report
-from firstsight.storage.drafts import read_attrs
+from firstsight.pipelines.trends.backtest.step import backtest
+from firstsight.pipelines.trends.ingest.step import ingest
+from firstsight.pipelines.trends.model.model import Model
+from firstsight.pipelines.trends.report.step import report
 from firstsight.storage.errors import InputError
-from firstsight.storage.inputs import Input
-from firstsight.storage.locations import Location, PathLike, find_files
+from firstsight.storage.files.locations import Location, PathLike, find_files
 from firstsight.storage.schemas.trends import MODEL
+from firstsight.storage.store.drafts import read_attrs
+from firstsight.storage.store.inputs import Input
 
 log = logging.getLogger(__name__)
 

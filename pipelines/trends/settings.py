@@ -1,31 +1,80 @@
-"""The options of `trends fit`, `scan` and `backtest`."""
+"""The options of the trends steps."""
 
-from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
+import zoneinfo
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+import webencodings
+from pydantic import Field, field_validator, model_validator
 
-from firstsight.pipelines.settings import Duration, Settings, format_duration, parse_duration
-
-
-def parse_moment(value: Any) -> datetime | timedelta:
-    """A time in naive UTC, or how long before the end of the data."""
-    with suppress(ValueError):
-        return parse_duration(value)
-    try:
-        moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else str(value))
-    except ValueError:
-        raise ValueError("give a time such as 2024-05-01T12:00, or a duration such as 7d") from None
-    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+from firstsight.pipelines.runtime.settings import Duration, Moment, Settings
+from firstsight.pipelines.show_settings import ShortList
+from firstsight.storage.errors import InputError
 
 
-def _spell_moment(value: Any) -> str:
-    moment = parse_moment(value)
-    return format_duration(moment) if isinstance(moment, timedelta) else moment.isoformat()
+class TrendIngestSettings(Settings):
+    """How dumps become counts. A store remembers them, so that adding files to it needs none."""
+
+    bin: Duration | None = Field(
+        None, description="Size of a bucket. Default: a count table's own step, and 2min for posts."
+    )
+    min_count: int | None = Field(
+        None, ge=1, description="Posts that a topic needs to get a row. Default: 5 for hashtags, else 1."
+    )
+    time_column: str | None = Field(None, description="The column of times, if its name is unusual.")
+    topic_column: str | None = Field(
+        None, description="The column of topics. For posts, it takes the place of hashtags."
+    )
+    count_column: str | None = Field(None, description="The column of counts, if its name is unusual.")
+    text_column: str | None = Field(None, description="The column of posts' text, if its name is unusual.")
+    id_column: str | None = Field(None, description="The column of posts' ids, if its name is unusual.")
+    watchlist: str | None = Field(
+        None, description="A file of words and phrases, one a line, to count in place of hashtags."
+    )
+    wide: bool = Field(False, description="Every column but the time is a topic, whatever its name.")
+    cumulative: bool = Field(False, description="Counts are running totals: take their increases.")
+    overlap: Literal["add", "max"] = Field(
+        "add", description="How count rows for one topic and time in several files combine."
+    )
+    timezone: str = Field("UTC", description="The zone of times that have none, such as Europe/Berlin.")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
+        None, description="How to read dates such as 01/02/2024. Default: as each file settles it."
+    )
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="The decimal mark in counts. Default: as each file settles it."
+    )
+    encoding: str = Field(
+        "utf-8", description="Of the text that this run reads, such as windows-1252. A byte-order mark wins."
+    )
+    set_aside: str | None = Field(None, description="Carry on past bad rows, and list them in this CSV file.")
+
+    @field_validator("bin")
+    @classmethod
+    def _at_most_a_week(cls, size: timedelta | None) -> timedelta | None:
+        if size and size > timedelta(weeks=1):
+            raise ValueError("a bucket may be from a second to a week")
+        return size
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        if (found := webencodings.lookup(name)) is None:
+            raise ValueError(
+                "give a name that the web uses, such as windows-1252, latin1, utf-16 or shift_jis"
+            )
+        return str(found.name)
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        if name.upper() == "UTC":
+            return "UTC"
+        # Names such as EST stand for a fixed offset, which is rarely what people mean by them.
+        if "/" not in name or name not in zoneinfo.available_timezones():
+            raise ValueError("give a zone by region and city, such as Europe/Berlin or America/New_York")
+        return name
 
 
-Moment = Annotated[str, BeforeValidator(_spell_moment)]
 Positive = Annotated[float, Field(gt=0)]
 
 
@@ -44,7 +93,7 @@ class ScanOutputSettings(ScanSettings):
     )
 
 
-class FitSettings(ScanSettings):
+class TrendFitSettings(ScanSettings):
     """How a model is learned from counts. A setting that is left out is chosen from the data."""
 
     method: Literal["auto", "paper"] = Field("auto", description="Tune on the data, or follow the paper.")
@@ -95,5 +144,42 @@ class FitSettings(ScanSettings):
         return self
 
 
-class BacktestSettings(FitSettings):
+class BacktestSettings(TrendFitSettings):
     """How forecasts are judged."""
+
+
+class ShapesSettings(Settings):
+    """How past trends are clustered."""
+
+    clusters: int | None = Field(None, ge=1, description="How many shapes. Default: the clearest of 2 to 6.")
+
+
+class ReportSettings(ShortList, ShapesSettings):
+    """What a report shows."""
+
+    recent: Duration | None = Field(None, description="List only the alerts of so long before the end (1d).")
+
+
+class TrendRunSettings(ReportSettings, TrendFitSettings, TrendIngestSettings):
+    """The options of every step of a run."""
+
+    fit_until: Moment | None = Field(None, description="Fit only on buckets before this time, but scan all.")
+    backtest: bool = Field(
+        True, description="After fitting, judge forecasts on held-out data for the report."
+    )
+
+    def for_fitting(self) -> dict[str, Any]:
+        return self.given(TrendFitSettings) | ({"until": self.fit_until} if self.fit_until else {})
+
+    def check_sources(self, onsets: object, model: object) -> None:
+        """A model that is given is not fitted, so nothing that concerns fitting may come with it."""
+        fitting = self.given(TrendFitSettings).keys() - ScanSettings.model_fields.keys()
+        changed = [
+            name for name in fitting if getattr(self, name) != TrendFitSettings.model_fields[name].default
+        ]
+        if model and (
+            stray := ["onsets"] * bool(onsets) + ["fit_until"] * bool(self.fit_until) + sorted(changed)
+        ):
+            raise InputError(
+                f"--{stray[0].replace('_', '-')} is for fitting a model: leave out it or --model"
+            )

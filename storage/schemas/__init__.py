@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from firstsight.storage.errors import InputError, some
+from firstsight.storage.errors import InputError, format_list
 
 FORMAT_VERSION = 1
 
@@ -63,7 +63,9 @@ class Kind:
         self.check_attrs(dataset.attrs, where)
         missing = [name for name, spec in self.variables.items() if spec.required and name not in dataset]
         if missing:
-            raise InputError(f"{where} lacks {some(missing)}: make it with `firstsight {self.command}`")
+            raise InputError(
+                f"{where} lacks {format_list(missing)}: make it with `firstsight {self.command}`"
+            )
         for name in self.variables.keys() & dataset.variables.keys():
             dims, found = self.variables[name].dims, dataset[name].dims
             if set(found) != set(dims):

@@ -12,7 +12,7 @@ import firstsight
 
 SCRIPT = """
 import numpy as np
-from firstsight.kernels import votes
+from firstsight.kernels.distances import votes
 total = np.full((1, 1), -np.inf)
 votes.add_votes(np.zeros((1, 20)), np.zeros(20, np.intp), 1.0, total)
 print(sum(votes.add_votes.stats.cache_hits.values()), round(np.exp(total.item())))
@@ -39,7 +39,7 @@ def test_a_cache_serves_only_the_processor_width_and_source_that_it_was_compiled
     assert [run(), run()] == [(0, 20), (1, 20)]
     assert run(NUMBA_CPU_NAME="generic") == (0, 20)
     assert run(FIRSTSIGHT_LANES="2") == (0, 20)
-    lanes = tmp_path / "firstsight/kernels/lanes.py"
+    lanes = tmp_path / "firstsight/kernels/simd/lanes.py"
     lanes.write_text(lanes.read_text().replace("builder.fadd(a, b)", "builder.fadd(a, a)"))
     assert run()[0] == 0
 

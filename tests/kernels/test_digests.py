@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from firstsight.kernels.digests import add_digests
+from firstsight.kernels.trends.digests import add_digests
 
 
 def digests(*pieces):

@@ -6,13 +6,14 @@ import sys
 
 import numpy as np
 import pytest
-import twins
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from firstsight.kernels import routes, shifted
-from firstsight.kernels.lanes import WIDTH
-from firstsight.kernels.neighbors import nearest_neighbors
+from firstsight.kernels.distances import routes, shifted
+from firstsight.kernels.neighbors.nearest import nearest_neighbors
+from firstsight.kernels.simd.lanes import WIDTH
+
+from support import twins
 
 KINDS = {
     "noise": lambda rng, shape: rng.standard_normal(shape),

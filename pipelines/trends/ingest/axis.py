@@ -9,11 +9,11 @@ from datetime import timedelta
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.pipelines.settings import format_duration
+from firstsight.pipelines.runtime.settings import format_duration
 from firstsight.pipelines.trends.ingest.dumps import Source
 from firstsight.storage.errors import InputError
-from firstsight.storage.parts import MAX_GAP, MAX_GAP_YEARS
-from firstsight.storage.steps import DAY, FIRM_GAPS, Step, find_nudge, find_step
+from firstsight.storage.trends.parts import MAX_GAP, MAX_GAP_YEARS
+from firstsight.storage.trends.steps import DAY, FIRM_GAPS, Step, find_nudge, find_step
 
 log = logging.getLogger(__name__)
 

@@ -12,16 +12,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from firstsight.pipelines.cluster import run_tasks
+from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.pipelines.trends.ingest.dumps import share_threads
 from firstsight.pipelines.trends.ingest.rows import MAX_TOPICS, STRETCH, Rows
 from firstsight.pipelines.trends.ingest.state import Cells
 from firstsight.pipelines.trends.ingest.tallies import Span
 from firstsight.pipelines.trends.ingest.workspace import Range, keep, load, merged, workspace
-from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.locations import Location
-from firstsight.storage.plans import Block, Grid
-from firstsight.storage.threads import in_order
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.files.locations import Location
+from firstsight.storage.files.threads import in_order
+from firstsight.storage.store.plans import Block, Grid
 
 Shape = tuple[int, int]
 Counts = tuple[NDArray[np.int64], NDArray[np.float64]]

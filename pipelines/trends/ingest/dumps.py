@@ -5,17 +5,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from firstsight.pipelines.cluster import check_visible, current_client, run_tasks, thread_count
-from firstsight.storage.bad_rows import HEADER
-from firstsight.storage.dump_reader import write_part
-from firstsight.storage.dumps import Dump
+from firstsight.pipelines.runtime.cluster import check_visible, current_client, run_tasks, thread_count
 from firstsight.storage.errors import InputError
-from firstsight.storage.fingerprints import file_fingerprint, fingerprint
-from firstsight.storage.layouts import Reading
-from firstsight.storage.locations import Location
-from firstsight.storage.parts import Part
-from firstsight.storage.staging import is_packed, unpacked_fingerprint
-from firstsight.storage.steps import Step
+from firstsight.storage.files.fingerprints import file_fingerprint, fingerprint
+from firstsight.storage.files.locations import Location
+from firstsight.storage.files.staging import is_packed, unpacked_fingerprint
+from firstsight.storage.store.manifest import Dump
+from firstsight.storage.tables.bad_rows import HEADER
+from firstsight.storage.trends.dump_reader import write_part
+from firstsight.storage.trends.layouts import Reading
+from firstsight.storage.trends.parts import Part
+from firstsight.storage.trends.steps import Step
 
 
 @dataclass(frozen=True)

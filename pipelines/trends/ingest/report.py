@@ -8,9 +8,9 @@ import xarray as xr
 
 from firstsight.pipelines.trends.ingest.axis import show_time
 from firstsight.pipelines.trends.ingest.dumps import Source
-from firstsight.storage.errors import some
-from firstsight.storage.locations import Location
-from firstsight.storage.topics import fold
+from firstsight.storage.errors import format_list
+from firstsight.storage.files.locations import Location
+from firstsight.storage.trends.topics import fold
 
 log = logging.getLogger(__name__)
 
@@ -43,16 +43,18 @@ def report(
         end,
     )
     if bare := [str(source.file) for source in new if not (source.part.rows or source.part.events)]:
-        log.warning("No rows are under the header of %s: no bucket counts as covered by it", some(bare, 3))
+        log.warning(
+            "No rows are under the header of %s: no bucket counts as covered by it", format_list(bare, 3)
+        )
     if kept:
-        names = some([str(file) for file in sorted(kept)], 3)
+        names = format_list([str(file) for file in sorted(kept)], 3)
         log.info("It also keeps %s from earlier runs: --overwrite starts afresh", names)
     if not counts.sizes["topic"]:
         log.warning("No topic has reached --min-count %s, so the store has none yet", settings["min_count"])
     if any(part.kind != "hashtags" for part in parts):
         spellings = Counter(map(fold, counts["topic"].values))
         if alike := [topic for topic, number in spellings.items() if number > 1]:
-            log.warning("Topics that differ only in case are kept apart: %s", some(alike, 3))
+            log.warning("Topics that differ only in case are kept apart: %s", format_list(alike, 3))
 
 
 def _many(number: int, noun: str) -> str:

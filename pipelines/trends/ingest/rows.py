@@ -10,14 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from firstsight.pipelines.cluster import run_tasks
+from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.pipelines.trends.ingest.dumps import share_threads
 from firstsight.pipelines.trends.ingest.state import State, Waiting
 from firstsight.pipelines.trends.ingest.tallies import Span
 from firstsight.pipelines.trends.ingest.workspace import Range, keep, load, merged, workspace
 from firstsight.storage.errors import InputError
-from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.locations import Location
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.files.locations import Location
 
 MAX_TOPICS = 2_000_000
 

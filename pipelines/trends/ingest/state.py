@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from firstsight.pipelines.trends.ingest.workspace import Range
-from firstsight.storage.outputs import Output
+from firstsight.storage.store.outputs import Output
 
 _RECORD = "counts.json"
 

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import xarray as xr
 
-from firstsight.pipelines.blocks import write
-from firstsight.pipelines.cluster import check_visible, use_cluster
-from firstsight.pipelines.settings import format_duration, parse_duration
+from firstsight.pipelines.runtime.blocks import write
+from firstsight.pipelines.runtime.cluster import check_visible, use_cluster
+from firstsight.pipelines.runtime.settings import format_duration, parse_duration
 from firstsight.pipelines.trends.ingest.axis import Axis, lay_axis
 from firstsight.pipelines.trends.ingest.blocks import block_shape, dense_blocks, place
 from firstsight.pipelines.trends.ingest.dumps import (
@@ -31,17 +31,17 @@ from firstsight.pipelines.trends.ingest.rows import first_rows, give_rows
 from firstsight.pipelines.trends.ingest.state import State
 from firstsight.pipelines.trends.ingest.tallies import cut_spans, last_readings, source_ranges, tally
 from firstsight.pipelines.trends.ingest.workspace import keep, load
-from firstsight.pipelines.trends.ingest_settings import IngestSettings
-from firstsight.storage.dumps import Dump, as_records, known_dumps, sweep_parts, unread
-from firstsight.storage.errors import InputError, some
-from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.layouts import Reading
-from firstsight.storage.locations import Location, PathLike, find_files
-from firstsight.storage.outputs import Output, open_output
-from firstsight.storage.plans import Plan
+from firstsight.pipelines.trends.settings import TrendIngestSettings
+from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.files.locations import Location, PathLike, find_files
 from firstsight.storage.schemas.trends import COUNTS
-from firstsight.storage.times import Clock
-from firstsight.storage.topics import read_watchlist
+from firstsight.storage.store.manifest import Dump, as_records, known_dumps, sweep_parts, unread
+from firstsight.storage.store.outputs import Output, open_output
+from firstsight.storage.store.plans import Plan
+from firstsight.storage.tables.times import Clock
+from firstsight.storage.trends.layouts import Reading
+from firstsight.storage.trends.topics import read_watchlist
 
 _MIN_HASHTAG_POSTS = 5
 # These only settle what a file leaves open, so they may first be given when a later file needs them.
@@ -54,12 +54,12 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
     Args:
         sources: Files, folders, globs or URLs. Only those that are new to the store, or changed, are read.
         out: The store to write or update. Without it, a temporary one lasts until Python exits.
-        options: The fields of `IngestSettings`.
+        options: The fields of `TrendIngestSettings`.
 
     Returns:
         ``count(topic, time)``, ``covered(time)`` and ``total(time)``, read lazily from the store.
     """
-    settings = IngestSettings.parse(options)
+    settings = TrendIngestSettings.parse(options)
     aside = Location.of(settings.set_aside) if settings.set_aside else None
     watchlist = Location.of(settings.watchlist) if settings.watchlist else None
     files = [file for file in find_files(sources) if file not in (aside, watchlist)]
@@ -89,7 +89,7 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
     return counts
 
 
-def _choose(settings: IngestSettings, output: Output) -> tuple[dict[str, Any], dict[str, str]]:
+def _choose(settings: TrendIngestSettings, output: Output) -> tuple[dict[str, Any], dict[str, str]]:
     """The settings and hints that the user gave, over those of the store, over the defaults."""
     values = settings.recorded()
     del values["set_aside"], values["encoding"]
@@ -121,7 +121,9 @@ def _plan(
 ) -> tuple[Plan, State]:
     """The store that holds these dumps."""
     if not (sources := distinct_sources(dumps)):
-        raise InputError(f"no posts or counts are in {some([str(file) for file in dumps]) or 'the sources'}")
+        raise InputError(
+            f"no posts or counts are in {format_list([str(file) for file in dumps]) or 'the sources'}"
+        )
     axis = lay_axis(sources, parse_duration(chosen["bin"]) if chosen["bin"] else None)
     has_hashtags = any(source.part.kind == "hashtags" for source in sources)
     min_count = chosen["min_count"] or (_MIN_HASHTAG_POSTS if has_hashtags else 1)

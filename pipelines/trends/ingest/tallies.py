@@ -15,15 +15,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from firstsight.pipelines.cluster import run_tasks
+from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.pipelines.trends.ingest.axis import Axis
 from firstsight.pipelines.trends.ingest.dumps import Source, share_threads
 from firstsight.pipelines.trends.ingest.state import Readings, State
 from firstsight.pipelines.trends.ingest.workspace import Range, merged, workspace
-from firstsight.storage.fingerprints import fingerprint
-from firstsight.storage.locations import Location
-from firstsight.storage.sql import Database
-from firstsight.storage.steps import DAY
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.files.locations import Location
+from firstsight.storage.tables.sql import Database
+from firstsight.storage.trends.steps import DAY
 
 _SPAN_ROWS = 4_000_000
 _ROWS_PER_FILE = 40_000  # what opening a part costs, in rows

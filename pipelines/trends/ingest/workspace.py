@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.locations import Location, for_each
-from firstsight.storage.sql import Database, connect, copy_to, literal
-from firstsight.storage.staging import publish, stage
+from firstsight.storage.files.locations import Location, for_each
+from firstsight.storage.files.staging import publish, stage
+from firstsight.storage.tables.sql import Database, connect, copy_to, literal
 
 Range = tuple[int, int]
 """The first bucket, and the one after the last."""

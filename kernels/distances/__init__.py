@@ -1,0 +1,1 @@
+"""Shifted distances and their votes. `shifted` is the way in, and `routes` picks the algorithm."""

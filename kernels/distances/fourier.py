@@ -1,0 +1,218 @@
+"""Split-radix Fourier transforms of real series, one series to a lane, unrolled for a few sizes.
+
+Most functions here run once, while a kernel compiles, on traced values. What is left is arithmetic with
+no loop, index or table, whose intermediate results stay in registers. A spectrum is its bins 0 to size/2,
+each a real vector and then an imaginary one.
+"""
+
+import cmath
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firstsight.kernels.checks import Floats
+from firstsight.kernels.jit import inlined
+from firstsight.kernels.simd.lanes import WIDTH, TracedMemory, unrolled
+
+SIZES = (16, 32, 64, 128, 256)
+
+LEAF = 64
+"""The longest inverse that is unrolled whole. Longer code outruns the processor's cache of decoded
+instructions, so a loop first splits a longer spectrum into those of interleaved parts of the output."""
+
+_LEAF_VECTORS = LEAF + 2
+_PARTS = ((3, 4), (1, 4), (0, 2))  # outputs step * n + part, as (part, step)
+_IN_REGISTERS = 16
+
+Complex = tuple[Any, Any]
+
+
+def _sum_and_difference(a: Complex, b: Complex) -> tuple[Complex, Complex]:
+    return (a[0] + b[0], a[1] + b[1]), (a[0] - b[0], a[1] - b[1])
+
+
+def _conjugate(a: Complex) -> Complex:
+    return a[0], -a[1]
+
+
+def _turned(a: Complex, turns: float) -> Complex:
+    """a * exp(2 pi i turns)."""
+    root = cmath.exp(2j * cmath.pi * turns)
+    c, s = round(root.real, 14), round(root.imag, 14)
+    return a[0] * c - a[1] * s, a[0] * s + a[1] * c
+
+
+def _forward(size: int, value: Callable[[int], Any], put: Callable[[int, Complex], None]) -> None:
+    """Put each bin k of sum(value(n) * exp(-2 pi i k n / size))."""
+    if size <= 2:
+        first, second = value(0), value(1) if size == 2 else 0.0
+        put(0, (first + second, 0.0))
+        if size == 2:
+            put(1, (first - second, 0.0))
+        return
+    even: dict[int, Complex] = {}
+    one: dict[int, Complex] = {}
+    three: dict[int, Complex] = {}
+    quarter = size // 4
+    _forward(size // 2, lambda n: value(2 * n), even.__setitem__)
+    _forward(quarter, lambda n: value(4 * n + 1), one.__setitem__)
+    _forward(quarter, lambda n: value(4 * n + 3), three.__setitem__)
+    for k in range(size // 8 + 1):
+        u, v = _sum_and_difference(_turned(one[k], -k / size), _turned(three[k], -3 * k / size))
+        low, high = _sum_and_difference(even[k], u)
+        above, below = _sum_and_difference(_conjugate(even[quarter - k]), (v[1], -v[0]))
+        bins = {quarter + k: above, quarter - k: _conjugate(below), k: low, 2 * quarter - k: _conjugate(high)}
+        for index, result in bins.items():
+            put(index, result)
+
+
+def _quarters(size: int, bin_: Callable[[int], Complex]) -> Iterator[list[tuple[int, int, Complex]]]:
+    """(part, k, bin) of the spectra of outputs 2n, 4n + 1 and 4n + 3, four at a time."""
+    quarter = size // 4
+    for k in range(size // 8 + 1):
+        even, u = _sum_and_difference(bin_(k), _conjugate(bin_(2 * quarter - k)))
+        mirrored, v = _sum_and_difference(bin_(quarter + k), _conjugate(bin_(quarter - k)))
+        plus, minus = _sum_and_difference(u, (-v[1], v[0]))
+        odd = [(1, k, _turned(plus, k / size)), (3, k, _turned(minus, 3 * k / size))]
+        yield [(0, k, even), *odd, (0, quarter - k, _conjugate(mirrored))][: 3 if 8 * k == size else 4]
+
+
+def _inverse(size: int, bin_: Callable[[int], Complex]) -> Iterator[tuple[int, Any]]:
+    """Each n with sum(bin(k) * exp(2 pi i k n / size)) over the whole, mirrored spectrum."""
+    if size <= 2:
+        first, second = bin_(0)[0], bin_(1)[0] if size == 2 else 0.0
+        yield from [(0, first + second), (1, first - second)][:size]
+        return
+    parts: dict[int, dict[int, Complex]] = {0: {}, 1: {}, 3: {}}
+    for part, k, value in itertools.chain.from_iterable(_quarters(size, bin_)):
+        parts[part][k] = value
+    for part, step in _PARTS:
+        yield from ((step * n + part, value) for n, value in _inverse(size // step, parts[part].__getitem__))
+
+
+def _lower(
+    size: int,
+    bin_: Callable[[int], Complex],
+    norm: Callable[[int], Any],
+    best: TracedMemory,
+    scratch: TracedMemory,
+    free: int,
+) -> None:
+    """Lower `best` by the inverse transform. What registers cannot hold waits in `scratch` from `free`."""
+    if size <= _IN_REGISTERS:
+        totals = [value + norm(n) for n, value in _inverse(size, bin_)]
+        while len(totals) > 1:
+            totals = [a.minimum(b) for a, b in zip(totals[::2], totals[1::2], strict=True)]
+        best[0] = totals[0].minimum(best[0])
+        best.settle()
+        return
+    slots, parked = itertools.count(free), {}
+    for results in _quarters(size, bin_):
+        for part, k, (real, imaginary) in results:
+            is_real = k in (0, size // (8 if part else 4))
+            parked[part, k] = (
+                scratch.park(next(slots), real),
+                float if is_real else scratch.park(next(slots), imaginary),
+            )
+        scratch.settle()
+
+    def lower_part(part: int, step: int) -> None:
+        def parked_bin(k: int) -> Complex:
+            return parked[part, k][0](), parked[part, k][1]()
+
+        _lower(size // step, parked_bin, lambda n: norm(step * n + part), best, scratch, free + size)
+
+    for part, step in _PARTS:
+        lower_part(part, step)
+
+
+def _complex_inverse(values: list[Complex]) -> list[Complex]:
+    if len(values) == 1:
+        return values
+    even, odd = _complex_inverse(values[::2]), _complex_inverse(values[1::2])
+    pairs = [_sum_and_difference(even[k], _turned(odd[k], k / len(values))) for k in range(len(even))]
+    return [pair[half] for half in (0, 1) for pair in pairs]
+
+
+def _transform(size: int, series: TracedMemory, spectrum: TracedMemory) -> None:
+    def put(k: int, value: Complex) -> None:
+        spectrum[2 * k], spectrum[2 * k + 1] = value
+
+    _forward(size, series.__getitem__, put)
+
+
+def _split(
+    parts: int, rising: TracedMemory, falling: TracedMemory, roots: TracedMemory, out: TracedMemory
+) -> None:
+    """Bin k of each part, from bins k + LEAF b. Those past the middle are mirrored: LEAF - k + LEAF b."""
+    low = [(rising[2 * LEAF * b], rising[2 * LEAF * b + 1]) for b in range(parts // 2)]
+    high = [(falling[2 * LEAF * b], -falling[2 * LEAF * b + 1]) for b in range(parts // 2)]
+    for part, (real, imaginary) in enumerate(_complex_inverse(low + high[::-1])):
+        if part:
+            c, s = roots.broadcast(2 * part), roots.broadcast(2 * part + 1)
+            real, imaginary = real * c - imaginary * s, real * s + imaginary * c
+        out[part * _LEAF_VECTORS], out[part * _LEAF_VECTORS + 1] = real, imaginary
+
+
+def _least(
+    size: int, spectrum: TracedMemory, norms: TracedMemory, best: TracedMemory, scratch: TracedMemory
+) -> None:
+    _lower(size, lambda k: (spectrum[2 * k], spectrum[2 * k + 1]), norms.__getitem__, best, scratch, 0)
+
+
+transform = unrolled(_transform, SIZES)
+"""From (series, spectrum): write the spectrum."""
+
+_split_bin = unrolled(_split, [size // LEAF for size in SIZES if size > LEAF], inline=True)
+_lower_by_leaf = unrolled(_least, [size for size in SIZES if size <= LEAF])
+
+
+@functools.cache
+def roots_for(size: int) -> Floats:
+    """(bin, part, cosine or sine): the turns that `lower_to_least` needs."""
+    turns = np.outer(np.arange(LEAF // 2 + 1), np.arange(max(size // LEAF, 1))) / size
+    roots: Floats = np.exp(2j * np.pi * turns)[..., None].astype(np.complex64).view(np.float32)
+    return roots
+
+
+def place_of(outputs: NDArray[np.intp], size: int) -> NDArray[np.intp]:
+    """Where `lower_to_least` expects the norm of each output."""
+    parts = max(size // LEAF, 1)
+    return outputs % parts * LEAF + outputs // parts
+
+
+@inlined
+def lower_to_least(
+    size: int,
+    work: Floats,
+    at: int,
+    spare: int,
+    roots: Floats,
+    norms: Floats,
+    to: int,
+    out: Floats,
+    best: int,
+) -> None:
+    """Lower the vector at `best` to the least of norm plus unscaled inverse transform of the spectrum `at`.
+
+    `work` has room for four spectra from `spare` on.
+    """
+    parts = 1
+    if size > LEAF:
+        parts = size // LEAF
+        for k in range(LEAF // 2 + 1):
+            rising, falling = at + 2 * k * WIDTH, at + 2 * (LEAF - k) * WIDTH
+            _split_bin(
+                parts, (work, work, roots, work), (rising, falling, 2 * k * parts, spare + 2 * k * WIDTH)
+            )
+    for part in range(parts):
+        leaf = spare + part * _LEAF_VECTORS * WIDTH if size > LEAF else at
+        _lower_by_leaf(
+            min(size, LEAF),
+            (work, norms, out, work),
+            (leaf, to + part * LEAF * WIDTH, best, spare + 2 * (size + 2) * WIDTH),
+        )

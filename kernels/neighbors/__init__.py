@@ -1,0 +1,1 @@
+"""Exact nearest neighbours, and the outlier scores that are built on them."""

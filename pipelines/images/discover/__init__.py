@@ -1,0 +1,1 @@
+"""`images discover`: groups of images that the model's classes do not explain."""

@@ -1,0 +1,1 @@
+"""Pretrained models that turn pictures and class names into vectors."""

@@ -1,0 +1,91 @@
+"""Where the vectors of class names come from: a file or mapping of words, or a sentence encoder."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import xarray as xr
+
+from firstsight.pipelines.images.encoders.loading import full_name
+from firstsight.pipelines.images.encoders.text import embed_texts
+from firstsight.pipelines.images.model.heads import Array, unit
+from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.files.locations import Location
+from firstsight.storage.images.class_vectors import Words, class_vectors, read_descriptions
+from firstsight.storage.matrices.class_names import name_key
+
+_SAME_VECTOR = 0.999  # cosine
+
+
+def vector_origin(words: Words | None, text_encoder: str | None) -> dict[str, str]:
+    """The attribute that lets a later step give other words vectors of the same kind."""
+    if words is None:
+        return {"text_encoder": full_name(text_encoder)} if text_encoder else {}
+    return {} if isinstance(words, Mapping) else {"words": Location.of(words).url}
+
+
+def class_texts(names: Sequence[str], descriptions: str | Mapping[str, str] | None) -> list[str]:
+    """What stands for each class before a sentence encoder: its description, or else its name."""
+    given = (
+        read_descriptions(Location.of(descriptions)) if isinstance(descriptions, str) else descriptions or {}
+    )
+    by_key = {name_key(name): text for name, text in given.items() if text.strip()}
+    if given and not by_key.keys() & set(map(name_key, names)):
+        raise InputError(
+            f"--descriptions has {format_list(given, 3)}, and the classes are {format_list(names, 3)}: spell them alike"
+        )
+    return [by_key.get(name_key(name), name) for name in names]
+
+
+def wordless(texts: Sequence[str]) -> list[str]:
+    """Those that a sentence encoder can make nothing of, such as class numbers."""
+    return [text for text in texts if not any(map(str.isalpha, text))]
+
+
+def name_vectors(
+    names: Sequence[str],
+    words: Words | None,
+    text_encoder: str | None,
+    descriptions: str | Mapping[str, str] | None,
+) -> Array:
+    """A unit vector for each name: from `words`, or else from the encoder."""
+    if words is not None:
+        if descriptions:
+            raise InputError("--descriptions are for the sentence encoder: leave out either them or --words")
+        return unit(class_vectors(words, names)).astype(np.float32)
+    if not text_encoder:
+        raise InputError(
+            "--unseen and --descriptions need vectors for the names: give --words, or a --text-encoder"
+        )
+    texts = class_texts(names, descriptions)
+    if len(numbers := wordless(texts)) > len(texts) // 2:
+        raise InputError(
+            f"the classes are called {format_list(numbers)}, which tells a sentence encoder nothing: "
+            "say what they are with --descriptions, or give their vectors with --words"
+        )
+    return embed_texts(texts, text_encoder).astype(np.float32)
+
+
+def is_one_hot(vectors: Array) -> bool:
+    """Whether these stand for classes that had no vectors."""
+    return np.array_equal(vectors[: vectors.shape[1]], np.eye(vectors.shape[1]))
+
+
+def is_same_vector(one: Array, other: Array) -> bool:
+    """Of unit vectors. A class's own shows whether some words are those that a model was fitted with."""
+    return len(one) == len(other) and bool(one @ other >= _SAME_VECTOR)
+
+
+def origins(model: xr.Dataset) -> dict[str, str]:
+    """The attributes of a model that say where its features and vectors came from."""
+    return {name: model.attrs[name] for name in ("encoder", "text_encoder", "words") if name in model.attrs}
+
+
+def stored_words(model: xr.Dataset, words: Words | None, where: str) -> Words | None:
+    """The words that gave a model its vectors, checked against them; None if no such words are known."""
+    found: Words | None = model.attrs.get("words") if words is None else words
+    if found is None:
+        return None
+    vector = unit(class_vectors(found, model["seen_class"].values[:1].tolist()))[0]
+    if not is_same_vector(model["seen_vector"].values[0], vector):
+        raise InputError(f"{where} was fitted with other word vectors: give the same ones with --words")
+    return found

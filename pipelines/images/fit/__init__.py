@@ -1,0 +1,1 @@
+"""`images fit`: training a model, with its settings chosen by cross-validation."""

@@ -1,0 +1,1 @@
+"""`images ingest`: pictures, or dumps of features, into one store."""

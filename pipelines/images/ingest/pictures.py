@@ -1,0 +1,141 @@
+"""`images ingest` of pictures: bringing a store's catalogue up to date, and planning its dataset."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from firstsight.pipelines.images.ingest.encoding import encode_new
+from firstsight.pipelines.images.ingest.picture_names import folder_labels, give_ids, table_labels
+from firstsight.pipelines.images.model.heads import Array
+from firstsight.pipelines.images.rows import block_rows
+from firstsight.pipelines.images.settings import ImageIngestSettings
+from firstsight.pipelines.runtime.blocks import write
+from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.files.locations import Location
+from firstsight.storage.images.picture_files import Picture, Pictures
+from firstsight.storage.images.picture_parts import Catalogue, Entry, part_features
+from firstsight.storage.matrices.class_names import TEXT
+from firstsight.storage.schemas.features import FEATURES
+from firstsight.storage.store.manifest import sweep_parts
+from firstsight.storage.store.outputs import Output
+from firstsight.storage.store.plans import Block, Grid, Plan
+
+log = logging.getLogger(__name__)
+
+_SHOWN = 20
+
+
+def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettings) -> xr.Dataset:
+    recorded = settings.for_pictures()
+    output.check_settings(recorded)
+    if found.others:
+        log.info("Left out, as not pictures: %s", format_list([str(Location(path)) for path in found.others]))
+    # A store holds only Unicode, so it can say of a file with any other name no more than that.
+    spelled = [
+        (file, file.path.encode(errors="surrogateescape").decode(errors="backslashreplace"))
+        for file in found.files
+    ]
+    files = [file for file, path in spelled if path == file.path]
+    misnamed = {path: "its name is not UTF-8" for file, path in spelled if path != file.path}
+    catalogue = Catalogue.read(output)
+    # With a table, folders such as images/ or batch-1/ would pass for classes wherever it has no row.
+    catalogue.folders = settings.folders or catalogue.folders or ("none" if settings.labels else "")
+    by_folder, by_table = folder_labels(files, catalogue.folders), table_labels(files, settings)
+
+    new = encode_new(files, catalogue, output, settings)
+    _enter(new, files, catalogue.entries)
+    give_ids(files, catalogue.entries)
+    for path, label in by_folder.items():
+        entry = catalogue.entries[path]
+        entry.folder_label = label if settings.folders else label or entry.folder_label
+        entry.given_label = by_table.get(path, entry.given_label)
+
+    problems = {path: entry.problem for path, entry in catalogue.entries.items() if entry.problem} | misnamed
+    if all(entry.problem for entry in catalogue.entries.values()):
+        raise InputError(f"no picture could be read:{_listed(problems)}")
+    features = write(output, _plan(catalogue, problems, output.parts, recorded), "Writing features")
+    sweep_parts(output, {entry.part for entry in catalogue.entries.values()})
+    if problems:
+        log.warning(
+            "Could not read %s of the files. `unreadable` in %s lists them:%s",
+            *(f"{len(problems):,}", output.store, _listed(problems)),
+        )
+    if classes := sorted(set(by_folder.values()) - {""}):
+        log.info("Classes from folders: %s", format_list(classes, 10))
+    return features
+
+
+def _enter(new: Mapping[str, Entry], files: Sequence[Picture], entries: dict[str, Entry]) -> None:
+    """A picture that was deleted stays, as a dump does. One that was moved is known by its new place."""
+    listed, roots = {file.path for file in files}, tuple({f"{file.root}/" for file in files})
+    arrived = {entry.digest: entry for path, entry in new.items() if path not in entries and entry.digest}
+    deleted = 0
+    for path, old in list(entries.items()):
+        twin = arrived.get(old.digest)
+        doubtful = path not in listed and (
+            twin or old.problem or ("://" not in path and path.startswith(roots))
+        )
+        if doubtful and not Location(path).exists():
+            if twin:
+                twin.given_label = old.given_label
+            if twin or old.problem:
+                del entries[path]
+            else:
+                deleted += 1
+    if deleted:
+        log.info("The store still has pictures that were deleted: %s. --overwrite drops them", f"{deleted:,}")
+    for path, entry in new.items():
+        if known := entries.get(path):
+            names = {name: getattr(known, name) for name in ("id", "batch", "folder_label", "given_label")}
+            entry = replace(entry, **names)
+            if known.problem:  # it had no row, and takes one at the end, so that the others keep theirs
+                del entries[path]
+        entries[path] = entry
+
+
+def _listed(problems: Mapping[str, str]) -> str:
+    lines = [f"{str(Location(path))!r}: {problem}" for path, problem in list(problems.items())[:_SHOWN]]
+    more = [f"and {len(problems) - _SHOWN:,} more"] * (len(problems) > _SHOWN)
+    return "".join(f"\n  {line}" for line in lines + more)
+
+
+def _plan(
+    catalogue: Catalogue, problems: Mapping[str, str], parts: Location, settings: Mapping[str, Any]
+) -> Plan:
+    entries = [entry for entry in catalogue.entries.values() if not entry.problem]
+    texts = {
+        "batch": np.array([entry.batch for entry in entries], TEXT),
+        "path": np.array([entry.path for entry in entries], TEXT),
+        "label": np.array([entry.given_label or entry.folder_label for entry in entries], TEXT),
+    }
+    if not (texts["label"] != "").any():
+        del texts["label"]
+    names, places = (
+        np.array([entry.part for entry in entries], TEXT),
+        np.array([entry.row for entry in entries]),
+    )
+    grid = Grid({"image": len(entries), "dim": catalogue.dims}, {"image": block_rows(catalogue.dims)})
+    blocks = {}
+    for key in grid.keys():  # noqa: SIM118
+        rows = grid.region(key)["image"]
+        args = names[rows], places[rows], {name: values[rows] for name, values in texts.items()}
+        blocks[key] = Block(fingerprint(args), _block, (parts, *args))
+    frame = FEATURES.dataset(
+        {
+            "image": np.array([entry.id for entry in entries], object),
+            "unreadable": np.array(list(problems), TEXT),
+            "problem": np.array(list(problems.values()), TEXT),
+        },
+        encoder=catalogue.encoder,
+    )
+    blocked: dict[str, Any] = {"feature": np.float32, **dict.fromkeys(texts, TEXT)}
+    return Plan(FEATURES, settings, frame, grid, blocked, blocks, records=catalogue.as_records())
+
+
+def _block(parts: Location, names: Array, rows: Array, texts: dict[str, Array]) -> dict[str, Array]:
+    return {"feature": part_features(parts, names, rows), **texts}

@@ -1,0 +1,60 @@
+"""`images ingest`: pictures, or dumps of features, into one store."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterable
+from typing import Any
+
+import dask.config
+import xarray as xr
+
+from firstsight.pipelines.images.ingest.dumps import ingest_dumps
+from firstsight.pipelines.images.settings import ImageIngestSettings
+from firstsight.pipelines.runtime.cluster import use_cluster
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import Location, PathLike, find_files
+from firstsight.storage.images.picture_files import find_pictures
+from firstsight.storage.schemas.features import FEATURES
+from firstsight.storage.store.outputs import open_output
+
+log = logging.getLogger(__name__)
+
+
+def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, **options: Any) -> xr.Dataset:
+    """Encode pictures, or read dumps of features, into a features dataset with their ids and labels.
+
+    A store at `out` keeps the files that it has, and takes in those that are new or changed.
+    Without `out` the dataset is held in memory. The options are the fields of `ImageIngestSettings`.
+    """
+    settings = ImageIngestSettings.parse(options)
+    if out is None:
+        with (
+            tempfile.TemporaryDirectory(prefix="firstsight-") as folder,
+            dask.config.set(scheduler="threads"),
+        ):
+            return (
+                ingest(sources, f"{folder}/features", **options | {"scheduler": None}).load().drop_encoding()
+            )
+
+    paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    sides = [Location.of(path) for path in (settings.labels, settings.ids) if path]
+    pictures = find_pictures(paths, sides)
+    found = [] if pictures else find_files(paths)
+    with use_cluster(settings), open_output(out, FEATURES, settings.overwrite) as output:
+        if output.attrs and not settings.overwrite and ("encoder" in output.attrs) != bool(pictures):
+            held = f"pictures encoded by {output.attrs['encoder']}" if not pictures else "dumps of features"
+            raise InputError(
+                f"{output.store} holds {held}, and features from different encoders cannot be compared: "
+                "choose another --out"
+            )
+        if pictures:
+            from firstsight.pipelines.images.ingest.pictures import ingest_pictures  # loads Pillow
+
+            features = ingest_pictures(pictures, output, settings)
+        else:
+            features = ingest_dumps([file for file in found if file not in sides] or found, output, settings)
+    log.info(
+        "%s holds %s images of %s features", output.store, *(f"{n:,}" for n in features["feature"].shape)
+    )
+    return features

@@ -1,0 +1,1 @@
+"""`images report`: the page, its charts, and the summaries for a terminal."""

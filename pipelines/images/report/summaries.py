@@ -1,0 +1,75 @@
+"""Predictions and their evaluation, as text."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from firstsight.storage.errors import format_list
+
+_FIGURES = {
+    "seen_accuracy": "Seen accuracy",
+    "unseen_accuracy": "Unseen accuracy",
+    "harmonic_mean": "Harmonic mean (H)",
+    "zero_shot_accuracy": "Zero-shot accuracy",
+    "curve_area": "Area under the curve",
+    "auroc": "Gate AUROC",
+}
+
+
+def prediction_summary(predictions: xr.Dataset) -> str:
+    """A line on how many images were flagged as novel."""
+    flags = predictions["is_novel"].values
+    return f"Flagged {flags.sum():,} of {len(flags):,} images as novel ({_percent(flags.mean())})."
+
+
+def cluster_summary(clusters: xr.Dataset) -> str:
+    """A few lines for each discovered group."""
+    count, named = clusters.sizes["cluster"], clusters.attrs.get("explained_by_name")
+    found = f"Found {count} new group{'s' * (count > 1)}" if count else "Found nothing new"
+    among = f"among {(images := clusters.attrs['images']):,} image{'s' * (images > 1)}"
+    lines = [f"{found} {among}{f', apart from {format_list(named)}' if named else ''}."]
+    for row in cluster_rows(clusters).to_dict("records"):
+        lines.append(
+            f"{row['cluster']:>3}. {row['size']:,} images where {row['expected']:,.0f} were expected, "
+            f"nearest to {row['nearest_class']}"
+        )
+        lines += [f"     {name}: {row[name]}" for name in ("words", "examples") if row[name]]
+    return "\n".join(lines)
+
+
+def cluster_rows(clusters: xr.Dataset) -> pd.DataFrame:
+    """A row for each discovered group, with its first words and examples."""
+    names = ("cluster", "size", "expected", "excess", "surprise", "nearest_class")
+    rows = pd.DataFrame({name: clusters[name].values.tolist() for name in names})
+    for name, most in (("word", 5), ("example", 3)):
+        rows[f"{name}s"] = [", ".join(filter(None, row[:most])) for row in clusters[name].values.tolist()]
+    return rows
+
+
+def evaluation_table(evaluation: xr.Dataset) -> str:
+    """The figures and the classes, as text."""
+    figures = [f"{title:<22}{_percent(float(evaluation[name])):>7}" for name, title in _FIGURES.items()]
+    classes = (
+        evaluation[["role", "images", "accuracy", "zero_shot", "flagged", "unknown"]]
+        .to_dataframe()
+        .reset_index()
+    )
+    table = classes.sort_values("role", ascending=False, kind="stable").to_string(
+        index=False, float_format=_percent, na_rep="-"
+    )
+    return "\n".join([*figures, "", table])
+
+
+def evaluation_json(evaluation: xr.Dataset) -> str:
+    """The figures, the classes and the curve. A figure that could not be measured is null."""
+    content: dict[str, Any] = {name: float(evaluation[name]) for name in _FIGURES}
+    for key, dim in (("classes", "class"), ("curve", "point")):
+        names = [name for name in evaluation if evaluation[name].dims == (dim,)]
+        content[key] = evaluation[names].to_dataframe().reset_index().to_dict("records")
+    return pd.Series(content).to_json()
+
+
+def _percent(share: float) -> str:
+    return "-" if np.isnan(share) else f"{share:.1%}"

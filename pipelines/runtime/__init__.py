@@ -1,0 +1,1 @@
+"""What every step runs on: its settings, the Dask cluster, and writing blocks to a store."""

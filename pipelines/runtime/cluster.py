@@ -1,0 +1,140 @@
+"""Running tasks on Dask: this machine's cores, or a cluster."""
+
+import itertools
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import dask.config
+from dask.base import compute
+from dask.callbacks import Callback
+from dask.delayed import Delayed, delayed
+from dask.system import CPU_COUNT
+from threadpoolctl import threadpool_limits
+
+from firstsight.pipelines.runtime.progress import progress
+from firstsight.pipelines.runtime.settings import Settings
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import Location
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+log = logging.getLogger(__name__)
+
+Task = tuple[Callable[..., Any], Sequence[Any]]
+"""A function and its arguments. Dask arrays among them arrive computed, and a `Shared` as its value."""
+
+_CONNECT_SECONDS = 10
+_TASKS_PER_THREAD = 32  # in one batch: the graph stays small, and few threads idle at its end
+
+
+class Shared:
+    """A value that many tasks need, such as a model. A cluster sends it to each worker once."""
+
+    def __init__(self, value: Any) -> None:
+        self.node: Delayed = delayed(value, traverse=False)
+
+
+@contextmanager
+def use_cluster(settings: Settings) -> Iterator[None]:
+    """Run on the cluster or the number of cores that the settings name; else on whatever is current."""
+    if settings.scheduler and settings.workers:
+        raise InputError("--workers limits a run on this machine: leave it out with --scheduler")
+    if settings.scheduler:
+        from distributed import Client
+
+        try:
+            client = Client(settings.scheduler, timeout=_CONNECT_SECONDS)
+        except (OSError, ValueError) as error:
+            raise InputError(f"no Dask scheduler answers at {settings.scheduler}: {error}") from None
+        with client:
+            yield
+    elif settings.workers:
+        with dask.config.set(scheduler="threads", num_workers=settings.workers), threadpool_limits(1):
+            yield
+    else:
+        yield
+
+
+def current_client() -> "Client | None":
+    # With no import there can be no client, and importing costs a third of a second.
+    if sys.modules.get("distributed") and dask.config.get("scheduler", None) not in ("threads", "sync"):
+        with suppress(ValueError):
+            client: Client = sys.modules["distributed"].get_client()
+            return client
+    return None
+
+
+def thread_count() -> int:
+    """How many tasks run at once."""
+    if client := current_client():
+        return max(sum(client.nthreads().values()), 1)
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def check_visible(location: Location | None, name: object = None) -> None:
+    """Refuse at once a path that the cluster's workers cannot see."""
+    if location and (client := current_client()) and not all(client.run(location.exists).values()):
+        raise InputError(
+            f"{name or location}: the cluster's workers cannot see this path. Use shared storage, such as S3"
+        )
+
+
+def as_node(task: Task) -> Delayed:
+    function, args = task
+    node: Delayed = delayed(function, pure=False)(*(a.node if isinstance(a, Shared) else a for a in args))
+    return node
+
+
+def run_tasks(tasks: Sequence[Task], description: str) -> Iterator[Any]:
+    """Each task's result, in order. They run in bounded batches, behind a progress bar on stderr."""
+    if not tasks:
+        return
+    client = current_client()
+    if client and not client.nthreads():
+        log.warning("The cluster has no workers: waiting for one to join")
+    with progress(description, len(tasks)) as advance:
+        if client:
+            tasks = _placed(tasks, client)
+        queue = map(as_node, tasks)
+        while batch := list(itertools.islice(queue, _TASKS_PER_THREAD * thread_count())):
+            if client:
+                yield from _on_cluster(batch, client, advance)
+            else:
+                yield from _on_threads(batch, advance)
+
+
+def _placed(tasks: Sequence[Task], client: "Client") -> list[Task]:
+    """The tasks, with each shared value held by the cluster, which restores it if a worker dies."""
+    shared = {arg for _, args in tasks for arg in args if isinstance(arg, Shared)}
+    held = {arg: client.persist(arg.node) for arg in shared}
+    return [(function, [held[a] if isinstance(a, Shared) else a for a in args]) for function, args in tasks]
+
+
+def _on_cluster(batch: list[Delayed], client: "Client", advance: Callable[[], None]) -> list[Any]:
+    from distributed import as_completed
+
+    # Dealt out in turn, or all would start on the one worker that holds a shared value. Idle ones may steal.
+    seats: list[Any] = [[worker] for worker, threads in client.nthreads().items() for _ in range(threads)]
+    futures = [
+        client.compute(node, workers=seat, allow_other_workers=bool(seat))
+        for node, seat in zip(batch, itertools.cycle(seats or [None]))
+    ]
+    try:
+        for _ in as_completed(futures, with_results=True):
+            advance()
+        return list(client.gather(futures))
+    finally:
+        client.cancel(futures)
+
+
+def _on_threads(batch: list[Delayed], advance: Callable[[], None]) -> tuple[Any, ...]:
+    keys = {node.key for node in batch}
+    watch = Callback(posttask=lambda key, *_: advance() if key in keys else None)
+    # A pool of our own is waited for after an error, so that no task writes once its run has ended.
+    with ThreadPoolExecutor(thread_count()) as pool, threadpool_limits(1):
+        return tuple(compute(*batch, scheduler="threads", pool=pool, callbacks=[watch._callback]))

@@ -1,0 +1,30 @@
+"""The optimiser behind every learned part."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+
+def minimize_lbfgs(
+    objective: Callable[[NDArray[Any]], tuple[float, NDArray[Any]]],
+    start: NDArray[Any],
+    bounds: Sequence[tuple[float | None, float | None]] | None = None,
+    **options: float,
+) -> NDArray[np.float64]:
+    """Where L-BFGS-B, with these options, ends. `objective` gives a value and its gradient."""
+    from scipy.optimize import minimize  # here, so that a step that learns nothing starts without it
+
+    # NumPy and SciPy each bring a BLAS. Called in turns, the idle threads of one slow the other down.
+    with _libraries().limit(limits=1):
+        return np.asarray(
+            minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+        )
+
+
+@cache
+def _libraries() -> Any:
+    return ThreadpoolController()

@@ -1,0 +1,48 @@
+"""The paths of a flow: its sources, and the folder of stores that it writes."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import xarray as xr
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import Location, PathLike, find_files
+from firstsight.storage.store.drafts import read_attrs
+from firstsight.storage.store.inputs import open_store
+
+Sources = PathLike | Iterable[PathLike]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: PathLike
+
+    def store(self, name: str) -> str:
+        return (Location.of(self.path) / f"{name}.zarr").url
+
+    @property
+    def report(self) -> str:
+        return str(Location.of(self.path) / "report.html")
+
+    def open(self, name: str) -> xr.Dataset:
+        return open_store(Location(self.store(name)))
+
+
+def existing(sources: Sources) -> list[str]:
+    """The sources as full paths, once each is known to name something: a flow is slow to start."""
+    paths = [sources] if isinstance(sources, str | os.PathLike) else sources
+    urls = [Location.of(path).url for path in paths]
+    if not is_store(urls):
+        find_files(urls)
+    return urls
+
+
+def is_store(sources: Sequence[str]) -> bool:
+    return len(sources) == 1 and read_attrs(Location.of(sources[0])) is not None
+
+
+def full_path(path: PathLike | None, option: str) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a flow needs a path for {option}, not {type(path).__name__}")
+    return Location.of(path).url

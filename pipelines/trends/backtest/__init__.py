@@ -1,0 +1,1 @@
+"""`trends backtest`: judging forecasts on held-out data, beside other detectors."""

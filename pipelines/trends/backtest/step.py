@@ -1,0 +1,118 @@
+"""`trends backtest`: forecasts on held-out data, beside the paper's method and simple rules."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from firstsight.pipelines.runtime.settings import spell_seconds
+from firstsight.pipelines.trends.backtest.detectors import run_detectors
+from firstsight.pipelines.trends.fit.figures import figures
+from firstsight.pipelines.trends.fit.history import History
+from firstsight.pipelines.trends.fit.judge import Verdict
+from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
+from firstsight.pipelines.trends.fit.study import study
+from firstsight.pipelines.trends.settings import BacktestSettings
+from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.schemas.trends import BACKTEST
+from firstsight.storage.store.inputs import DatasetLike
+
+_INTERVAL = "  95% interval"
+_RATES = 2.0 ** np.arange(-4, 5.5, 0.5)  # times the rate asked for
+
+
+def backtest(
+    counts: DatasetLike, onsets: OnsetsLike = None, out: PathLike | None = None, **options: Any
+) -> xr.Dataset:
+    """Fit on part of the history and judge on the rest, fold by fold.
+
+    Args:
+        counts: A counts dataset, or its path.
+        onsets: A table of ``topic, onset``, or its path. With none, trends are found in the counts.
+        out: A folder to write ``backtest.zarr`` in.
+        options: The fields of `BacktestSettings`.
+    """
+    store = None if out is None else (Location.of(out) / "backtest.zarr").url
+    return study(_compare, BACKTEST, counts, onsets, store, BacktestSettings.parse(options))
+
+
+def _compare(history: History) -> xr.Dataset:
+    split, trials = run_detectors(history)
+    counts, first = history.counts, next(iter(trials.values())).chosen
+    asked = first.budget / max(first.quiet_days, 1e-9)
+    found = [figures(trial.chosen, 0.0) for trial in trials.values()]
+    curves = [np.array([_curve(v, asked * _RATES) for v in (t.chosen, *t.sweep)]) for t in trials.values()]
+    chosen, best = np.array([curve[0] for curve in curves]), np.array([curve.max(axis=0) for curve in curves])
+    events = first.truth.events(split.judged)
+    leads = np.array([trial.chosen.leads(0.0) for trial in trials.values()]) * counts.clock.seconds
+    values = {
+        "detector": np.array(list(trials), object),
+        "bound": np.array(["value", "low", "high"], object),
+        **{name: np.array([row[name] for row in found], float) for name in found[0]},
+        "event_topic": counts.names(history.onsets.topic[events]),
+        "event_onset": counts.clock.times(history.onsets.step[events]).astype("M8[ns]"),
+        "lead": np.where(np.isinf(leads), np.nan, leads),
+        "rate": asked * _RATES,
+        "curve_fpr": chosen[..., 0],
+        "curve_tpr": chosen[..., 1],
+        "curve_lead": chosen[..., 2],
+        "envelope_tpr": best[..., 1],
+        "envelope_lead": best[..., 2],
+    }
+    return BACKTEST.dataset(
+        values,
+        bin_seconds=counts.clock.seconds,
+        horizon=history.horizon,
+        outcome=history.onsets.source,
+        folds=split.kind,
+        topic_days=first.quiet_days,
+        false_alarms_asked=asked,
+    )
+
+
+def _curve(verdict: Verdict, rates: NDArray[Any]) -> list[list[float]]:
+    """FPR, TPR and mean lead at the lowest threshold that keeps within each rate."""
+    points = (figures(verdict, verdict.hindsight(rate * verdict.quiet_days)) for rate in rates)
+    return [[point[name][0] for name in ("fpr", "tpr", "mean_lead")] for point in points]
+
+
+def backtest_table(dataset: xr.Dataset) -> str:
+    """A backtest as text."""
+    attrs, columns = dataset.attrs, {}
+    spellings: dict[str, tuple[str, Any]] = {
+        "tpr": ("alert by the onset (TPR)", _percent),
+        "late": ("late alert", _percent),
+        "share_early": ("share early", _percent),
+        "mean_lead": ("mean lead, a miss as 0", spell_seconds),
+        "fpr": ("FPR", _percent),
+        "false_alarms": ("false alerts per topic-day", "{:.2g}".format),
+        "precision": ("precision", _percent),
+    }
+    for detector in dataset["detector"].values:
+        one, cells = dataset.sel(detector=detector), {}
+        for name, (title, spell) in spellings.items():
+            value, low, high = ("-" if np.isnan(number) else spell(number) for number in one[name].values)
+            cells[title], cells[title + _INTERVAL] = value, f"{low} - {high}" if low != "-" else ""
+        early = one["lead"].values[one["lead"].values >= 0]
+        for share in (25, 50, 75):
+            cells[f"early leads, {share}% under"] = (
+                spell_seconds(np.percentile(early, share)) if len(early) else "-"
+            )
+        hindsight = one.sel(rate=attrs["false_alarms_asked"], method="nearest")
+        cells["best TPR in hindsight*"] = _percent(hindsight["envelope_tpr"].item())
+        cells["best mean lead in hindsight*"] = spell_seconds(hindsight["envelope_lead"].item())
+        columns[detector] = cells
+    table = pd.DataFrame(columns).rename(lambda title: _INTERVAL if title.endswith(_INTERVAL) else title)
+    return (
+        f"{dataset.sizes['event']:,} held-out trends by {attrs['outcome']}, in folds {attrs['folds']}. "
+        f"An alert counts from {spell_seconds(attrs['horizon'] * attrs['bin_seconds'])} before an onset.\n\n"
+        f"{table.to_string()}\n\n"
+        f"* Of any setting, with the threshold at {attrs['false_alarms_asked']:.2g} false alerts "
+        "per topic-day on the held-out data."
+    )
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}"

@@ -1,0 +1,1 @@
+"""`trends fit`: finding past trends, training a model on them, and validating it."""

@@ -1,0 +1,1 @@
+"""A fitted trend model: how it turns counts into scores. It knows nothing of how it was fitted."""

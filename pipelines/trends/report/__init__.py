@@ -1,0 +1,1 @@
+"""`trends report` and `trends shapes`: the page, and the charts in it."""

@@ -1,0 +1,113 @@
+"""`trends shapes`: the library's past trends, clustered under the shifted distance."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from firstsight.kernels.distances.shifted import best_shifts, shifted_distances
+from firstsight.pipelines.runtime.blocks import deliver_whole
+from firstsight.pipelines.trends.settings import ShapesSettings
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import PathLike
+from firstsight.storage.schemas.shapes import SHAPES
+from firstsight.storage.schemas.trends import MODEL
+from firstsight.storage.store.inputs import DatasetLike, Input
+
+_CHOICES = range(2, 7)
+_MOST = 3000  # trends, since all their distances are held at once
+
+
+def shapes(model: DatasetLike, out: PathLike | None = None, **options: Any) -> xr.Dataset:
+    """Group the model's past trends by the shape of their counts, whatever their volume.
+
+    Args:
+        model: A model from `fit`, or its path.
+        out: Where to write the shapes.
+        options: The fields of `ShapesSettings`.
+    """
+    settings, source = ShapesSettings.parse(options), Input(model, MODEL)
+
+    def build() -> xr.Dataset:
+        return _shapes(source.dataset, settings.clusters)
+
+    return deliver_whole(build, SHAPES, settings.recorded(), source.version(), out, settings.overwrite)
+
+
+def cluster_curves(
+    curves: NDArray[Any], count: int | None = None
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Each curve's cluster, numbered from the largest, and each cluster's most typical curve.
+
+    Curves may slide by an eighth of their length either way. Ward's linkage joins them, and with no
+    `count` the tree is cut where the mean silhouette is highest.
+    """
+    from scipy.cluster.hierarchy import fcluster, linkage
+
+    distances = shifted_distances(curves, _padded(curves))
+    apart = np.sqrt((distances + distances.T) / 2)
+    labels = np.zeros(len(curves), np.intp)
+    if len(curves) > 1:
+        tree = linkage(apart[np.triu_indices(len(apart), 1)], "ward")
+        heights = np.append(tree[::-1, 2], np.zeros(max(_CHOICES)))  # cutting by height keeps copies together
+        cuts = [fcluster(tree, heights[n - 1], "distance") - 1 for n in ([count] if count else _CHOICES)]
+        labels = max(cuts, key=lambda cut: _silhouette(apart, cut))
+    labels = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
+    members = [np.flatnonzero(labels == cluster) for cluster in range(labels.max() + 1)]
+    return labels, np.array([rows[apart[np.ix_(rows, rows)].sum(axis=1).argmin()] for rows in members])
+
+
+def _padded(curves: NDArray[Any]) -> NDArray[Any]:
+    return np.pad(curves, ((0, 0), (curves.shape[1] // 8,) * 2), "edge")
+
+
+def _silhouette(apart: NDArray[Any], labels: NDArray[np.intp]) -> float:
+    """scikit-learn's `silhouette_score`, whose import would take longer than the whole step."""
+    sizes, rows = np.bincount(labels), np.arange(len(labels))
+    if len(sizes) < 2:
+        return -1.0
+    sums = apart @ np.eye(len(sizes))[labels]
+    own, means = sums[rows, labels] / np.maximum(sizes[labels] - 1, 1), sums / sizes
+    means[rows, labels] = np.inf
+    other = means.min(axis=1)
+    return float(np.mean((sizes[labels] > 1) * (other - own) / np.maximum(np.maximum(other, own), 1e-12)))
+
+
+def _shapes(model: xr.Dataset, count: int | None) -> xr.Dataset:
+    rows = np.flatnonzero(model["label"].values)[:_MOST]
+    if count and count > len(rows):
+        raise InputError(f"--clusters {count}: the model holds {len(rows)} past trends, so ask for no more")
+    trends = model[["reference_count", "reference_start", "topic", "onset"]].isel(reference=rows)
+    # A light smoothing keeps the chance ups and downs of small counts from passing for shapes.
+    counts = pd.DataFrame(trends["reference_count"].values.T).rolling(3, min_periods=1).mean()
+    curves = counts.bfill().ffill().fillna(0).to_numpy().T
+    curves = curves / np.maximum(curves.max(axis=1, keepdims=True), 1e-300)
+    labels, typical = cluster_curves(curves, count)
+
+    padded, steps = _padded(curves), np.arange(curves.shape[1])
+    shifts = best_shifts(curves[typical[labels]], padded)[1]
+    aligned = np.take_along_axis(padded, shifts[:, None] + steps, axis=1)
+    low, median, high = np.stack(
+        [
+            np.quantile(aligned[labels == cluster], [0.25, 0.5, 0.75], axis=0)
+            for cluster in range(len(typical))
+        ],
+        1,
+    )
+    starts = (trends["reference_start"].values - trends["onset"].values)[typical]
+    values = {
+        "cluster": np.arange(len(typical)),
+        "from_onset": starts[:, None] + (steps + 1) * np.timedelta64(model.attrs["bin_seconds"], "s"),
+        "shape": median,
+        "shape_low": low,
+        "shape_high": high,
+        "members": np.bincount(labels),
+        "typical_topic": trends["topic"].values[typical],
+        "reference": rows,
+        "topic": trends["topic"].values,
+        "onset": trends["onset"].values,
+        "membership": labels,
+    }
+    return SHAPES.dataset(values)

@@ -1,0 +1,1 @@
+"""`trends scan`: scoring counts with a model, and raising alerts."""

@@ -1,0 +1,117 @@
+"""One block of a scan: its scores and alerts, of which it keeps those that new counts did not touch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from firstsight.kernels.trends.bursts import burst_levels
+from firstsight.kernels.trends.signals import SILENT
+from firstsight.pipelines.trends.counts import Clock, Tile
+from firstsight.pipelines.trends.fit.outcomes import TOPIC_STRIDE
+from firstsight.pipelines.trends.model.model import Model
+from firstsight.pipelines.trends.model.voter import FLOOR
+from firstsight.pipelines.trends.scan.alert_table import flat_rows
+from firstsight.pipelines.trends.scan.alerts import alert_rows
+from firstsight.pipelines.trends.scan.changes import Notes, find_changes
+from firstsight.pipelines.trends.scan.explain import explain
+from firstsight.storage.store.plans import NOTES, ROWS
+from firstsight.storage.store.revisions import Previous
+
+
+@dataclass(frozen=True)
+class Place:
+    """A block's topics and steps. Steps before `applies_from` keep what an earlier model gave them."""
+
+    topics: NDArray[Any]
+    clock: Clock
+    start: int
+    stop: int
+    applies_from: int
+    model: str
+
+    def locate(self, alerts: pd.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Each alert's row in the block, and its step."""
+        rows = pd.Index(list(map(str, self.topics))).get_indexer(pd.Index(alerts["topic"]))
+        return rows, self.clock.steps(alerts["time"]).astype(np.intp)
+
+
+def alert_reach(model: Model) -> int:
+    """How many earlier buckets are in the windows that decide whether an alert starts."""
+    return _memory(model) + model.voter.design.window
+
+
+def score_block(
+    model: Model, place: Place, tile: Tile | None, *slabs: Any, previous: Previous | None = None
+) -> dict[str, Any]:
+    """`tile` runs from `applies_from` on, and is None if it has no post."""
+    pieces = [np.asarray(slab) for slab in slabs]
+    notes: Notes = {}
+    firsts = np.full(len(place.topics), place.applies_from)
+    if tile:
+        old = previous.notes if previous else None
+        firsts, notes = find_changes(tile, pieces, alert_reach(model), f"{place.model} {tile.start}", old)
+
+    shape, tables = (len(place.topics), place.stop - place.start), []
+    scores = previous.values if previous else np.full(shape, np.nan, np.float32)
+    if previous and len(previous.rows):
+        row, step = place.locate(previous.rows)
+        tables.append(previous.rows[step < firsts[row]].drop(columns="block"))
+    for first in np.unique(firsts[firsts < place.stop]).tolist():
+        if previous:
+            scores[firsts == first, first - place.start :] = np.nan
+        if tile:
+            part = tile.since(first)
+            for rows, counts in part.bands(pieces, model.voter.design.window, firsts == first):
+                scores[rows, first - place.start :], alerts = _score(model, part, place.topics[rows], counts)
+                tables.append(alerts)
+
+    block: dict[str, Any] = {"score": scores, "alert": np.zeros(shape, bool), NOTES: notes}
+    if tables := [table for table in tables if len(table)]:
+        row, step = place.locate(alerts := pd.concat(tables, ignore_index=True))
+        block["alert"][row, step - place.start] = True
+        return block | {ROWS: alerts}
+    return block
+
+
+def _memory(model: Model) -> int:
+    """How many earlier scores decide whether an alert starts."""
+    return model.cooldown + model.voter.design.persistence - 1
+
+
+def _score(
+    model: Model, tile: Tile, topics: NDArray[Any], counts: NDArray[Any]
+) -> tuple[NDArray[np.float32], pd.DataFrame]:
+    """The (row, step) scores of a tile, and the rows of its alerts."""
+    first, memory, design = tile.margin, _memory(model), model.voter.design
+    scores = _scores(model, counts, tile.known, first)
+    # Scores from before the tile matter only to the few rows that are over the threshold soon after.
+    if len(early := np.flatnonzero((scores[:, first : first + memory] > model.threshold).any(axis=1))):
+        past = counts[:, early, :first].copy(), tile.known[:, :first].copy()
+        scores[early, :first] = _scores(model, *past, first - memory)
+    row, step = np.nonzero(scores > model.threshold)
+    low, high = burst_levels(row * TOPIC_STRIDE + step, scores[row, step], design.persistence, model.cooldown)
+    starts = (low == -np.inf) & (high > low) & (step >= first)
+    row, step = row[starts], step[starts]
+    if not len(row):
+        return scores[:, first:], pd.DataFrame()
+    wanted = np.zeros(scores.shape, bool)
+    wanted[row, step] = True
+    stream = model.recipe.stream(counts[0], tile.known[0], wanted, design.window)
+    times = tile.clock.times(tile.start + step - first)
+    alerts = explain(model, alert_rows(topics[row], times, scores[row, step]), stream)
+    return scores[:, first:], flat_rows(alerts)
+
+
+def _scores(model: Model, counts: NDArray[Any], known: NDArray[Any], first: int) -> NDArray[np.float32]:
+    """(row, step): the scores from step `first` on."""
+    recipe, design = model.recipe, model.voter.design
+    states = recipe.triage(counts, known, first, design.window)
+    states *= recipe.ages(known[0]) >= design.warm_up
+    scores = np.where(states == SILENT, np.float32(np.nan), np.float32(FLOOR))
+    voted = design.votes_on(states)
+    if voted.any():
+        scores[voted] = model.voter.scores(recipe.stream(counts[0], known[0], voted, design.window))
+    return scores

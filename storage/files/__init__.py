@@ -1,0 +1,1 @@
+"""Files and folders on any fsspec URL: finding, reading and fingerprinting them."""

@@ -1,0 +1,143 @@
+"""Bringing a file to where DuckDB can read it, reading it as text, and putting results in place."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import shutil
+import tempfile
+import uuid
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import webencodings
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.fingerprints import stream_fingerprint
+from firstsight.storage.files.locations import Location
+
+MAX_LINE_BYTES = 16 << 20
+NOT_UTF8 = "it is not UTF-8 text (save the file as UTF-8, or give `trends ingest` its --encoding)"
+
+_OPENERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".zst": lambda path: pa.input_stream(str(path), compression="zstd"),
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+_BUFFER = 1 << 20
+
+
+def stage(file: Location, scratch: Path, encoding: str = "utf-8") -> Path:
+    """The file in `scratch`, under a name that DuckDB cannot take for a pattern or a partition.
+
+    Text is in UTF-8 there. It comes from what its byte-order mark says, or else from `encoding`.
+    """
+    path = _fetch(file, scratch)
+    with open_bytes(file, path) as source:
+        if (start := source.read(4)) == b"PAR1":
+            return path
+        blocks = chain([start], iter(partial(source.read, _BUFFER), b""))
+        try:
+            text, found = webencodings.iter_decode(blocks, encoding, "surrogateescape")
+            if found.name == "utf-8":
+                return path
+            with (path := scratch / "utf-8").open("w", -1, "utf-8", "surrogateescape", "") as target:
+                target.writelines(text)
+        except UnicodeError as error:
+            raise InputError(f"{file} is cut short or damaged ({error}): save it again, as UTF-8") from None
+    return path
+
+
+def is_packed(file: Location) -> bool:
+    return bool(_packing(file))
+
+
+def unpacked_fingerprint(file: Location) -> str:
+    """The `file_fingerprint` that a file had before it was compressed."""
+    with (
+        tempfile.TemporaryDirectory(prefix="firstsight-") as scratch,
+        open_bytes(file, _fetch(file, Path(scratch))) as stream,
+    ):
+        return stream_fingerprint(stream)
+
+
+def _packing(file: Location) -> str:
+    suffix = Path(file.name).suffix.lower().replace(".zstd", ".zst").replace(".gzip", ".gz")
+    return suffix if suffix in _OPENERS else ""
+
+
+def _fetch(file: Location, scratch: Path) -> Path:
+    path = scratch / f"source{_packing(file)}"
+    if not file.fs.isfile(file.url):
+        raise InputError(f"{file}: no such file")
+    if file.is_local:
+        path.symlink_to(file.url)
+    else:
+        file.fs.get_file(file.url, str(path))
+    with path.open("rb") as source:
+        if source.read(4) == b"PAR1":  # as in .parquet.gz, where the suffix names the codec inside
+            return path.rename(scratch / "source")
+    if path.suffix:
+        with open_bytes(file, path) as source:
+            start = source.read(4)
+            if start == b"PAR1" or path.suffix not in (".gz", ".zst"):
+                with (path := scratch / "source").open("wb") as target:
+                    target.write(start)
+                    shutil.copyfileobj(source, target, _BUFFER)
+            # DuckDB notices that a gzip file is cut short, but yields the first rows of such a zstd file.
+            while path.suffix == ".zst" and source.read(_BUFFER):
+                pass
+    return path
+
+
+@contextmanager
+def open_bytes(file: Location, path: Path) -> Iterator[IO[bytes]]:
+    """The unpacked bytes of `file`, which is staged at `path`."""
+    try:
+        with _OPENERS[path.suffix](path) if path.suffix else path.open("rb") as stream:
+            yield stream
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if getattr(error, "errno", None):  # the disk's fault, not the file's
+            raise
+        raise InputError(
+            f"{file} is cut short, damaged or not compressed as its name says ({error}): fetch it again"
+        ) from None
+
+
+def text_lines(file: Location, path: Path) -> Iterator[str]:
+    """Bytes that are not UTF-8 arrive as surrogates, so that the line that holds them can be named."""
+    with open_bytes(file, path) as stream:
+        text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline="")
+        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES), ""), 1):
+            if len(line) == MAX_LINE_BYTES:
+                raise InputError(
+                    f"{file} line {number} is over the limit of {MAX_LINE_BYTES >> 20} MB: split it"
+                )
+            yield line
+
+
+def read_lines(file: Location, hint: str) -> list[str]:
+    """The lines of a small text file. `hint` says what it is for, should it be missing."""
+    if (content := file.read()) is None:
+        raise InputError(f"{file}: no such file. {hint}")
+    try:
+        return str(webencodings.decode(content, "utf-8", "strict")[0]).splitlines()
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text: save it as UTF-8") from None
+
+
+def publish(path: Path, target: Location) -> None:
+    """Move a file from scratch to where it appears whole or not at all."""
+    if target.is_local:
+        Path(target.url).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(shutil.move(path, f"{target.url}.{uuid.uuid4().hex}.partial"), target.url)
+    else:
+        target.fs.put_file(str(path), target.url)

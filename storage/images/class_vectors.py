@@ -1,0 +1,190 @@
+"""A vector for each class name, from word vectors or a table of attributes."""
+
+import difflib
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.images.word_files import Entry, word_entries
+from firstsight.storage.matrices.arrays import holds_arrays, open_arrays
+from firstsight.storage.matrices.class_names import name_key, name_words
+from firstsight.storage.matrices.feature_columns import filled_columns, has_header
+from firstsight.storage.matrices.labels import CLASS_NAMES, column_text
+from firstsight.storage.tables.columns import find_column
+from firstsight.storage.tables.numbers import number_columns, number_lists
+from firstsight.storage.tables.table import Table, read_table, scan_table
+
+Words = PathLike | Mapping[Any, Any]
+
+_TABLE = re.compile(r"(?i)\.(csv|tsv|parquet|jsonl|ndjson|json)(\.\w+)?$")
+_NAMES = ("class", "class_name", "name", "names", "label", "word", "words", "token", "category")
+_VECTORS = ("vectors", "vector", "att", "attributes", "embeddings", "embedding")
+_DESCRIPTIONS = ("description", "descriptions", "text", "caption", "prompt")
+_MOST_CANDIDATES = 20_000  # vector files list the common words first
+_MOST_SUGGESTED = 50
+
+
+def class_vectors(words: Words, names: Sequence[str]) -> NDArray[np.float64]:
+    """Shape (name, dim): the vector of the whole name in any spelling, or else the mean of its words'."""
+    found = _look_up(words, names)
+    if missing := [name for name in names if name not in found]:
+        raise InputError(
+            f"{_where(words)}: no vector for {_with_suggestions(missing, words)}. "
+            "Rename the classes, or add their vectors"
+        )
+    matrix = _matrix([found[name] for name in names], words)
+    if void := [name for name, sound in zip(names, _is_sound(matrix), strict=True) if not sound]:
+        raise InputError(
+            f"{_where(words)}: the vector of {format_list(void, 50)} is all zeros, or has gaps: give a real one"
+        )
+    return matrix
+
+
+def vocabulary_vectors(words: Words, wanted: Sequence[str] | None) -> tuple[list[str], NDArray[np.float64]]:
+    """Those of the wanted words that have a vector, or else the file's first ones; and their vectors."""
+    if wanted is None:
+        first = itertools.islice(_entries(words, lambda _: True), _MOST_CANDIDATES)
+        found = {token: [np.asarray(vector(), np.float64)] for token, vector in first}
+    elif not (found := _look_up(words, wanted)):
+        raise InputError(
+            f"{_where(words)}: no vector for any word of the vocabulary, such as {format_list(wanted, 3)}"
+        )
+    matrix = _matrix(list(found.values()), words)
+    sound = _is_sound(matrix)
+    return list(itertools.compress(found, sound)), matrix[sound]
+
+
+def read_descriptions(file: Location) -> dict[str, str]:
+    """From a table with a column of class names and one of descriptions."""
+    table = read_table(file)
+    columns = (find_column(table.column_names, usual, file) for usual in (_NAMES, _DESCRIPTIONS))
+    found: dict[str, str] = {}
+    for name, text in zip(*(column_text(table, column, file).tolist() for column in columns), strict=True):
+        if text and found.setdefault(name_key(name), text) != text:
+            raise InputError(f'{file} has different rows for "{name}": keep one')
+    if not found:
+        raise InputError(f"{file} has no descriptions: give a row of class and description for each")
+    return found
+
+
+def _where(words: Words) -> str:
+    return "the word vectors" if isinstance(words, Mapping) else str(Location.of(words))
+
+
+def _look_up(words: Words, names: Sequence[str]) -> dict[str, list[NDArray[Any]]]:
+    """For each name that has them, its own vector or those of all its words."""
+    keys = {key for name in names for key in (*_whole_keys(name), *name_key(name).split())}
+    firsts = {key.partition(" ")[0] for key in keys}
+    spellings: dict[str, dict[str, Callable[[], NDArray[Any]]]] = {}
+    for token, vector in _entries(words, lambda start: name_key(start).partition(" ")[0] in firsts):
+        if (key := name_key(token)) in keys:
+            spellings.setdefault(key, {}).setdefault(token, vector)
+
+    def look_up(name: str) -> NDArray[Any] | None:
+        for found in filter(None, map(spellings.get, _whole_keys(name))):
+            best = next(token for token in (name, name.lower(), *found) if token in found)
+            return np.asarray(found[best](), np.float64)
+        return None
+
+    vectors = {}
+    for name in names:
+        parts = [whole] if (whole := look_up(name)) is not None else list(map(look_up, name_words(name)))
+        known = [part for part in parts if part is not None]
+        if known and len(known) == len(parts):
+            vectors[name] = known
+    return vectors
+
+
+def _matrix(vectors: Sequence[Sequence[NDArray[Any]]], words: Words) -> NDArray[np.float64]:
+    if len(shapes := {part.shape for parts in vectors for part in parts}) > 1 or len(min(shapes)) != 1:
+        raise InputError(
+            f"{_where(words)}: vectors have shapes {format_list(sorted(shapes))}: give flat lists of one length"
+        )
+    return np.array([sum(parts) / len(parts) for parts in vectors])
+
+
+def _is_sound(matrix: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.isfinite(matrix).all(axis=1) & matrix.any(axis=1))
+
+
+def _whole_keys(name: str) -> tuple[str, str]:
+    return name_key(name), name_key(name).replace(" ", "")
+
+
+def _with_suggestions(missing: Sequence[str], words: Words) -> str:
+    """Reads the vocabulary again, which is cheaper than keeping it every time."""
+    hinted = {name: name_key(name) for name in missing[:_MOST_SUGGESTED]}
+    pools: dict[str, list[str]] = {word[0]: [] for key in hinted.values() for word in key.split()}
+    for token, _ in _entries(words, lambda start: start[:1].casefold() in pools):
+        if len(pool := pools.get(token[:1].casefold(), [])) < _MOST_CANDIDATES:
+            pool.append(token)
+
+    def describe(name: str) -> str:
+        parts = hinted.get(name, "").split()
+        pool = {token.casefold(): token for word in parts for token in pools[word[0]]}
+        close = [*(word for word in parts if word in pool), *difflib.get_close_matches(" ".join(parts), pool)]
+        hints = [pool[key] for key in dict.fromkeys(close)][:3]
+        return f'"{name}" (close: {format_list(hints)})' if hints else f'"{name}"'
+
+    return ", ".join(map(describe, missing))
+
+
+def _entries(words: Words, starts: Callable[[str], bool]) -> Iterator[Entry]:
+    if isinstance(words, Mapping):
+        return ((str(name), partial(np.asarray, vector)) for name, vector in words.items())
+    file = Location.of(words)
+    if holds_arrays(file):
+        names, vectors = _array_attributes(file)
+    elif _TABLE.search(file.name):
+        names, vectors = scan_table(file, _table_attributes, header=has_header(file))
+    else:
+        return word_entries(file, starts)
+    first: dict[str, NDArray[Any]] = {}
+    for name, vector in zip(names, vectors, strict=True):
+        if not np.array_equal(first.setdefault(name, vector), vector, equal_nan=True):
+            raise InputError(f'{file} has different rows for "{name}": keep one')
+    return _entries(first, starts)
+
+
+def _array_attributes(file: Location) -> tuple[NDArray[Any], NDArray[Any]]:
+    with open_arrays(file) as arrays:
+        members = arrays.members
+        if not (names := find_column(list(members), (CLASS_NAMES, *_NAMES), file, required=False)) or not (
+            vectors := find_column(list(members), _VECTORS, file, required=False)
+        ):
+            raise InputError(
+                f'{file} holds {format_list(members)}: class vectors need arrays "names" and "vectors"'
+            )
+        text, matrix = members[names]().text(str(file)), members[vectors]().read(...)
+    matrix = matrix.T if names == CLASS_NAMES else matrix
+    if matrix.ndim != 2 or len(matrix) != len(text):
+        raise InputError(
+            f'{file} has {len(text)} names and "{vectors}" of shape {matrix.shape}: give a row each'
+        )
+    return text, matrix
+
+
+def _table_attributes(table: Table) -> tuple[NDArray[Any], NDArray[Any]]:
+    """A row per class: its name, in a column of a usual name or else the first, and its numbers."""
+    name = find_column(table.columns, _NAMES, table.file, required=False) or table.columns[0]
+    counters = ("id", "index", "class_id", "Unnamed: 0", "column0")
+    columns = [
+        c for c in filled_columns(table) if c != name and not find_column([c], counters, "", required=False)
+    ]
+    batches = table.rows.to_arrow_table().combine_chunks().to_batches()
+    if not columns or not batches:
+        raise InputError(
+            f"{table.file} has no attributes: give a header, then a row of name and numbers per class"
+        )
+    if len(columns) == 1:
+        vectors = number_lists(batches[0], columns[0], table.place, None)
+    else:
+        vectors = number_columns(batches[0], columns, table.place)
+    return column_text(batches[0], name, table.file), vectors

@@ -1,0 +1,118 @@
+"""What a store keeps of its pictures: parts that hold their features, and a table of where each one is."""
+
+import io
+import json
+import uuid
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from firstsight.storage.files.locations import Location, for_each
+from firstsight.storage.store.outputs import Output
+
+_RECORD = "pictures.parquet"
+
+
+@dataclass(slots=True)
+class Entry:
+    """A file that has been read. Its features are a `row` of a `part`, unless it has a `problem`.
+
+    Attributes:
+        stamp: While it holds, the file is not opened again.
+        digest: A fingerprint of its bytes.
+        folder_label: The class that its folder gives it.
+        given_label: The class from a table of labels, which wins.
+    """
+
+    path: str
+    stamp: str
+    size: int
+    digest: str = ""
+    problem: str = ""
+    part: str = ""
+    row: int = 0
+    id: str = ""
+    batch: str = ""
+    folder_label: str = ""
+    given_label: str = ""
+
+
+@dataclass
+class Catalogue:
+    """The entries by path, in row order; the encoder that gave them `dims` features; and `--folders`."""
+
+    entries: dict[str, Entry]
+    encoder: str = ""
+    dims: int = 0
+    folders: str = ""
+
+    @classmethod
+    def read(cls, output: Output) -> Self:
+        if (content := output.record(_RECORD)) is None:
+            return cls({})
+        table = pq.ParquetFile(io.BytesIO(content)).read()
+        return cls(
+            {entry.path: entry for entry in _entries(table)}, *json.loads(table.schema.metadata[b"facts"])
+        )
+
+    def as_records(self) -> dict[str, bytes]:
+        table = _table(self.entries.values())
+        return {
+            _RECORD: _bytes(
+                table.replace_schema_metadata({"facts": json.dumps([self.encoder, self.dims, self.folders])})
+            )
+        }
+
+
+def write_part(parts: Location, tag: str, entries: Sequence[Entry], features: NDArray[np.float32]) -> None:
+    """Keep a row of features for each entry, and tell the entries where. `tag` stands for the encoder."""
+    name = f"{tag}-{uuid.uuid4().hex}.parquet"
+    for row, entry in enumerate(entries):
+        entry.part, entry.row = name, row
+    rows = pa.array([row.tobytes() for row in features], pa.binary())
+    (parts / name).write(_bytes(_table(entries).append_column("features", rows)))
+
+
+def stray_entries(parts: Location, tag: str, used: Collection[str]) -> list[Entry]:
+    """The entries of the encoder's other parts, such as those of a run that was cut short."""
+    names = [n for n in parts.children() if n.startswith(tag) and n.endswith(".parquet") and n not in used]
+    found = for_each(lambda name: _entries(_read(parts / name)), names)
+    return [entry for entries in found for entry in entries]
+
+
+def part_features(parts: Location, names: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.float32]:
+    """The features at each of some rows, of the part that is named beside it."""
+
+    def read(name: str) -> list[bytes]:
+        return list(_read(parts / name)["features"].to_pylist())
+
+    distinct = sorted(set(names.tolist()))
+    held = dict(zip(distinct, for_each(read, distinct), strict=True))
+    content = b"".join(held[name][row] for name, row in zip(names.tolist(), rows.tolist(), strict=True))
+    return np.frombuffer(content, np.float32).reshape(len(rows), -1)
+
+
+def _table(entries: Collection[Entry]) -> Any:
+    return pa.table(
+        {field.name: [getattr(entry, field.name) for entry in entries] for field in fields(Entry)}
+    )
+
+
+def _entries(table: Any) -> list[Entry]:
+    return [
+        Entry(*row) for row in zip(*(table[field.name].to_pylist() for field in fields(Entry)), strict=True)
+    ]
+
+
+def _read(file: Location) -> Any:
+    return pq.ParquetFile(io.BytesIO(file.fs.cat_file(file.url))).read(use_threads=False)
+
+
+def _bytes(table: Any) -> bytes:
+    pq.write_table(table, content := io.BytesIO())
+    return content.getvalue()

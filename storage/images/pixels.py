@@ -1,0 +1,98 @@
+"""A picture file as the 8-bit sRGB picture that a viewer would show."""
+
+import io
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+from pi_heif import register_heif_opener
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from firstsight.storage.files.locations import Location
+
+MOST_PIXELS = 170_000_000
+MOST_BYTES = 512 << 20
+
+# Pillow knows more formats, and opens some of them by running another program.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "JPEG2000", "PPM")
+_TOO_LARGE = f"it has more than {MOST_PIXELS // 10**6} megapixels"
+
+register_heif_opener()
+
+
+class UnreadableError(Exception):
+    """A file is no picture that we can read. The message says why."""
+
+
+def read_bytes(file: Location, size: int = 0) -> bytes:
+    """`size` is the file's, if known. A lost connection is not the file's fault, so that error passes."""
+    if size > MOST_BYTES:
+        raise UnreadableError(f"it is larger than {MOST_BYTES >> 20} MB")
+    try:
+        content = bytes(file.fs.cat_file(file.url))
+    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
+        raise UnreadableError(f"it cannot be opened: {error.strerror or type(error).__name__}") from None
+    if not content:
+        raise UnreadableError("it is empty")
+    return content
+
+
+def decode(content: bytes, side: int, resize: Callable[[Image.Image], Image.Image]) -> Image.Image:
+    """The first frame, upright and on white, after `resize`, which makes it about `side` pixels across."""
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # about odd metadata, and sizes below our limit
+    try:
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
+            if picture.width * picture.height > MOST_PIXELS:
+                raise UnreadableError(_TOO_LARGE)
+            picture.draft(None, (side * 3 // 2,) * 2)  # a JPEG decodes several times faster at a lower scale
+            picture.load()
+            with suppress(Exception):  # broken metadata does not stop a viewer either
+                ImageOps.exif_transpose(picture, in_place=True)
+            return _srgb(resize(_opaque(_eight_bits(picture))), picture.info.get("icc_profile"))
+    except (UnreadableError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise UnreadableError(_TOO_LARGE) from None
+    except UnidentifiedImageError:
+        raise UnreadableError("it is not a picture in a known format") from None
+    except Exception as error:  # each decoder has errors of its own
+        raise UnreadableError(f"it is damaged: {error}") from None
+
+
+def _eight_bits(picture: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns a deeper picture white."""
+    if picture.mode[0] not in "IF":
+        return picture
+    values = np.array(picture, np.float32)
+    np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+    low, high = min(values.min(), 0), values.max()
+    # Instruments often put 8 or 12 bits in a 16-bit file.
+    whites = (1, 255, 4095, 65535) if picture.mode == "F" else (255, 4095, 65535)
+    white = next((white for white in whites if high <= white and not low), high)
+    values -= low
+    values *= 255 / (white - low or 1)
+    return Image.fromarray(values.round(out=values).astype(np.uint8))
+
+
+def _opaque(picture: Image.Image) -> Image.Image:
+    if picture.has_transparency_data:
+        white, picture = Image.new("RGB", picture.size, "white"), picture.convert("RGBA")
+        white.paste(picture, mask=picture)
+        return white
+    return picture if picture.mode in ("L", "RGB", "CMYK") else picture.convert("RGB")
+
+
+def _srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
+    if profile and picture.mode != "L" and (transform := _to_srgb(profile, picture.mode)):
+        return transform.apply(picture)
+    return picture.convert("RGB")
+
+
+@lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+    except ImageCms.PyCMSError:
+        return None

@@ -1,0 +1,1 @@
+"""Reading rows of numbers and their labels: image features and series."""

@@ -1,0 +1,177 @@
+"""Writing a plan into one folder: the stale blocks first, the root last."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.files.locations import Location, for_each
+from firstsight.storage.store.encoding import Tail, blocked_arrays, frame_files, open_array
+from firstsight.storage.store.ledger import (
+    PRIVATE,
+    Ledger,
+    count_rows,
+    encode_rows,
+    first_change,
+    read_rows,
+    report_done,
+)
+from firstsight.storage.store.plans import NOTES, ROWS, Plan
+from firstsight.storage.store.revisions import Previous, write_notes
+
+ROOT = "zarr.json"
+KEPT = [f"{PRIVATE}/{name}" for name in ("rows", "records", NOTES)]
+"""The private folders that belong with a dataset."""
+
+
+def read_attrs(store: Location) -> dict[str, Any] | None:
+    """The attributes of a finished store; None if there is none."""
+    try:
+        return dict(json.loads((store / ROOT).read() or "")["attributes"])
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def continues(plan: Plan, ledger: Ledger) -> bool:
+    """Whether the plan only lengthens the ledger's store, so that every chunk keeps its meaning."""
+    return ledger.layout == _layout(plan) and all(
+        size <= plan.sizes.get(dim, -1) and labels == _labels(plan, dim, size)
+        for dim, (size, labels) in ledger.axes.items()
+    )
+
+
+def clear(store: Location) -> None:
+    """Delete the dataset in a folder, root first. Files that we did not put there stay."""
+    (store / ROOT).remove()
+    members = Ledger.read(store).members
+    Ledger(members=members).write(store)
+    for name in [*members, f"{PRIVATE}/done", *KEPT]:
+        (store / name).remove()
+
+
+class BlockWriter:
+    """Computes a block and writes its chunks, on a worker."""
+
+    def __init__(self, store: Location, plan: Plan) -> None:
+        self._store, self._grid, self._metadata = store, plan.grid, blocked_arrays(plan)
+        self._revises, self._dims = (
+            plan.revises,
+            {name: plan.kind.variables[name].dims for name in plan.blocked},
+        )
+
+    def __call__(
+        self, key: str, mark: str, is_held: bool, compute: Callable[..., Mapping[str, Any]] | None, *args: Any
+    ) -> None:
+        """`is_held` says that the store may hold the block already. With no `compute`, it is all fill."""
+        region, store = self._grid.region(key), self._store.zarr_store()
+        arrays = {name: open_array(store, name, metadata) for name, metadata in self._metadata.items()}
+        index = {
+            name: tuple(region.get(dim, slice(None)) for dim in dims) for name, dims in self._dims.items()
+        }
+        notes, revised = self._store / PRIVATE / NOTES / key, self._revises
+        if compute is None:
+            values: Mapping[str, Any] = {}
+        elif revised and is_held:
+            values = compute(
+                *args, previous=Previous.read(notes, np.asarray(arrays[revised][index[revised]]))
+            )
+        else:
+            values = compute(*args)
+        for name, array in arrays.items():
+            array[index[name]] = np.asarray(values.get(name, array.fill_value), array.dtype)
+        rows = encode_rows(key, values.get(ROWS))
+        if revised and values:
+            write_notes(notes, values[revised], rows, values[NOTES])
+        elif revised:
+            notes.remove()
+        report_done(self._store, key, mark, rows)
+
+
+class Draft:
+    """A plan on its way into a folder. `stale` gives the fingerprint of each block that is to be written."""
+
+    def __init__(self, store: Location, plan: Plan) -> None:
+        self.store, self._plan = store, plan
+        ledger = Ledger.read(store)
+        if continues(plan, ledger):
+            ledger.collect(store)
+        else:
+            clear(store)
+            ledger = Ledger()
+        layout = _layout(plan)
+        self._wanted = {key: fingerprint(layout, block.inputs) for key, block in plan.blocks.items()}
+        self._wanted |= {key: ledger.blocks[key] for key in plan.settled}
+        self.held = set(ledger.blocks)
+        self.stale = {
+            key: self._wanted.get(key, "")
+            for key in self._wanted | ledger.blocks
+            if self._wanted.get(key) != ledger.blocks.get(key)
+        }
+        tables = [plan.table.name] if plan.table else []
+        self._ledger = replace(
+            ledger,
+            layout=layout,
+            members=sorted({*ledger.members, *plan.blocked, *map(str, plan.frame.variables), *tables}),
+            chunks=dict(plan.grid.chunks),
+            axes={dim: (size, _labels(plan, dim, size)) for dim, size in plan.sizes.items()},
+            blocks=dict(ledger.blocks),
+        )
+        self._ledger.doubt(list(self.stale))
+        if self.stale or json.dumps(vars(self._ledger)) != json.dumps(vars(ledger)):
+            self._ledger.write(store)
+
+    def finish(self) -> None:
+        """Write the frame and then the root, which shows the new store to readers."""
+        plan, store, ledger = self._plan, self.store, self._ledger
+        ledger.collect(store)
+        if ledger.blocks != self._wanted:
+            raise InputError(
+                f"{store}: some blocks did not arrive. Every worker must see this same folder: "
+                "use shared storage, such as S3"
+            )
+        for name, content in plan.records.items():
+            (store / PRIVATE / "records" / name).write_if_changed(content)
+        attrs = plan.frame.attrs | {"settings": dict(plan.settings)}
+        attrs["fingerprint"] = fingerprint(ledger.layout, ledger.axes, self._wanted, plan.frame)
+        is_behind = ledger.publishing or ledger.shown != ledger.pages
+        if is_behind or (read_attrs(store) or {}).get("fingerprint") != attrs["fingerprint"]:
+            self._publish(attrs)
+
+    def _publish(self, attrs: Mapping[str, Any]) -> None:
+        plan, store, ledger = self._plan, self.store, self._ledger
+        if (first := first_change(ledger.shown, ledger.pages)) is not None:
+            ledger.shown = {page: mark for page, mark in ledger.shown.items() if int(page) < first}
+        ledger.publishing = True
+        ledger.write(store)
+        tail = None
+        if plan.table:
+            rows = read_rows(store, ledger.pages.keys() - ledger.shown).drop(columns="block")
+            tail = Tail(store, plan.table.name, count_rows(ledger.shown), plan.table.dataset(rows))
+        files = frame_files(plan, attrs, tail)
+        root = files.pop(ROOT)
+        # Chunks go before the metadata that announces them, for readers that ignore the root's copy.
+        for metadata in (False, True):
+            paths = [path for path in files if path.endswith(ROOT) == metadata]
+            for_each(lambda path: (store / path).write(files[path]), paths)
+        (store / ROOT).write(root)
+        ledger.shown, ledger.publishing = dict(ledger.pages), False
+        ledger.write(store)
+
+
+def _layout(plan: Plan) -> str:
+    arrays = {name: (plan.dtype(name).str, plan.chunks(name)) for name in plan.blocked}
+    types = {str(name): array.dtype.kind for name, array in plan.frame.variables.items()}
+    settings = dict(plan.first_settings or plan.settings)
+    empty = plan.table.dataset(pd.DataFrame()).variables if plan.table else {}
+    table = [(str(name), column.dtype.kind, column.shape) for name, column in empty.items()]
+    # The variables of a store with no blocks, such as a model, make sense only together: never mix them.
+    return fingerprint(plan.kind.name, settings, arrays, types if arrays else plan.frame, *table)
+
+
+def _labels(plan: Plan, dim: str, size: int) -> str:
+    return fingerprint(plan.frame[dim].values[:size]) if dim in plan.frame.coords else ""

@@ -1,0 +1,132 @@
+"""A step's input: a store or a dataset, read piece by piece by the workers."""
+
+import uuid
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+from numpy.typing import NDArray
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.schemas import Kind
+from firstsight.storage.store.drafts import read_attrs
+from firstsight.storage.store.ledger import PRIVATE, Ledger
+from firstsight.storage.store.plans import Grid
+
+DatasetLike = xr.Dataset | PathLike
+
+
+def open_store(
+    store: Location, group: str | None = None, lazy: bool = True, indexed: bool = True
+) -> xr.Dataset:
+    """A finished store: as Dask arrays if `lazy`, else as arrays that are read when used.
+
+    Unless it is `indexed`, not even its coordinates are read at once, and nothing can be selected by label.
+    """
+    if read_attrs(store) is None:
+        if not store.exists():
+            raise InputError(f"{store}: no such store")
+        if (store / PRIVATE).exists():
+            raise InputError(f"{store} is not finished: wait for the run that writes it, or run that again")
+        raise InputError(f"{store} is not a firstsight store: make one with `ingest` first")
+    dataset: xr.Dataset = xr.open_dataset(
+        store.zarr_store(),  # type: ignore[arg-type]
+        engine="zarr",
+        group=group,
+        chunks={} if lazy else None,
+        cache=False,
+        create_default_indexes=indexed,
+    )
+    dataset.encoding["source"] = store.url
+    return dataset
+
+
+def open_any(given: DatasetLike) -> xr.Dataset:
+    """A dataset of any kind, from itself or its path."""
+    return given if isinstance(given, xr.Dataset) else open_store(Location.of(given), lazy=False)
+
+
+class Slab:
+    """A region of a stored variable. `numpy.asarray` reads it, on whichever machine asks."""
+
+    def __init__(self, array: "zarr.Array[Any]", index: tuple[slice, ...]) -> None:
+        self._array, self._index = array, index
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self._array[self._index], dtype)
+
+
+class Input:
+    """A dataset of one kind. `store` is where it lies, or None if it was made or changed in Python."""
+
+    def __init__(self, given: DatasetLike, kind: Kind, indexed: bool = True) -> None:
+        self.store = _home(given) if isinstance(given, xr.Dataset) else Location.of(given)
+        self.name = str(self.store or f"the {kind.name} dataset")
+        # The ledger is read first: a block that changes from here on looks stale next time, never fresh.
+        self._ledger = Ledger.read(self.store) if self.store else Ledger()
+        dataset = open_store(self.store, lazy=False, indexed=indexed) if self.store else given
+        assert isinstance(dataset, xr.Dataset)
+        self.dataset = kind.check(dataset, self.name)
+        if not self._ledger.layout:  # written by other means than ours
+            self.store = None
+
+    @cached_property
+    def _arrays(self) -> dict[str, "zarr.Array[Any]"]:
+        assert self.store
+        return dict(zarr.open_group(self.store.zarr_store(), mode="r").arrays())
+
+    @cached_property
+    def _grid(self) -> Grid:
+        return Grid({str(dim): size for dim, size in self.dataset.sizes.items()}, self._ledger.chunks)
+
+    @property
+    def chunks(self) -> dict[str, int]:
+        """The size of the store's blocks; empty for a dataset that has none."""
+        return self._ledger.chunks
+
+    def slab(self, name: str, **region: slice) -> Any:
+        """Part of a variable, to pass to a task, which reads it with `numpy.asarray`."""
+        variable = self.dataset.variables[name]
+        index = tuple(region.get(str(dim), slice(None)) for dim in variable.dims)
+        if self.store:
+            return Slab(self._arrays[name], index)
+        return variable[index].data if variable.chunks else variable[index]
+
+    def fingerprint(self, **region: slice) -> str:
+        """Changes whenever the blocks in the region do; empty if they are known to be all fill.
+
+        A dataset from Python has no record of its blocks, so it is new every time.
+        """
+        if not self.store:
+            return uuid.uuid4().hex
+        blocks = self._ledger.blocks
+        found = {key: blocks[key] for key in self._grid.keys(**region) if key in blocks}
+        return fingerprint(found) if found else ""
+
+    def version(self) -> str:
+        """Changes whenever anything in the dataset does."""
+        return fingerprint(self.dataset.attrs.get("fingerprint"), self.fingerprint())
+
+
+def _home(dataset: xr.Dataset) -> Location | None:
+    """The store that a dataset was opened from, if it still is that store, whole and unchanged."""
+    if (
+        "source" not in dataset.encoding
+        or read_attrs(store := Location.of(dataset.encoding["source"])) is None
+    ):
+        return None
+    stored = open_store(store)
+    if stored.variables.keys() != dataset.variables.keys() or stored.attrs != dataset.attrs:
+        return None
+    for name, variable in stored.variables.items():
+        given = dataset.variables[name]
+        if variable.chunks is None:
+            if not variable.equals(given):
+                return None
+        elif given.chunks is None or given.data.name != variable.data.name:
+            return None
+    return store

@@ -1,0 +1,130 @@
+"""A store's record of which blocks it holds, and from what they were computed."""
+
+import io
+import json
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import pandas as pd
+
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.files.locations import Location, for_each
+
+PRIVATE = "_firstsight"
+"""The folder in a store that holds everything but the dataset itself."""
+
+Pages = dict[str, str]
+"""Blocks with the same last index keep their rows in one page. By that index: "<rows>-<fingerprint>"."""
+
+_UNSURE = "unsure-"
+
+
+@dataclass
+class Ledger:
+    """Kept in ``_firstsight/ledger.json``.
+
+    Attributes:
+        layout: A fingerprint of the settings, variables, types and chunks.
+        members: The variables and groups that are ours to delete.
+        chunks: The size of a block along each dimension that is cut.
+        axes: Each dimension's length, and a fingerprint of its labels.
+        blocks: The fingerprint of each block that is not all fill.
+        pages: The pages of the blocks' rows.
+        shown: The pages that the store's table is sure to hold.
+        publishing: Whether the frame and the table may be part old and part new.
+    """
+
+    layout: str = ""
+    members: list[str] = field(default_factory=list)
+    chunks: dict[str, int] = field(default_factory=dict)
+    axes: dict[str, tuple[int, str]] = field(default_factory=dict)
+    blocks: dict[str, str] = field(default_factory=dict)
+    pages: Pages = field(default_factory=dict)
+    shown: Pages = field(default_factory=dict)
+    publishing: bool = False
+
+    @classmethod
+    def read(cls, store: Location) -> Self:
+        content = json.loads((store / PRIVATE / "ledger.json").read() or "{}")
+        return cls(**content | {"chunks": dict(content.get("chunks", []))})
+
+    def write(self, store: Location) -> None:
+        content = vars(self) | {"chunks": list(self.chunks.items())}  # their order gives a key its meaning
+        (store / PRIVATE / "ledger.json").write(json.dumps(content).encode())
+
+    def doubt(self, keys: list[str]) -> None:
+        """Mark blocks that are about to be rewritten: after a crash they may be old or new."""
+        self.blocks |= dict.fromkeys(keys, _UNSURE + uuid.uuid4().hex)
+
+    def is_sure(self, key: str) -> bool:
+        return not self.blocks[key].startswith(_UNSURE)
+
+    def collect(self, store: Location) -> None:
+        """Enter the blocks that tasks have reported, with their rows, and clear the reports."""
+        folder = store / PRIVATE / "done"
+        reports = {name: name.rpartition("-") for name in folder.children() if not name.endswith(".partial")}
+        if not reports:
+            return
+        done = {key: mark for key, _, mark in reports.values()}
+        filled = [file["name"] for file in folder.fs.ls(folder.url, detail=True) if file["size"]]
+        names = [name for path in filled if (name := path.rpartition("/")[2]) in reports]
+        new: dict[str, list[Location]] = {page: [] for page in map(_page, done) if page in self.pages}
+        for name in names:
+            new.setdefault(_page(reports[name][0]), []).append(folder / name)
+        for page, files in new.items():
+            old = read_rows(store, [page])
+            self._keep(store, page, _join([old[~old["block"].isin(done)], *for_each(_read_rows, files)]))
+        self.blocks = {key: value for key, value in (self.blocks | done).items() if value}
+        self.write(store)
+        folder.remove()
+
+    def _keep(self, store: Location, page: str, rows: pd.DataFrame) -> None:
+        mark = f"{len(rows)}-{fingerprint(pd.util.hash_pandas_object(rows, index=False).sum())}"
+        _page_file(store, page).write(rows.to_parquet(index=False))
+        self.pages[page] = mark
+
+
+def first_change(old: Mapping[str, str], new: Mapping[str, str]) -> int | None:
+    """The first page that differs."""
+    return min((int(page) for page in {*old, *new} if old.get(page) != new.get(page)), default=None)
+
+
+def count_rows(pages: Mapping[str, str]) -> int:
+    return sum(int(mark.partition("-")[0]) for mark in pages.values())
+
+
+def encode_rows(key: str, rows: pd.DataFrame | None) -> bytes:
+    return rows.assign(block=key).to_parquet(index=False) if rows is not None and len(rows) else b""
+
+
+def report_done(store: Location, key: str, mark: str, rows: bytes) -> None:
+    """A task's last act. An empty fingerprint says that the block is all fill."""
+    (store / PRIVATE / "done" / f"{key}-{mark}").write(rows)
+
+
+def read_record(store: Location, name: str) -> bytes | None:
+    return (store / PRIVATE / "records" / name).read()
+
+
+def read_rows(store: Location, pages: Iterable[str]) -> pd.DataFrame:
+    """The rows in some pages, with each one's block."""
+    return _join(for_each(_read_rows, [_page_file(store, page) for page in pages]))
+
+
+def _page(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def _page_file(store: Location, page: str) -> Location:
+    return store / PRIVATE / "rows" / f"{page}.parquet"
+
+
+def _read_rows(file: Location) -> pd.DataFrame:
+    return pd.read_parquet(io.BytesIO(content)) if (content := file.read()) else _join([])
+
+
+def _join(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    filled = [table for table in tables if len(table)]
+    return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame({"block": []})

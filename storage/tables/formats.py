@@ -1,0 +1,58 @@
+"""What kind of table a file holds, judged by its first bytes, and the columns that JSON objects make."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import Location
+from firstsight.storage.files.staging import open_bytes
+
+Format = Literal["parquet", "json lines", "json", "json pages", "delimited"]
+"""JSON pages are arrays of objects, one after another, as an API's answers are saved."""
+
+SAMPLE_BYTES = 1 << 20
+
+_ERROR_PAGE = r'<(!doctype|html|head|body|\?xml|error|h1)|\{\s*"error"\s*:\s*"[^{}]*\}\s*$'
+
+
+def find_format(file: Location, path: Path) -> Format:
+    """For `file`, which is staged at `path`."""
+    with open_bytes(file, path) as stream:
+        start = stream.read(SAMPLE_BYTES)
+    if start.startswith(b"PAR1"):
+        return "parquet"
+    text = start.decode("utf-8-sig", "replace").lstrip()
+    if not text:
+        raise InputError(f"{file} is empty: fetch it again, or leave it out")
+    if "\0" in text[:1000] and re.search("[\1-\10\ufffd]|\0.?\0", text[:1000]):
+        raise InputError(
+            f"{file} is not a table: save it as UTF-8 CSV, TSV, JSON Lines or Parquet. "
+            "A compressed file's name must end in .gz, .zst, .bz2 or .xz"
+        )
+    if re.match(_ERROR_PAGE, text, re.IGNORECASE):
+        raise InputError(f"{file} is a web page or an error message, not a table: fetch it again")
+    if re.match(r"\[\s*[{\]]", text):
+        with suppress(ValueError, RecursionError):
+            if text[json.JSONDecoder().raw_decode(text)[1] :].lstrip().startswith("["):
+                return "json pages"
+        return "json"
+    if re.match(r"\{\s*\n", text):
+        return "json"
+    starts = [line.startswith("{") for line in text[:100_000].split("\n", 20)[:20] if line.strip()]
+    # A dump may start in the middle of a line.
+    return "json lines" if starts[0] or 2 * sum(starts) > len(starts) else "delimited"
+
+
+def json_types(objects: list[dict[str, Any]]) -> dict[str, str]:
+    seen: dict[str, set[str]] = {}
+    for entry in objects:
+        for key, value in entry.items():
+            kinds = seen.setdefault(key, set())
+            if isinstance(value, list):
+                kinds.add("DOUBLE[]" if value and type(value[0]) in (int, float) else "VARCHAR[]")
+            elif value is not None:
+                kinds.add("VARCHAR")
+    return {key: min(kinds, default="VARCHAR") for key, kinds in seen.items() if key}

@@ -1,0 +1,81 @@
+"""Rows of numbers from a table, whether each number has a column or all share one cell."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.tables.amounts import Evidence, as_numbers, is_doubtful
+
+
+def number_columns(batch: Any, columns: Sequence[str], place: Callable[[int], str]) -> NDArray[Any]:
+    """Shape (row, column), with NaN for an empty cell. `place` names a row of the batch for a message."""
+    arrays = [batch.column(column) for column in columns]
+    if len({array.type for array in arrays}) > 1:
+        numeric = all(is_numeric(array) for array in arrays)
+        arrays = [array.cast(pa.float64() if numeric else pa.string(), safe=False) for array in arrays]
+    rows = batch.num_rows
+    values = _numbers(pa.concat_arrays(arrays), lambda at: (place(at % rows), columns[at // rows]))
+    return values.reshape(len(columns), rows).T
+
+
+def number_lists(batch: Any, column: str, place: Callable[[int], str], width: int | None) -> NDArray[Any]:
+    """The same from a column of lists, or of text such as ``[0.1, 0.2]``. `width` is their length."""
+    lists = batch.column(column)
+    if isinstance(lists, pa.ExtensionArray):  # such as a tensor
+        lists = lists.storage
+    if lists.type in (pa.string(), pa.large_string(), pa.string_view()):
+        lists = pc.split_pattern_regex(
+            pc.utf8_trim(lists.cast(pa.string()), "[](){} \t\r\n"), r"\s*[,;]\s*|\s+"
+        )
+    elif not hasattr(lists, "value_lengths"):
+        return number_columns(batch, [column], place)
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    size = int(np.bincount(lengths).argmax()) if width is None else width
+    if len(odd := np.flatnonzero((lengths != size) | (lengths == 0))):
+        raise InputError(
+            f'{place(odd[0])}: "{column}" has {lengths[odd[0]]} numbers, and other rows have {size}: '
+            "mend or delete the row"
+        )
+    return _numbers(lists.flatten(), lambda at: (place(at // size), column)).reshape(-1, size)
+
+
+def is_numeric(array: Any) -> bool:
+    checks = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
+    return any(check(array.type) for check in checks)
+
+
+def _numbers(values: Any, locate: Callable[[int], tuple[str, str]]) -> NDArray[Any]:
+    if not pa.types.is_floating(values.type):
+        try:
+            values = values.cast(pa.float64(), safe=False)
+        except pa.ArrowInvalid:
+            values = _as_people_write(values, locate)
+        except pa.ArrowNotImplementedError:
+            place, column = locate(0)
+            raise InputError(f'{place}: "{column}" holds {values.type}: give plain numbers') from None
+    numbers: NDArray[Any] = values.to_numpy(zero_copy_only=False)
+    return numbers
+
+
+def _as_people_write(cells: Any, locate: Callable[[int], tuple[str, str]]) -> Any:
+    cells, evidence = cells.cast(pa.string()), Evidence()
+    evidence.add(cells)
+    if (decimal := evidence.settle("point")) is None:
+        bad = pc.and_(is_doubtful(cells), pc.match_substring(cells, ","))
+    else:
+        numbers = as_numbers(cells, decimal)
+        bad = pc.and_(numbers.is_null(), pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
+    if (at := pc.index(bad, True).as_py()) < 0:
+        return numbers
+    place, column = locate(at)
+    cure = (
+        "mend it, or take the column out of the numbers"
+        if decimal
+        else "its comma may be a decimal mark or one between thousands, so save the file with neither"
+    )
+    raise InputError(f'{place}: "{cells[at]}" in "{column}" is not a plain number such as -1234.5: {cure}')

@@ -1,0 +1,195 @@
+"""Times as people write them, read by DuckDB as naive UTC."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.tables.sql import identifier, literal
+from firstsight.storage.tables.table import Table
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+
+TIME_NAMES = ("time", "timestamp", "created_at", "datetime", "date_time", "created_utc", "date", "ts", "ds")
+
+_NUMBER = r"\d+([.,]\d*)?"
+_COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?"
+_NUMERIC_DATE = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)\b"
+_HAS_ZONE = r"(?i)(:\d\d|T\d{4,6})([.,]\d+)? ?([ap]m )?(z$|[+-]\d\d|[a-z]{3})"
+_TWITTER = "%a %b %d %H:%M:%S +0000 %Y"
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %I %p")
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y")
+
+
+@dataclass(frozen=True)
+class Clock:
+    """What a file may leave unsaid: the zone of times that have none, and the order in 01/02/2024."""
+
+    timezone: str = "UTC"
+    date_order: DateOrder | None = None
+
+
+def time_sql(table: Table, column: str, clock: Clock, series: str | None = None) -> str:
+    """SQL for a column's times, to select from all of ``rows``: null where a cell is not a time.
+
+    If the table has one row for each time in a series, `series` is SQL for what tells its series apart.
+    """
+    name, kind = identifier(column), table.types[column]
+    if kind == "TIMESTAMP WITH TIME ZONE":
+        return _sane(_naive(name), is_cheap=True)
+    if kind == "DATE" or kind.startswith("TIMESTAMP"):
+        wall, is_local = _sane(name, is_cheap=True), "true" if kind != "DATE" else "false"
+    else:
+        text, sample = f"{name}::VARCHAR", table.sample(column)
+        if sample and all(re.fullmatch(_COMPACT, value) for value in sample):
+            wall = _sane(f"try_strptime(rpad(trim({text}), 14, '0'), '%Y%m%d%H%M%S')")
+            is_local = f"length(trim({text})) > 8"
+        elif kind != "VARCHAR":
+            return _epoch(name)
+        else:
+            wall = _written(table, column, sample, clock)
+            is_local = f"contains({text}, ':') AND NOT regexp_matches({text}, {literal(_HAS_ZONE)})"
+    return wall if clock.timezone == "UTC" else _localised(table, wall, is_local, clock.timezone, series)
+
+
+def not_a_time(table: Table, column: str) -> str:
+    """Why a cell of this column is refused."""
+    if any(re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", value) for value in table.sample(column)[:1]):
+        return "may be a spreadsheet's serial number: format the column as dates, and save it again"
+    return "is not a time from 1900 to 2199, such as 2024-03-01T12:00:00Z or seconds since 1970"
+
+
+def _sane(time: str, is_cheap: bool = False) -> str:
+    """Null outside our years. A lambda names the value, which `CASE` alone would compute for each use."""
+    sane = "CASE WHEN {0} >= TIMESTAMP '1900-01-01' AND {0} < TIMESTAMP '2200-01-01' THEN {0} END"
+    value = f"try_cast({time} AS TIMESTAMP)"
+    return sane.format(value) if is_cheap else f"list_transform([{value}], lambda v: {sane.format('v')})[1]"
+
+
+def _naive(instant: str) -> str:
+    """A cast would go through a calendar, at several times the cost."""
+    return f"make_timestamp(epoch_us({instant}))"
+
+
+def _epoch(value: str) -> str:
+    """Seconds to nanoseconds, told apart by size. Smaller numbers are steps or a spreadsheet's days."""
+    n = '"whole number"'  # it must not hide the column's name
+    return f"""make_timestamp(list_transform([try_cast({value} AS BIGINT)], lambda {n}: CASE
+        WHEN {n} BETWEEN 100_000_000 AND 7_258_000_000 THEN (try_cast({value} AS DOUBLE) * 1e6)::BIGINT
+        WHEN {n} BETWEEN 100_000_000_000 AND 7_258_000_000_000 THEN {n} * 1000
+        WHEN {n} BETWEEN 100_000_000_000_000 AND 7_258_000_000_000_000 THEN {n}
+        WHEN {n} BETWEEN 100_000_000_000_000_000 AND 7_258_000_000_000_000_000 THEN {n} // 1000
+    END)[1])"""
+
+
+def _written(table: Table, column: str, sample: list[str], clock: Clock) -> str:
+    """Each form in turn, starting with that of the first cell: a row costs only the forms it fails."""
+    text = identifier(column)
+    dates = list(_DATES)
+    if any(re.match(_NUMERIC_DATE, value) for value in sample):
+        order = clock.date_order or _settle_order(table, column)
+        for mark in "/.-":
+            fields = mark.join(f"%{letter}" for letter in order)
+            dates = [fields, fields.replace("%y", "%Y"), *dates]
+    formats = [date + time for date in dates for time in _CLOCKS] + ["%Y%m%d %H%M%S"]
+    # Abbreviations such as CST and BST stand for several zones, and DuckDB would pick one.
+    zoned = _naive(f"try_cast({text} AS TIMESTAMPTZ)")
+    plain = f"try_cast({text} AS TIMESTAMP)"  # quicker, but it drops an offset
+    iso = f"""CASE WHEN {text} LIKE '____-__-_____:__:__' THEN {plain}
+        WHEN {text} LIKE '____-__-%Z' THEN {plain}
+        WHEN {text} LIKE '____-__-%' AND NOT suffix({text}, 'T') THEN {zoned} END"""
+    forms = {
+        "iso": f"CASE WHEN {text} >= '19' AND {text} < '22' THEN {iso} END",
+        "twitter": _sane(f"try_strptime({text}, '{_TWITTER}')"),
+        "epoch": _epoch(f"replace({text}, ',', '.')"),
+        "other": _sane(_loosely(text, formats)),
+    }
+    first = sample[0] if sample else ""
+    if re.fullmatch(_NUMBER, first):
+        forms = {"epoch": _epoch(text), "comma": forms.pop("epoch")} | forms
+    elif first[:1].isalpha():
+        forms = {"twitter": ""} | forms
+    return f"coalesce({', '.join(forms.values())})"
+
+
+def _loosely(text: str, formats: list[str]) -> str:
+    """The offset is applied here: with ``%z`` in a format, DuckDB takes 31 February for 2 March."""
+    plain = f"upper(trim({text}))"
+    for pattern, replacement in (
+        (r"[\s\p{Zs}]+", " "),
+        (r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? ", ""),
+        (r"^([A-Z]{3} \d+) (\d+:.*) (\d{4})$", r"\1 \3 \2"),
+        (r"(:\d\d),(\d)", r"\1.\2"),
+        (r"(\.\d{6})\d+", r"\1"),
+        (r"(\d)(T|,? AT |, )(\d)", r"\1 \3"),
+        (r"(\d) ?([AP])\.?M\.?", r"\1 \2M"),
+        (r" ?(Z|UTC|GMT)$", ""),
+        (r"(:\d\d| \d{6}|\.\d+|M) ?(UTC|GMT)?([+-])([01]\d):?([0-5]\d)?$", r"\1|\3\4|\3\5"),
+    ):
+        plain = f"regexp_replace({plain}, {literal(pattern)}, {literal(replacement)}, 'g')"
+    minutes = "60 * coalesce(try_cast(f[2] AS INT), 0) + coalesce(try_cast(f[3] AS INT), 0)"
+    time = f"try_strptime(f[1], [{', '.join(map(literal, formats))}])::TIMESTAMP - to_minutes({minutes})"
+    return f"list_transform([string_split({plain}, '|')], lambda f: {time})[1]"
+
+
+def _settle_order(table: Table, column: str) -> DateOrder:
+    """The order of day and month that the whole column bears out."""
+    name = identifier(column)
+    starts = f"SELECT DISTINCT regexp_extract(trim({name}), {literal(_NUMERIC_DATE)}) AS date FROM rows"
+    dates = table.db.execute(f"FROM ({starts}) WHERE date <> '' ORDER BY date").fetchall()
+    fields = {date: [int(field) for field in re.split("[-/.]", date)] for (date,) in dates}
+    first, second, third = ({values[at] for values in fields.values()} for at in range(3))
+    day_first, month_first = sum(value > 12 for value in first), sum(value > 12 for value in second)
+    # In 24/03/01, 24/03/02 and so on, the year may well come first.
+    if month_first or max(third) > 31 or len(first) >= len(third):
+        if day_first != month_first:
+            return "dmy" if day_first > month_first else "mdy"
+        # Nobody puts the month first between full stops.
+        if not day_first and all("." in date or day == month for date, (day, month, _) in fields.items()):
+            return "dmy"
+    example = next((date for date, (day, month, _) in fields.items() if day != month), dates[0][0])
+    where = f"SELECT row_number() OVER () - 1 AS row, starts_with(trim({name}), ?) AS found FROM rows"
+    (row,) = table.db.execute(f"SELECT min(row) FROM ({where}) WHERE found", [example]).fetchall()[0]
+    raise InputError(
+        f'{table.place(row)}: "{example}" in "{column}" is ambiguous, as the day or the month may come '
+        "first: write dates as 2024-03-01, or give ingest --date-order dmy, mdy or ymd"
+    )
+
+
+def _localised(table: Table, wall: str, is_local: str, timezone: str, series: str | None) -> str:
+    """Null in the hour that clocks skip. In the hour that they repeat, the order of the rows decides."""
+    zone = literal(timezone)
+    later = f"timezone({zone}, {wall})"
+    earlier = f"(timezone({zone}, {wall} - INTERVAL 3 HOUR)::TIMESTAMP + INTERVAL 3 HOUR)"
+    times = f"""
+        SELECT row_number() OVER () AS row, {series or "NULL"} AS series, {wall} AS wall,
+            {later}::TIMESTAMP AS later, {earlier} AS earlier, {is_local} AS is_local FROM rows"""
+    # With one row for each time, the same time twice in a row is a step back too.
+    back = "<=" if series else "<"
+    table.db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE repeated AS
+            WITH times AS MATERIALIZED ({times}),
+            trend AS (
+                SELECT sum(sign(epoch(last - first))) < 0 AS falls
+                FROM (SELECT arg_min(wall, row) AS first, arg_max(wall, row) AS last FROM times
+                      WHERE wall IS NOT NULL GROUP BY series)),
+            twice AS (
+                SELECT row, series, wall, CASE WHEN falls THEN -row ELSE row END AS turn FROM times, trend
+                WHERE is_local AND earlier < later AND timezone({zone}, earlier::TIMESTAMPTZ) = wall),
+            steps AS (
+                SELECT *, coalesce(wall {back} lag(wall) OVER night, false)::INT AS back FROM twice
+                WINDOW night AS (PARTITION BY series, wall::DATE ORDER BY turn))
+            SELECT row, sum(back) OVER (PARTITION BY series, wall::DATE ORDER BY turn) AS pass, wall
+            FROM steps"""
+    )
+    unsure = "SELECT row - 1, wall::VARCHAR FROM repeated WHERE pass > 1 ORDER BY row LIMIT 1"
+    for row, value in table.db.execute(unsure).fetchall():
+        raise InputError(
+            f'{table.place(row)}: "{value}" came twice in {timezone}, when clocks went back, and the rows '
+            "are not in order of time: write times with their offset, or in UTC"
+        )
+    return f"""CASE
+        WHEN NOT ({is_local}) THEN {wall}
+        WHEN row_number() OVER () IN (SELECT row FROM repeated WHERE pass = 0) THEN {earlier}
+        WHEN timezone({zone}, {later}) = {wall} THEN {later}::TIMESTAMP
+    END"""

@@ -1,0 +1,168 @@
+"""A long or wide table of counts as a part."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.tables.amounts import Decimal, Evidence, as_numbers, is_doubtful
+from firstsight.storage.tables.bad_rows import BadRows, Check
+from firstsight.storage.tables.sql import copy_to, identifier, literal
+from firstsight.storage.tables.table import Table
+from firstsight.storage.tables.times import not_a_time, time_sql
+from firstsight.storage.trends.layouts import Counts, Reading
+from firstsight.storage.trends.parts import Part, passes, save_batches, seconds_sql, strays, view_parsed
+from firstsight.storage.trends.steps import find_step
+from firstsight.storage.trends.topics import as_names, name_sql
+
+log = logging.getLogger(__name__)
+
+MAX_COUNT = 2**53  # doubles hold whole numbers exactly up to here
+
+_ABSENT = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-"])
+_SUM = r"(?i)^(totals?|grand.total|sum|all)$"
+_CELLS_AT_ONCE = 1 << 18
+
+
+def write_counts(table: Table, layout: Counts, reading: Reading, bad: BadRows, path: Path) -> Part:
+    db, cells = table.db, _Cells(table, layout, reading)
+    cells.save(parsed := table.scratch / "parsed")
+    view_parsed(table, parsed)
+    checks = [
+        Check("time IS NULL", [layout.time], not_a_time(table, layout.time)),
+        *strays(table, layout.time),
+        Check("topic = ''", [layout.topic or ""], "is not a topic"),
+        Check("isnan(count)", layout.counts, "is not a number"),
+        Check("count < 0", layout.counts, "is negative, which a count cannot be"),
+        Check(f"count >= {MAX_COUNT}", layout.counts, "is not below the limit of 2^53"),
+    ]
+    query = whole = "FROM parsed"
+    if bad.sift(table, "parsed", checks):
+        row = f"cell // {len(layout.counts)}"
+        query = f"FROM parsed WHERE {row} NOT IN (SELECT {row} FROM parsed WHERE NOT ({passes(checks)}))"
+    if sums := _sums_of_others(table, query, cells.sums):
+        log.warning("%s: left out %s, which is the sum of the other topics", table.file, literal(sums))
+        query = f"FROM ({query}) WHERE topic <> {literal(sums)}"
+    if reading.cumulative and not layout.has_others:  # a reading that comes twice is still one
+        query = f"SELECT time, topic, max(count) AS count FROM ({query}) GROUP BY ALL ORDER BY time"
+    if query != whole:
+        copy_to(db, f"SELECT time, topic, count FROM ({query})", path)
+    else:
+        path.hardlink_to(parsed)
+    return _described(table, path, layout.names[0] if layout.named_by_file else None)
+
+
+class _Cells:
+    """The table's cells, row by row. A count is NaN where it cannot be read.
+
+    `sums` are the topics that it has met whose names suggest a sum of the others.
+    """
+
+    def __init__(self, table: Table, layout: Counts, reading: Reading) -> None:
+        self._table, self._layout, self._decimal = table, layout, reading.decimal
+        self._is_text = any(table.types[name] == "VARCHAR" for name in layout.counts)
+        self._names = as_names(pa.array(layout.names, pa.string()))
+        self.sums: set[str] = set()
+        kind = "VARCHAR" if self._is_text else "DOUBLE"
+        cells = [f"try_cast({identifier(name)} AS {kind})" for name in layout.counts]
+        topic = table.text(layout.topic) if layout.topic else "NULL"
+        time = time_sql(table, layout.time, reading.clock, name_sql(topic) if layout.topic else "0")
+        self._query = f"SELECT {seconds_sql(time)} AS time, {topic} AS topic, {', '.join(cells)} FROM rows"
+
+    def save(self, path: Path) -> None:
+        """Only the whole file settles its decimal mark. If that proves to be the comma, it is read again."""
+        evidence = Evidence()
+        self._save(path, self._decimal or "point", None if self._decimal else evidence)
+        # Semicolons are what spreadsheets write where the comma is the decimal mark.
+        semicolons = self._table.dialect is not None and self._table.dialect.separator == ";"
+        if (decimal := evidence.settle(None if semicolons else "point")) is None:
+            raise self._doubt()
+        if decimal == "comma":
+            self._save(path, decimal, None)
+
+    def _save(self, path: Path, decimal: Decimal, evidence: Evidence | None) -> None:
+        def parsed() -> Iterator[pa.RecordBatch]:
+            for time, topic, written in self._written():
+                if evidence and self._is_text:
+                    evidence.add(written)
+                yield pa.record_batch({"time": time, "topic": topic, "count": self._counts(written, decimal)})
+
+        save_batches(parsed(), path, ["topic", "count"])
+
+    def _written(self) -> Iterator[tuple[Any, Any, Any]]:
+        width = len(self._layout.counts)
+        for batch in self._table.batches(max(_CELLS_AT_ONCE // width, 256), self._query):
+            time, topic, *columns = batch.columns
+            if self._layout.topic:
+                coded = topic.fill_null("").dictionary_encode()
+                codes, names, written = coded.indices, as_names(coded.dictionary), columns[0]
+            else:
+                rows, codes = np.divmod(np.arange(len(batch) * width, dtype=np.int32), width)
+                time, names = time.take(rows), self._names
+                written = pa.concat_arrays(columns).take(codes * len(batch) + rows)
+            self.sums.update(names.filter(pc.match_substring_regex(names, _SUM)).to_pylist())
+            distinct = names.dictionary_encode()
+            yield (
+                time,
+                pa.DictionaryArray.from_arrays(distinct.indices.take(codes), distinct.dictionary),
+                written,
+            )
+
+    def _counts(self, written: pa.Array, decimal: Decimal) -> Any:
+        counts = as_numbers(written, decimal) if self._is_text else written
+        if not (unread := counts.is_null(nan_is_null=True)).true_count:
+            return counts
+        counts = counts.fill_null(np.nan)
+        if self._layout.topic or self._layout.named_by_file:
+            return counts
+        # A pivot leaves cells empty where there were no rows.
+        if self._is_text:
+            unread = pc.is_in(pc.ascii_lower(pc.utf8_trim_whitespace(written.fill_null(""))), _ABSENT)
+        return pc.if_else(unread, None, counts)
+
+    def _doubt(self) -> InputError:
+        before = 0
+        for _, _, written in self._written():
+            if (at := pc.index(is_doubtful(written), True).as_py()) >= 0:
+                break
+            before += len(written)
+        row, column = divmod(before + at, len(self._layout.counts))
+        return InputError(
+            f'{self._table.place(row)}: "{written[at]}" in "{self._layout.counts[column]}" may have a '
+            "decimal mark or one between thousands: pass --decimal point or --decimal comma"
+        )
+
+
+def _sums_of_others(table: Table, cells: str, suspects: set[str]) -> str | None:
+    """The topic that a pivot table adds for its margin: at every time, the sum of several others."""
+    for topic in sorted(suspects):
+        own = f"topic = {literal(topic)}"
+        query = f"""SELECT bool_and(abs(whole - 2 * own) <= 1e-6 * whole) AND max(own) > 0 AND max(others) > 1
+            FROM (SELECT coalesce(sum(count), 0) AS whole, coalesce(sum(count) FILTER ({own}), 0) AS own,
+                count_if(NOT {own}) AS others FROM ({cells}) GROUP BY time)"""
+        if table.db.execute(query).fetchall()[0][0]:
+            return topic
+    return None
+
+
+def _described(table: Table, path: Path, topic_of_file: str | None) -> Part:
+    db, cells = table.db, f"read_parquet({literal(path)})"
+
+    def stamps(where: str = "true") -> NDArray[np.int64]:
+        query = f"SELECT DISTINCT time FROM {cells} WHERE {where} ORDER BY time"
+        return np.asarray(db.execute(query).fetchnumpy()["time"], np.int64)
+
+    if not len(times := stamps()):
+        return Part("counts", 0, 0, 0, topic=topic_of_file)
+    by_topic = f"SELECT topic, count(*) AS n, bool_or(count <> floor(count)) AS f FROM {cells} GROUP BY topic"
+    query = f"SELECT first(topic ORDER BY -n, topic), sum(n)::BIGINT, bool_or(f) FROM ({by_topic})"
+    busiest, rows, fractional = db.execute(query).fetchall()[0]
+    step = find_step(times, stamps(f"topic = {literal(busiest)}"))
+    first, last = int(times[0]), int(times[-1])
+    return Part("counts", rows, first, last, step=step, fractional=bool(fractional), topic=topic_of_file)

@@ -1,0 +1,41 @@
+"""Reading a dump of posts or counts into its part."""
+
+from dataclasses import replace
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import Location
+from firstsight.storage.files.staging import publish
+from firstsight.storage.tables.bad_rows import BadRows
+from firstsight.storage.tables.table import Table, scan_table
+from firstsight.storage.trends.count_parts import write_counts
+from firstsight.storage.trends.layouts import Posts, Reading, recognise
+from firstsight.storage.trends.parts import Part
+from firstsight.storage.trends.post_parts import write_posts
+
+
+def write_part(
+    file: Location, target: Location, reading: Reading, aside: Location | None, threads: int
+) -> Part:
+    """Read a dump. Its bad rows go to `aside`; without that, they are refused."""
+    # `scan_table` starts over only on unreadable text, which shows before any cell is sifted.
+    bad = BadRows(file, set_aside=aside is not None)
+
+    def work(table: Table) -> Part:
+        if not table.rows.limit(1).fetchall():
+            if table.dialect and len(table.columns) > 1 and not bad.count:  # the export of a quiet period
+                return Part("posts" if isinstance(recognise(table, reading), Posts) else "counts", 0, 0, 0)
+            raise InputError(f"{file} has no rows that can be read: fetch it again, or leave it out")
+        layout, path = recognise(table, reading), table.scratch / "part"
+        if isinstance(layout, Posts):
+            part = write_posts(table, layout, reading, bad, path)
+        else:
+            part = write_counts(table, layout, reading, bad, path)
+        if not part.rows and bad.count:
+            raise InputError(f"{file}: every row is bad. Run without --set-aside to see why")
+        publish(path, target)
+        return part
+
+    part = scan_table(file, work, threads, set_aside=bad.unreadable, encoding=reading.encoding)
+    if aside and bad.count:
+        aside.write(bad.content())
+    return replace(part, set_aside=bad.count)

@@ -1,0 +1,38 @@
+"""The table of past trends: which topic took off, and when."""
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.tables.columns import find_column
+from firstsight.storage.tables.sql import identifier
+from firstsight.storage.tables.table import Table, scan_table
+from firstsight.storage.tables.times import TIME_NAMES, Clock, not_a_time, time_sql
+from firstsight.storage.trends.topics import as_names
+
+TOPIC_NAMES = ("topic", "hashtag", "tag", "term", "keyword", "query", "trend", "page", "article", "ticker")
+
+
+def read_onsets(path: PathLike, clock: Clock | None = None) -> pd.DataFrame:
+    """Columns ``topic`` (text) and ``onset`` (naive UTC), in the file's order."""
+
+    def read(table: Table) -> pd.DataFrame:
+        topic = find_column(table.columns, (*TOPIC_NAMES, "name"), table.file)
+        onset = find_column(table.columns, ("onset", "onset_time", *TIME_NAMES, "start"), table.file)
+        rows = f"""SELECT {table.text(topic)} AS topic, {time_sql(table, onset, clock or Clock())} AS onset,
+            {identifier(onset)}::VARCHAR AS written FROM rows"""
+        query = f"SELECT topic, onset, CASE WHEN onset IS NULL THEN written END FROM ({rows})"
+        found = table.db.sql(query).to_arrow_table()
+        cells, times, unread = (column.combine_chunks() for column in found.columns)
+        names, given = as_names(cells.fill_null("")), times.is_valid()
+        # A topic that is listed with no onset never trended.
+        if (row := pc.index(pc.not_equal(pc.utf8_trim_whitespace(unread), ""), True).as_py()) >= 0:
+            raise InputError(f'{table.place(row)}: "{unread[row]}" in "{onset}" {not_a_time(table, onset)}')
+        if (row := pc.index(pc.and_(given, pc.equal(names, "")), True).as_py()) >= 0:
+            raise InputError(f'{table.place(row)}: "{topic}" is empty: name the topic, or delete the row')
+        frame: pd.DataFrame = pa.table({"topic": names, "onset": times}).filter(given).to_pandas()
+        return frame.astype({"onset": "datetime64[ns]"})
+
+    return scan_table(Location.of(path), read)

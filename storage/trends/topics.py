@@ -1,0 +1,90 @@
+"""How topics are spelled, and the watched words in a post, whatever their case and Unicode form."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import Location
+from firstsight.storage.files.staging import read_lines
+from firstsight.storage.tables.sql import Database, literal
+
+MAX_WATCHED = 20_000
+
+URL = r"(?i:https?://|www\.|\w\.[a-z]{2,}/)[!-~\pL\pM\pN]*"
+# In scripts that are written without spaces, a word may start at any letter.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\x{30FC}"
+_TOKEN = rf"[{_UNSPACED}]|(?:[^\PL{_UNSPACED}]|[\pM\p{{Nd}}_])+|\S"
+
+
+def fold(text: str) -> str:
+    """One spelling for all cases and Unicode forms.
+
+    >>> fold("Stra\\u00dfe") == fold("STRASSE")
+    True
+    """
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    # Turkish capital İ folds to i with a second dot. The selector only asks for an emoji's look.
+    return folded.replace("i\u0307", "i").replace("\ufe0f", "")
+
+
+def name_sql(cell: str) -> str:
+    """SQL for a topic that a cell names: as it is written, but for spaces around it and accents' forms."""
+    return f"nfc_normalize(trim({cell}))"
+
+
+def as_names(cells: pa.Array) -> pa.Array:
+    """As `name_sql`, for an array with no nulls."""
+    names = pc.utf8_trim_whitespace(cells)
+    if pc.all(pc.string_is_ascii(names), min_count=0).as_py():
+        return names
+    names = names.combine_chunks() if isinstance(names, pa.ChunkedArray) else names
+    foreign = pc.invert(pc.string_is_ascii(names))
+    composed = [unicodedata.normalize("NFC", name) for name in names.filter(foreign).to_pylist()]
+    return pc.replace_with_mask(names, foreign, pa.array(composed, names.type))
+
+
+def watched_sql(db: Database, text: str, watchlist: Sequence[str]) -> str:
+    """SQL for the list of the words and phrases that a text holds whole, outside URLs."""
+    _register_fold(db)
+    by_start: dict[str, list[tuple[list[str], str]]] = {}
+    query = f"SELECT {_tokens('phrase')}, phrase FROM (SELECT unnest(?) AS phrase)"
+    for tokens, phrase in db.execute(query, [list(watchlist)]).fetchall():
+        by_start.setdefault(tokens[0], []).append((tokens, phrase))
+
+    def found(tokens: list[str]) -> list[str]:
+        starts = ((at, entry) for at, token in enumerate(tokens) for entry in by_start.get(token, ()))
+        return list({phrase for at, (words, phrase) in starts if tokens[at : at + len(words)] == words})
+
+    def watched(texts: pa.ChunkedArray) -> pa.Array:
+        return pa.array([found(tokens) for tokens in texts.to_pylist()], pa.list_(pa.string()))
+
+    db.create_function("watched", watched, ["VARCHAR[]"], "VARCHAR[]", type="arrow")  # type: ignore
+    return f"""watched({_tokens(f"regexp_replace({text}, {literal(URL)}, ' ', 'g')")})"""
+
+
+def read_watchlist(file: Location) -> tuple[str, ...]:
+    """The folded words and phrases in a text file, one a line."""
+    lines = read_lines(file, "--watchlist names a file with a word or phrase on each line")
+    phrases = {" ".join(fold(line).split()) for line in lines} - {""}
+    if not 0 < len(phrases) <= MAX_WATCHED:
+        raise InputError(f"{file} holds {len(phrases):,} words or phrases: list from 1 to {MAX_WATCHED:,}")
+    return tuple(sorted(phrases))
+
+
+def _tokens(text: str) -> str:
+    return f"regexp_extract_all({_folded(text)}, '{_TOKEN}')"
+
+
+def _folded(text: str) -> str:
+    return f"CASE WHEN strlen({text}) = length({text}) THEN lower({text}) ELSE fold({text}) END"
+
+
+def _register_fold(db: Database) -> None:
+    def fold_all(texts: pa.ChunkedArray) -> pa.Array:
+        coded = texts.combine_chunks().dictionary_encode()
+        return pa.array(map(fold, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+
+    db.create_function("fold", fold_all, ["VARCHAR"], "VARCHAR", type="arrow")  # type: ignore

@@ -1,0 +1,78 @@
+"""`firstsight serve`, and the files in deploy/."""
+
+import socket
+from pathlib import Path
+
+import httpx
+import pandas as pd
+import pytest
+import yaml
+
+from firstsight.flows.deployments import as_yaml
+
+from support.history import AWKWARD, between
+from support.prefect_api import events, finish, trigger
+from support.servers import PYTHON, free_ports, running, wait_for
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def test_the_file_of_deployments_is_the_one_that_serve_declares():
+    assert (DEPLOY / "prefect.yaml").read_text() == as_yaml()
+
+
+def test_serve_starts_a_server_on_which_an_update_sends_alerts_and_secrets_are_refused(
+    fitted, out, tmp_path, site_env, own_address
+):
+    (dump := tmp_path / "new.parquet").write_bytes(between(fitted.counts, 2, 3))
+    content = yaml.safe_load(as_yaml())
+    content["deployments"][1]["parameters"] = {"sources": [str(dump)], "out": str(out)}
+    (file := tmp_path / "prefect.yaml").write_text(yaml.safe_dump(content))
+    (port,) = free_ports(1)
+    command = [*PYTHON, "firstsight", "serve", "--deployments", file, "--port", port]
+    with (
+        running(command, tmp_path / "serve", site_env, port) as process,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}/api/", timeout=60) as api,
+    ):
+        signed = f"http://{own_address}/posts.csv?signature=hunter2"
+        for secret in (
+            {"sources": [signed]},
+            {"model": signed},
+            {"settings": {"watchlist": signed}},
+            {"cluster": {"name": "a.B", "options": {"env": {"AWS_SECRET_ACCESS_KEY": "hunter2"}}}},
+        ):
+            assert trigger(api, "trends-update", **secret).is_client_error
+        artifact = finish(api, trigger(api, "trends-update", settings={"stale_after": "2h"}))
+        log = pd.read_parquet(out / "alerts_sent.parquet")
+        wait_for(lambda: events(api, "input.stale"), 60)
+        assert {(e["id"], e["topic"]) for e in events(api, "alert")} == set(
+            zip(log["id"], log["topic"], strict=True)
+        )
+        assert AWKWARD in set(log["topic"])
+        assert all(
+            text in artifact for text in (f"{len(log)} new alerts", "STALE", f"{out}/report.html", "![x]")
+        )
+        assert all(line.startswith(("### ", "    ")) for line in artifact.splitlines() if line)
+        assert "Alert rate" in api.post("logs/filter").text
+
+        process.terminate()
+        process.wait(60)
+        wait_for(lambda: _is_free(port), 60)
+
+
+def _is_free(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[", "is not YAML"),
+        ("deployments: [{name: a}]", 'lacks "entrypoint"'),
+        ("deployments: [{name: a, entrypoint: nowhere.flow}]", "deployment a: No module"),
+    ],
+)
+def test_a_bad_file_of_deployments_is_one_message(cli, tmp_path, text, message):
+    (tmp_path / "prefect.yaml").write_text(text)
+    assert message in cli("serve", "--deployments", tmp_path / "prefect.yaml").err

@@ -1,0 +1,147 @@
+"""Refits, the log of alerts sent, and the health of a run."""
+
+import time
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import firstsight
+from firstsight.pipelines.production.freshness import Freshness
+from firstsight.pipelines.production.health import check_health
+from firstsight.pipelines.production.models import objection, refit, scan_onwards, take_up_model
+from firstsight.pipelines.production.sent import send_new_alerts
+from firstsight.pipelines.production.settings import RefitSettings, UpdateSettings
+from firstsight.pipelines.trends.scan.alerts import alerts
+
+from support.history import AWKWARD, BUCKET, START, between
+
+THIRD_DAY = START + pd.Timedelta(days=2)
+
+
+def update(out, dump=None, send=lambda rows: None, **options):
+    if dump:
+        (file := out.parent / f"{len(dump)}.parquet").write_bytes(dump)
+        firstsight.trends.ingest(file, out / "counts.zarr")
+    scan_onwards(
+        str(out / "counts.zarr"), take_up_model(str(out), None), str(out / "scores.zarr"), UpdateSettings()
+    )
+    return send_new_alerts(str(out), send, UpdateSettings(**options))
+
+
+def logged(out):
+    return pd.read_parquet(out / "alerts_sent.parquet")
+
+
+def refitted(fitted, out, **options):
+    onsets = str(fitted.root / "onsets.parquet")
+    return refit(str(out / "counts.zarr"), onsets, str(out), RefitSettings(**options))
+
+
+def test_each_new_alert_is_sent_once_and_history_never(fitted, out):
+    dumps = [None, between(fitted.counts, 2, 2.5), None, between(fitted.counts, 2.5, 3)]
+    sent = [list(update(out, dump)["id"]) for dump in dumps]
+    assert [bool(ids) for ids in sent] == [False, True, False, True]
+    every = alerts(out / "scores.zarr")
+    assert (every["time"] < THIRD_DAY).any()
+    assert sent[1] + sent[3] == list(logged(out)["id"]) == list(every["id"][every["time"] >= THIRD_DAY])
+
+
+def test_late_rows_that_move_an_alert_neither_send_it_again_nor_erase_it(fitted, out):
+    moved = update(out, between(fitted.counts, 2, 3)).query("topic == @AWKWARD").iloc[-1]
+    before = logged(out)
+    late = pd.DataFrame({"time": [moved["time"] - n * BUCKET for n in (3, 2, 1)], "count": [15, 25, 40]})
+    assert update(out, late.assign(topic=AWKWARD).to_parquet()).empty
+    assert moved["id"] not in set(alerts(out / "scores.zarr")["id"])
+    pd.testing.assert_frame_equal(logged(out), before)
+
+
+def test_an_alert_that_late_rows_raise_in_the_past_is_sent_and_other_days_files_stay(fitted, out):
+    update(out, between(fitted.counts, 2, 3))
+    (first,) = (out / "alerts_sent.parquet").glob("*.parquet")
+    rise = pd.DataFrame({"count": [20, 40, 80, 120, 200]})
+
+    def burst(topic, start):
+        return rise.assign(topic=topic, time=pd.date_range(start, periods=5, freq=BUCKET)).to_parquet()
+
+    assert list(update(out, burst("topic1", "2024-05-03 06:00"))["topic"]) == ["topic1"]
+    before = first.stat().st_ino
+    assert list(update(out, burst("another", "2024-05-04 00:00"))["topic"]) == ["another"]
+    assert first.stat().st_ino == before
+    assert list(logged(out)["topic"][-2:]) == ["topic1", "another"]
+
+
+def test_alerts_that_could_not_be_sent_are_sent_by_the_next_run(fitted, out):
+    def fail(rows):
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        update(out, between(fitted.counts, 2, 3), fail)
+    assert AWKWARD in set(update(out)["topic"])
+
+
+def test_a_muted_topic_is_logged_but_not_sent(fitted, out):
+    assert AWKWARD not in set(update(out, between(fitted.counts, 2, 3), mute=[AWKWARD])["topic"])
+    assert set(logged(out).query("muted")["topic"]) == {AWKWARD}
+    assert update(out).empty
+
+
+def test_a_new_model_applies_from_then_on(fitted, out):
+    old = update(out, between(fitted.counts, 2, 2.5))
+    assert refitted(fitted, out, false_alarms=5).model == str(out / "models/000002.zarr")
+    past = pd.DataFrame(
+        {"time": pd.date_range("2024-05-03 06:00", periods=5, freq=BUCKET), "topic": "topic1"}
+    )
+    (late := out.parent / "late.parquet").write_bytes(past.assign(count=[20, 40, 80, 120, 200]).to_parquet())
+    firstsight.trends.ingest(late, out / "counts.zarr")
+    new = update(out, between(fitted.counts, 2.5, 3))
+    switch, every = START + pd.Timedelta(days=2.5) - BUCKET, alerts(out / "scores.zarr")
+    assert list(every["id"][every["time"] >= THIRD_DAY]) == [*old["id"], *new["id"]]
+    assert new["time"].min() >= switch
+    assert list(logged(out)["id"]) == [*old["id"], *new["id"]]
+    assert logged(out)["model"].nunique() == 2
+    stores = [out / f"{name}.zarr" for name in ("scores", "counts", "model")]
+    overlaid = [len(firstsight.trends.plot_alert(*stores, rows["id"][0]).data) - 3 for rows in (old, new)]
+    assert overlaid == [0, 3]
+
+
+def test_a_model_that_does_not_validate_is_not_used(fitted, out):
+    result = refitted(fitted, out, window=5, min_trends=1000)
+    assert "min_trends is 1000" in str(result)
+    assert [str(path) for path in (out / "models").iterdir()] == [result.model]
+
+
+@pytest.mark.parametrize(
+    ("tpr", "late", "reason"), [(0.85, 0, None), (0.5, 0.4, "clearly less"), (0.1, 0.1, "min_caught")]
+)
+def test_a_model_must_catch_trends_and_not_be_clearly_worse(tpr, late, reason):
+    found = objection({"trends": 100, "tpr": tpr, "late": late}, {"trends": 100, "tpr": 0.9}, RefitSettings())
+    assert reason in found if reason else found is None
+
+
+def test_an_update_needs_a_model(tmp_path):
+    with pytest.raises(firstsight.InputError, match="run the refit deployment"):
+        take_up_model(str(tmp_path), None)
+
+
+def test_health_gives_the_last_days_rate_and_the_age_of_the_input(fitted, out):
+    sent = update(out, between(fitted.counts, 2, 3))
+    health = check_health(str(out / "counts.zarr"), str(out))
+    assert (health.alerts_per_day, health.alerts_per_topic_day) == (len(sent), len(sent) / 60)
+    assert "STALE: it ends at 2024-05-04T00:00:00" in str(health.freshness)
+    assert f"Asked for: {health.asked_false_alarms:.3g} false" in str(health)
+    assert not check_health(str(out / "counts.zarr"), str(out), timedelta(days=50_000)).freshness.stale
+
+
+@pytest.mark.parametrize("place", ["disk", "s3"])
+def test_input_with_no_times_is_as_old_as_its_stores_last_change(place, tmp_path, request):
+    store = f"{tmp_path if place == 'disk' else request.getfixturevalue('bucket')}/features.zarr"
+    np.savez(tmp_path / "a.npz", features=np.eye(3))
+    firstsight.images.ingest(tmp_path / "a.npz", store)
+    first = Freshness.of_store(store, timedelta(hours=1))
+    assert not first.stale
+    time.sleep(1.1)
+    firstsight.images.ingest(tmp_path / "a.npz", store)
+    again = Freshness.of_store(store, timedelta(seconds=1))
+    assert (again.stale, again.input_end) == (True, first.input_end)

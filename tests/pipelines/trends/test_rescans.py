@@ -1,0 +1,118 @@
+"""An update scores only what changed, and ends as one scan of everything would."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from firstsight import InputError, trends
+from firstsight.pipelines.trends.scan import block as scan_block
+from firstsight.storage.store import drafts, encoding
+
+from support.history import BUCKET, START, between
+
+WIDTH = 512
+
+
+@pytest.fixture
+def site(fitted, tmp_path, monkeypatch):
+    """Takes in rows, scans them, and gives the number of windows that were looked at."""
+    monkeypatch.setattr("firstsight.pipelines.trends.ingest.blocks._SHAPES", ((10**6, 40, WIDTH),))
+    monkeypatch.setattr(encoding, "TABLE_CHUNK", 8)
+    score, windows = scan_block._score, []
+
+    def counted(model, tile, topics, counts):
+        windows.append(len(topics) * (tile.stop - tile.start))
+        return score(model, tile, topics, counts)
+
+    class Site:
+        counts, scores = tmp_path / "counts.zarr", tmp_path / "scores.zarr"
+        model = fitted.root / "out/models/000001.zarr"
+
+        def update(self, dump, **options):
+            (file := tmp_path / f"{len(list(tmp_path.iterdir()))}.parquet").write_bytes(dump)
+            trends.ingest(file, self.counts)
+            windows.clear()
+            trends.scan(self.counts, self.model, self.scores, workers=1, **options)
+            return sum(windows)
+
+        def assert_as_one_scan(self, since=START):
+            whole = trends.scan(self.counts, self.model, tmp_path / f"whole{len(list(tmp_path.iterdir()))}")
+            assert_same(self.scores, whole.encoding["source"], slice(since, None))
+
+    monkeypatch.setattr(scan_block, "_score", counted)
+    return Site()
+
+
+@pytest.fixture(scope="module")
+def other_model(fitted):
+    return trends.fit(
+        fitted.root / "out/counts.zarr", fitted.root / "onsets.parquet", false_alarms=5, window=5
+    )
+
+
+def assert_same(found, expected, times):
+    xr.testing.assert_allclose(*(xr.open_zarr(s).sel(time=times) for s in (found, expected)), 1e-3, 1e-3)
+    tables = [trends.alerts(s).set_index("time").loc[times] for s in (found, expected)]
+    pd.testing.assert_frame_equal(*(table[["id", "score", "probability"]] for table in tables), atol=1e-3)
+    assert len(trends.alerts(found)) == xr.open_zarr(found)["alert"].sum() > 0
+
+
+def posts(topic, step, counts):
+    times = pd.date_range(START + step * BUCKET, periods=len(counts), freq=BUCKET)
+    return pd.DataFrame({"time": times, "topic": topic, "count": counts}).to_parquet()
+
+
+def test_new_time_a_filling_bucket_late_rows_and_new_topics_cost_only_their_own_windows(site, fitted):
+    site.update(between(fitted.counts, 0, 2))
+    assert site.update(between(fitted.counts, 2, 2 + 4.5 / 720)) == 60 * 5
+    assert site.update(posts("topic3", 1443, [1, 9])) == 2
+    assert site.update(posts("topic1", 1300, [20, 40, 80, 120, 200])) == 1445 - 1300
+    assert site.update(posts("new", 1440, [20, 40, 80, 120, 200])) == 1445 - 2 * WIDTH
+    assert {"topic1", "new"} <= set(trends.alerts(site.scores)["topic"])
+    site.assert_as_one_scan()
+
+
+def test_dumps_in_any_order_with_gaps_end_as_one_scan(site, fitted):
+    random = np.random.default_rng(0)
+    cuts = np.concatenate([[0.5], np.sort(random.uniform(0.5, 3, 5)), [3]])
+    site.update(between(fitted.counts, 0, 0.5))
+    for at in random.permutation(6):
+        site.update(between(fitted.counts, cuts[at], cuts[at + 1]))
+    site.assert_as_one_scan()
+
+
+def test_scores_that_a_crash_left_without_their_notes_are_not_trusted(site, fitted, tmp_path, monkeypatch):
+    site.update(between(fitted.counts, 0, 2))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patch.setattr(drafts, "write_notes", lambda *args: 1 / 0)
+        (tmp_path / "late.parquet").write_bytes(posts("topic1", 1300, [20, 40, 80, 120, 200]))
+        trends.scan(trends.ingest(tmp_path / "late.parquet", site.counts), site.model, site.scores)
+    (tmp_path / "late.parquet").write_bytes(posts("topic1", 1300, [0, 0]))
+    trends.scan(trends.ingest(tmp_path / "late.parquet", site.counts), site.model, site.scores)
+    site.assert_as_one_scan()
+
+
+def test_a_new_model_scores_from_the_last_bucket_on_and_the_past_stays(site, fitted, other_model, tmp_path):
+    site.update(between(fitted.counts, 0, 2))
+    trends.scan(site.counts, site.model, tmp_path / "before")
+    site.model, switch = other_model, START + 1439 * BUCKET
+    with pytest.raises(InputError, match="--overwrite"):
+        site.update(posts("topic1", 300, [20, 40, 80, 120, 200]))
+    assert site.update(between(fitted.counts, 2, 2 + 4.5 / 720), keep_past=True) == 60 * 6
+    site.update(between(fitted.counts, 2 + 4.5 / 720, 3))
+    assert xr.open_zarr(site.scores).attrs["applies_from"] == switch.isoformat()
+    assert_same(site.scores, tmp_path / "before", slice(switch - BUCKET))
+    site.assert_as_one_scan(switch)
+    site.update(posts("topic1", 300, [1, 1]), overwrite=True)
+    site.assert_as_one_scan()
+
+
+def test_a_past_that_cannot_be_kept_is_replaced_only_on_request(site, fitted, other_model, caplog):
+    site.update(between(fitted.counts, 1, 2))
+    site.model = other_model
+    with pytest.raises(InputError, match="--overwrite"):
+        site.update(between(fitted.counts, 0, 1), keep_past=True)
+    site.update(between(fitted.counts, 2, 3), keep_past=True, overwrite=True)
+    assert "cannot keep the scores of earlier models" in caplog.text
+    site.assert_as_one_scan()

@@ -1,0 +1,71 @@
+"""Series, their labels, and word vectors as people save them."""
+
+import numpy as np
+import pytest
+
+from firstsight import InputError
+from firstsight.storage.files.locations import Location
+from firstsight.storage.images.word_files import word_entries
+from firstsight.storage.matrices.labels import read_labels
+from firstsight.storage.matrices.series import Layout, scan_series
+
+NAN = np.nan
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return Location.of(tmp_path / name)
+
+    return saved
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("s.tsv", "up\t1234.5\tNaN\nc\u00f4t\u00e9\t-0.25\t2\n"),
+        ("s.tsv", "up\t1234,5\tNaN\nco\u0302te\u0301\t-0,25\t2\n"),
+        ("s.csv", "Run 1;;\nlabel;t1;t2\nup;1.234,5;\nc\u00f4t\u00e9;\u22120,25;2\n"),
+        ("s.csv", 'label,t1,t2\nup,"1,234.5",\nc\u00f4t\u00e9, -0.25,2\n'),
+        ("s.ts", "@classLabel true up c\u00f4t\u00e9\n@data\n1234.5,?:up\n-0.25, 2:c\u00f4t\u00e9\n"),
+    ],
+)
+def test_series_in_any_spelling_are_the_same(saved, name, text):
+    (piece,) = scan_series(saved(name, text), Layout(), list)
+    assert piece.labels.tolist() == ["up", "c\u00f4t\u00e9"]
+    np.testing.assert_array_equal(piece.values[:, 0], [[1234.5, NAN], [-0.25, 2]])
+
+
+def test_labels_have_their_accents_composed_and_ids_stay_as_written(saved):
+    ids, labels = read_labels(saved("l.csv", "id,label\ne\u0301.jpg, e\u0301\n007,NA\n"), None, None)
+    assert (ids.tolist(), labels.tolist()) == (["e\u0301.jpg", "007"], ["\u00e9", "NA"])
+
+
+def test_a_first_row_padded_with_nan_is_not_a_header(saved):
+    (piece,) = scan_series(saved("a_TRAIN.tsv", "1\t2\tNaN\tNaN\n2\t0,5\t1,5\t2\n"), Layout(), list)
+    np.testing.assert_array_equal(piece.values[:, 0], [[2, NAN, NAN], [0.5, 1.5, 2]])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("s.csv", "label,t1,t2\na,1,2\nb,3,4\nTotal,4,6\n", 'line 4: "Total" reads as a summary'),
+        ("s.csv", 'label,t1,t2\na,1,2\nb,"1,234",4\n', "line 3.*decimal mark or one between thousands"),
+        ("s.ts", "@data\n1,2:3,4\n1,2:3,x\n", 'line 3: could not convert "x"'),
+    ],
+)
+def test_a_doubtful_series_is_refused_with_its_line(saved, name, text, message):
+    with pytest.raises(InputError, match=message):
+        scan_series(saved(name, text), Layout(), list)
+
+
+@pytest.mark.parametrize("header", ["", "2 2\n"])
+@pytest.mark.parametrize(("ending", "encoding"), [("\r", "utf-8"), ("\r\n", "utf-8-sig"), ("\n", "utf-16")])
+def test_word_vectors_may_have_any_line_ends_and_a_byte_order_mark(saved, header, ending, encoding):
+    text = f"{header}voil\u00e0 1 2\nbig cat 3 4\n".replace("\n", ending)
+    entries = word_entries(saved("w.txt", text.encode(encoding)), lambda _: True)
+    assert {token: vector().tolist() for token, vector in entries} == {
+        "voil\u00e0": [1, 2],
+        "big cat": [3, 4],
+    }
