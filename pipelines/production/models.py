@@ -9,7 +9,7 @@ from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.runtime.settings import spell_seconds
 from firstsight.pipelines.trends.fit.figures import share
 from firstsight.pipelines.trends.fit.step import fit
-from firstsight.pipelines.trends.model.model import Model
+from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.run_steps import adopt_model
 from firstsight.pipelines.trends.scan.step import scan
 from firstsight.pipelines.trends.settings import ScanSettings, TrendFitSettings
@@ -43,12 +43,12 @@ class Refit:
 def refit(counts: str, onsets: str | None, out: str, settings: RefitSettings) -> Refit:
     """Fit a model, and add it to ``models/`` if it validates. Earlier ones stay, so no reader loses one."""
     fitted, current = fit(counts, onsets, **settings.given(TrendFitSettings)), _current(out)
-    figures, mark = fitted.attrs["validation"], Model.read(fitted).fingerprint()
+    figures, mark = fitted.attrs["validation"], TrendModel.read(fitted).fingerprint()
     if reason := objection(figures, open_any(current).attrs["validation"] if current else None, settings):
         if not current:
             raise InputError(f"{out} has no model yet, and this one does not validate: {reason}")
         return Refit(current, figures, reason)
-    if not current or Model.read(current).fingerprint() != mark:
+    if not current or TrendModel.read(current).fingerprint() != mark:
         latest = _latest(out)
         number = int(latest.name.removesuffix(".zarr")) + 1 if latest else 1
         current = RunFolder(out).store(f"models/{number:06}")

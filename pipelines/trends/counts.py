@@ -22,13 +22,16 @@ from firstsight.storage.store.inputs import DatasetLike, Input
 from firstsight.storage.store.plans import Grid
 from firstsight.storage.trends.steps import DAY
 
+TOPIC_STRIDE = 1 << 32
+"""``topic * TOPIC_STRIDE + step`` is a cell's flat index, which keeps topics too far apart to interact."""
+
 _CHUNKS = {"topic": 512, "time": 2048}  # for a dataset that has no blocks of its own
 _BAND_CELLS = 2_000_000  # 16 MB, which the allocator reuses; larger arrays come as fresh pages each time
 _SPAN = 2048  # the least steps in a tile of a whole pass, so that its margin is a small part of it
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeGrid:
     """Buckets of `seconds`, numbered from the one that starts at `origin`."""
 
     origin: np.datetime64
@@ -199,7 +202,7 @@ class Counts:
                 marks.append(mark)
         return tile, slabs, fingerprint(marks, tile.offsets, tile.known, str(self.clock.times(steps.start)))
 
-    def _clock(self, seconds: int) -> Clock:
+    def _clock(self, seconds: int) -> TimeGrid:
         dataset = self.input.dataset
         times = dataset["time"].values
         if times.dtype.kind != "M" or not len(times):
@@ -214,7 +217,7 @@ class Counts:
             )
         if not seconds:
             raise InputError(f"{self.name} has one bucket, which is too little history: add earlier data")
-        return Clock(times[0].astype("M8[s]"), seconds)
+        return TimeGrid(times[0].astype("M8[s]"), seconds)
 
     def _step(self, moment: str | None, default: int) -> int:
         if moment is None:

@@ -9,7 +9,7 @@ from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.show import show
 from firstsight.pipelines.trends.backtest.step import backtest
 from firstsight.pipelines.trends.ingest.step import ingest
-from firstsight.pipelines.trends.model.model import Model
+from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.report.step import report
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike, find_files
@@ -30,9 +30,9 @@ def ingest_without(others: list[str | None], sources: list[str], out: str, **opt
 
 def adopt_model(model: str, out: str, overwrite: bool = False) -> None:
     """Copy a model into the run's folder, so that the folder explains its own scores."""
-    wanted = Model.read(model).fingerprint()
+    wanted = TrendModel.read(model).fingerprint()
     if read_attrs(Location.of(out)) is not None:
-        if Model.read(out).fingerprint() == wanted:
+        if TrendModel.read(out).fingerprint() == wanted:
             return
         if not overwrite:
             raise InputError(

@@ -11,7 +11,7 @@ from firstsight.pipelines.runtime.settings import spell_seconds
 from firstsight.pipelines.trends.backtest.detectors import run_detectors
 from firstsight.pipelines.trends.fit.figures import figures
 from firstsight.pipelines.trends.fit.history import History
-from firstsight.pipelines.trends.fit.judge import Verdict
+from firstsight.pipelines.trends.fit.judge import AlertCurve
 from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
 from firstsight.pipelines.trends.fit.study import study
 from firstsight.pipelines.trends.settings import BacktestSettings
@@ -43,7 +43,7 @@ def _compare(history: History) -> xr.Dataset:
     counts, first = history.counts, next(iter(trials.values())).chosen
     asked = first.budget / max(first.quiet_days, 1e-9)
     found = [figures(trial.chosen, 0.0) for trial in trials.values()]
-    curves = [np.array([_curve(v, asked * _RATES) for v in (t.chosen, *t.sweep)]) for t in trials.values()]
+    curves = [np.array([_points(v, asked * _RATES) for v in (t.chosen, *t.sweep)]) for t in trials.values()]
     chosen, best = np.array([curve[0] for curve in curves]), np.array([curve.max(axis=0) for curve in curves])
     events = first.truth.events(split.judged)
     leads = np.array([trial.chosen.leads(0.0) for trial in trials.values()]) * counts.clock.seconds
@@ -72,9 +72,9 @@ def _compare(history: History) -> xr.Dataset:
     )
 
 
-def _curve(verdict: Verdict, rates: NDArray[Any]) -> list[list[float]]:
+def _points(curve: AlertCurve, rates: NDArray[Any]) -> list[list[float]]:
     """FPR, TPR and mean lead at the lowest threshold that keeps within each rate."""
-    points = (figures(verdict, verdict.hindsight(rate * verdict.quiet_days)) for rate in rates)
+    points = (figures(curve, curve.hindsight(rate * curve.quiet_days)) for rate in rates)
     return [[point[name][0] for name in ("fpr", "tpr", "mean_lead")] for point in points]
 
 

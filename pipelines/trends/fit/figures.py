@@ -1,11 +1,12 @@
 """The figures that forecasts are judged by, each as (value, low, high) with a 95% interval."""
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy.special import gammaincinv
 
-from firstsight.pipelines.trends.fit.judge import FALSE, Verdict
+from firstsight.pipelines.trends.fit.judge import FALSE, AlertCurve
 
 Figure = tuple[float, float, float]
 
@@ -13,19 +14,19 @@ _Z = 1.96
 _UNKNOWN = (np.nan, np.nan, np.nan)
 
 
-def figures(verdict: Verdict, threshold: float) -> dict[str, Figure]:
+def figures(curve: AlertCurve, threshold: float) -> dict[str, Figure]:
     """The variables of a backtest that have these names say what each means."""
-    leads, false = verdict.leads(threshold), len(verdict.false_alerts(threshold))
+    leads, false = curve.leads(threshold), len(curve.false_alerts(threshold))
     early, caught = int((leads >= 0).sum()), int((leads > -np.inf).sum())
-    raised = verdict.raised(threshold) & verdict.drawn
+    raised = curve.raised(threshold) & curve.drawn
     return {
         "tpr": share(early, len(leads)),
         "late": share(caught - early, len(leads)),
         "share_early": share(early, caught),
-        "mean_lead": mean(np.maximum(leads, 0) * verdict.truth.history.counts.clock.seconds),
-        "fpr": share(verdict.alerted_stretches(threshold), verdict.stretches),
-        "false_alarms": rate(false, verdict.quiet_days),
-        "precision": share((raised & (verdict.event != FALSE)).sum(), raised.sum()),
+        "mean_lead": mean(np.maximum(leads, 0) * curve.truth.history.counts.clock.seconds),
+        "fpr": share(curve.alerted_stretches(threshold), curve.stretches),
+        "false_alarms": rate(false, curve.quiet_days),
+        "precision": share((raised & (curve.event != FALSE)).sum(), raised.sum()),
     }
 
 
@@ -33,13 +34,12 @@ def share(count: float, total: float) -> Figure:
     """With Wilson's interval."""
     if not total:
         return _UNKNOWN
-    value, pull = min(count / total, 1.0), _Z**2 / total
-    centre, radius = value + pull / 2, np.sqrt(pull * value * (1 - value) + pull**2 / 4)
-    return (
-        value,
-        max(min((centre - radius) / (1 + pull), value), 0),
-        min(max((centre + radius) / (1 + pull), value), 1),
+    from scipy.stats import binomtest  # here, since the import takes half a second
+
+    low, high = binomtest(min(round(count), trials := math.ceil(total)), trials).proportion_ci(
+        method="wilson"
     )
+    return (value := min(count / total, 1.0)), min(low, value), max(high, value)
 
 
 def rate(count: int, exposure: float) -> Figure:

@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from firstsight.kernels.trends.signals import FRESH, SIGNALS
-from firstsight.pipelines.trends.counts import Counts, Tile
-from firstsight.pipelines.trends.fit.outcomes import TOPIC_STRIDE, Onsets, derive_onsets, match_onsets
-from firstsight.pipelines.trends.fit.sample import Draw, Sample
-from firstsight.pipelines.trends.model.signals import Recipe, post_unit
+from firstsight.pipelines.trends.counts import TOPIC_STRIDE, Counts, Tile
+from firstsight.pipelines.trends.fit.outcomes import Onsets, derive_onsets, match_onsets
+from firstsight.pipelines.trends.fit.sample import Sample, WindowSampler
+from firstsight.pipelines.trends.model.signals import SignalConfig, post_unit
 from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.storage.errors import InputError
 from firstsight.storage.trends.steps import DAY
@@ -33,15 +33,15 @@ class TooLittleError(InputError):
 
 
 @dataclass(frozen=True)
-class Part:
+class Subset:
     """Some topics, as a mask, from step `start` to `stop`."""
 
     topics: NDArray[np.bool_]
     start: int
     stop: int
 
-    def holds(self, places: NDArray[Any]) -> NDArray[np.bool_]:
-        topic, step = np.divmod(places, TOPIC_STRIDE)
+    def holds(self, flat_index: NDArray[Any]) -> NDArray[np.bool_]:
+        topic, step = np.divmod(flat_index, TOPIC_STRIDE)
         return np.asarray(self.topics[topic] & (step >= self.start) & (step < self.stop))
 
     def holds_onsets(self, onsets: Onsets) -> NDArray[np.bool_]:
@@ -53,13 +53,13 @@ class Split:
     """Folds of (learn, judge) parts."""
 
     kind: str
-    folds: list[tuple[Part, Part]]
+    folds: list[tuple[Subset, Subset]]
 
     @property
-    def judged(self) -> Part:
+    def judged(self) -> Subset:
         """All that the folds judge."""
         parts = [judge for _, judge in self.folds]
-        return Part(np.any([part.topics for part in parts], axis=0), parts[0].start, parts[-1].stop)
+        return Subset(np.any([part.topics for part in parts], axis=0), parts[0].start, parts[-1].stop)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class History:
 
     counts: Counts
     settings: TrendFitSettings
-    recipe: Recipe
+    recipe: SignalConfig
     onsets: Onsets
     studied: NDArray[np.bool_]
     horizon: int
@@ -107,11 +107,11 @@ class History:
             log.info("Using a random %s of the %s past trends", f"{MOST_ONSETS:,}", f"{len(inside):,}")
         studied = np.zeros(len(onsets), bool)
         studied[np.random.default_rng(settings.seed).permutation(inside)[:MOST_ONSETS]] = True
-        history = cls(counts, settings, Recipe(baseline, unit, counts.cycles), onsets, studied, 0)
+        history = cls(counts, settings, SignalConfig(baseline, unit, counts.cycles), onsets, studied, 0)
         return replace(history, horizon=history._horizon())
 
     @property
-    def whole(self) -> Part:
+    def whole(self) -> Subset:
         return _whole(self.counts)
 
     @property
@@ -129,17 +129,17 @@ class History:
         return self.counts.stop - self.counts.start <= _SHORT_SERIES
 
     def draw(
-        self, recipe: Recipe, reach: int, length: int, every: bool = False, most_cells: int = 0
+        self, recipe: SignalConfig, reach: int, length: int, every: bool = False, most_cells: int = 0
     ) -> Sample:
-        places = self.onsets.places[self.studied]
-        draw = Draw(recipe, reach, length, places, self.horizon + 1, self.settings.seed, every)
+        flat_index = self.onsets.flat_index[self.studied]
+        draw = WindowSampler(recipe, reach, length, flat_index, self.horizon + 1, self.settings.seed, every)
         if (sample := draw.fitting(self.counts, most_cells or MOST_CELLS).take(self.counts)) is None:
             raise InputError(
                 f"{self.counts.name} holds no posts in this period: there is nothing to learn from"
             )
         return sample
 
-    def split(self, part: Part) -> Split:
+    def split(self, part: Subset) -> Split:
         """Folds that run forward in time if the onsets are spread out, and that divide the topics if not."""
         inside = self.studied & part.holds_onsets(self.onsets)
         steps, trending = np.sort(self.onsets.step[inside]), np.unique(self.onsets.topic[inside])
@@ -171,12 +171,12 @@ class History:
         seen = np.concatenate([[0], np.cumsum(self.counts.known)])
         return np.maximum(seen[np.clip(stop, 0, len(seen) - 1)] - seen[np.clip(start, 0, len(seen) - 1)], 0)
 
-    def quiet_buckets(self, part: Part) -> int:
+    def quiet_buckets(self, part: Subset) -> int:
         """The part's covered buckets, over all its topics, in which an alert would be false."""
-        places = self.onsets.places[part.topics[self.onsets.topic]]
+        flat_index = self.onsets.flat_index[part.topics[self.onsets.topic]]
         origins = self.onsets.topic[part.topics[self.onsets.topic]] * TOPIC_STRIDE
-        stops = places + self.horizon
-        starts = np.maximum(places - self.horizon - 1, np.concatenate([[-TOPIC_STRIDE], stops[:-1]]))
+        stops = flat_index + self.horizon
+        starts = np.maximum(flat_index - self.horizon - 1, np.concatenate([[-TOPIC_STRIDE], stops[:-1]]))
         near = self.covered(np.maximum(starts - origins, part.start), np.minimum(stops - origins, part.stop))
         return int(part.topics.sum() * self.covered(part.start, part.stop) - near.sum())
 
@@ -192,10 +192,16 @@ class History:
         once = len(np.unique(onsets.topic)) == len(onsets) <= 0.8 * len(counts.topics)
         if onsets.given and self.is_short and once:
             return counts.stop - counts.start
-        places = onsets.places[self.studied]
-        sample = Draw(self.recipe, FRESH, 1, places, _LONGEST_RUN_UP, self.settings.seed).take(counts)
-        raised = sample.places[sample.latest()[SIGNALS.index("ratio_8")] > 0.4] if sample else places[:0]
-        running = np.isin(places[:, None] - np.arange(1, _LONGEST_RUN_UP), raised).cumprod(axis=1).sum(axis=1)
+        flat_index = onsets.flat_index[self.studied]
+        sample = WindowSampler(self.recipe, FRESH, 1, flat_index, _LONGEST_RUN_UP, self.settings.seed).take(
+            counts
+        )
+        raised = (
+            sample.flat_index[sample.latest()[SIGNALS.index("ratio_8")] > 0.4] if sample else flat_index[:0]
+        )
+        running = (
+            np.isin(flat_index[:, None] - np.arange(1, _LONGEST_RUN_UP), raised).cumprod(axis=1).sum(axis=1)
+        )
         return max(self._usual_horizon, int(np.quantile(running, 0.8)))
 
 
@@ -205,8 +211,8 @@ def _baseline(counts: Counts) -> int:
     return week if week <= 2048 else 1024
 
 
-def _whole(counts: Counts) -> Part:
-    return Part(np.ones(len(counts.topics), bool), counts.start, counts.stop)
+def _whole(counts: Counts) -> Subset:
+    return Subset(np.ones(len(counts.topics), bool), counts.start, counts.stop)
 
 
 def _unit(tile: Tile, topics: NDArray[Any], counts: NDArray[Any]) -> float:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.kernels.trends.bursts import burst_levels
-from firstsight.pipelines.trends.fit.history import History, Part
-from firstsight.pipelines.trends.fit.outcomes import TOPIC_STRIDE
+from firstsight.pipelines.trends.counts import TOPIC_STRIDE
+from firstsight.pipelines.trends.fit.history import History, Subset
 from firstsight.pipelines.trends.fit.sample import Sample
 from firstsight.storage.trends.steps import DAY
 
@@ -23,7 +23,7 @@ _TRENDS_PER_FALSE_ALERT = 2
 _MOST_FPR = 0.03
 
 
-class Truth:
+class WindowLabels:
     """What followed each window of a sample.
 
     Attributes:
@@ -34,7 +34,7 @@ class Truth:
     def __init__(self, history: History, sample: Sample) -> None:
         self.history, self.sample = history, sample
         onsets, horizon = history.onsets, history.horizon
-        after = np.searchsorted(onsets.places, sample.places, side="right")
+        after = np.searchsorted(onsets.flat_index, sample.flat_index, side="right")
         sides = np.clip([after - 1, after], 0, len(onsets) - 1)
         leads = np.where(onsets.topic[sides] == sample.topic, onsets.step[sides] - sample.step - 1, np.inf)
         just_begun = (leads[0] < 0) & (leads[0] >= -history.grace)
@@ -42,13 +42,13 @@ class Truth:
         self.lead = leads[side]
         self.event = np.where(abs(self.lead) <= horizon, sides[side], FALSE)
 
-    def events(self, part: Part) -> NDArray[np.bool_]:
+    def events(self, part: Subset) -> NDArray[np.bool_]:
         """A mask of the onsets that the part is judged on."""
         return self.history.studied & part.holds_onsets(self.history.onsets)
 
-    def examples(self, part: Part) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def examples(self, part: Subset) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The part's windows that lead into one of its trends, and those that are near none."""
-        inside, false = part.holds(self.sample.places), self.event == FALSE
+        inside, false = part.holds(self.sample.flat_index), self.event == FALSE
         timely = ~false & self.events(part)[self.event] & (self.lead >= -self.history.grace)
         return np.flatnonzero(inside & timely), np.flatnonzero(inside & false & self.sample.drawn)
 
@@ -59,21 +59,21 @@ class Truth:
         return history.counts.stop - history.counts.start if history.is_short else history.horizon
 
     def stretch_of(self, windows: NDArray[Any]) -> NDArray[np.int64]:
-        topic, step = np.divmod(self.sample.places[windows], TOPIC_STRIDE)
+        topic, step = np.divmod(self.sample.flat_index[windows], TOPIC_STRIDE)
         return np.asarray(topic * TOPIC_STRIDE + (step - self.history.counts.start) // self.stretch)
 
-    def judge(self, scores: NDArray[Any], part: Part, persistence: int = 1) -> "Verdict":
+    def judge(self, scores: NDArray[Any], part: Subset, persistence: int = 1) -> "AlertCurve":
         """`scores` has one for each window: -inf where no threshold would raise an alert."""
         scored = np.flatnonzero(scores > -np.inf)
-        places = self.sample.places[scored]
+        flat_index = self.sample.flat_index[scored]
         low, high = burst_levels(
-            places, scores[scored].astype(np.float32), persistence, self.history.cooldown
+            flat_index, scores[scored].astype(np.float32), persistence, self.history.cooldown
         )
-        starts = (low < high) & part.holds(places)
-        return Verdict(self, part, scored[starts], low[starts], high[starts])
+        starts = (low < high) & part.holds(flat_index)
+        return AlertCurve(self, part, scored[starts], low[starts], high[starts])
 
 
-class _Ladder(NamedTuple):
+class _AlertCounts(NamedTuple):
     """Rising thresholds, and the number of alerts just under each."""
 
     levels: NDArray[np.float32]
@@ -86,11 +86,11 @@ class _Ladder(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AlertCurve:
     """The windows that start an alert at some threshold θ: those with low <= θ < high."""
 
-    truth: Truth
-    part: Part
+    truth: WindowLabels
+    part: Subset
     windows: NDArray[np.intp]
     low: NDArray[np.float32]
     high: NDArray[np.float32]
@@ -158,26 +158,26 @@ class Verdict:
         return ladder.lowest(allowed + 1e-6) if len(ladder.levels) else float(self.high.min(initial=0) - 1)
 
     @cached_property
-    def _false_ladder(self) -> _Ladder:
+    def _false_ladder(self) -> _AlertCounts:
         return self._ladder(self.drawn & (self.event == FALSE))
 
-    def _ladder(self, counted: NDArray[np.bool_]) -> _Ladder:
+    def _ladder(self, counted: NDArray[np.bool_]) -> _AlertCounts:
         low, high = np.sort(self.low[counted]), np.sort(self.high[counted])
-        return _Ladder(high, (np.searchsorted(low, high) - np.searchsorted(high, high)).astype(np.int32))
+        return _AlertCounts(high, (np.searchsorted(low, high) - np.searchsorted(high, high)).astype(np.int32))
 
-    def within(self, part: Part) -> "Verdict":
-        kept = part.holds(self.truth.sample.places[self.windows])
-        return Verdict(self.truth, part, self.windows[kept], self.low[kept], self.high[kept])
+    def within(self, part: Subset) -> "AlertCurve":
+        kept = part.holds(self.truth.sample.flat_index[self.windows])
+        return AlertCurve(self.truth, part, self.windows[kept], self.low[kept], self.high[kept])
 
-    def measured_from(self, threshold: float) -> "Verdict":
+    def measured_from(self, threshold: float) -> "AlertCurve":
         return replace(self, low=self.low - np.float32(threshold), high=self.high - np.float32(threshold))
 
     @staticmethod
-    def joined(truth: Truth, part: Part, verdicts: Sequence["Verdict"]) -> "Verdict":
-        """The verdicts on the folds of a part, as one."""
-        windows = np.concatenate([np.empty(0, np.intp), *(verdict.windows for verdict in verdicts)])
-        low, high = np.hstack([np.empty((2, 0), np.float32), *((v.low, v.high) for v in verdicts)])
-        return Verdict(truth, part, windows, low, high)
+    def joined(truth: WindowLabels, part: Subset, curves: Sequence["AlertCurve"]) -> "AlertCurve":
+        """The curves on the folds of a part, as one."""
+        windows = np.concatenate([np.empty(0, np.intp), *(curve.windows for curve in curves)])
+        low, high = np.hstack([np.empty((2, 0), np.float32), *((v.low, v.high) for v in curves)])
+        return AlertCurve(truth, part, windows, low, high)
 
     @property
     def stretches(self) -> float:

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from firstsight.kernels.trends.bursts import burst_levels
-from firstsight.pipelines.trends.counts import Counts, Tile
+from firstsight.pipelines.trends.counts import TOPIC_STRIDE, Counts, Tile
 from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import PathLike
@@ -21,8 +21,6 @@ log = logging.getLogger(__name__)
 
 OnsetsLike = pd.DataFrame | PathLike | None
 
-TOPIC_STRIDE = 1 << 32
-"""``topic * TOPIC_STRIDE + step`` puts all topics on one line, too far apart to affect each other."""
 
 _MULTIPLES = (5.0, 3.0, 2.0)
 _ENOUGH = 10  # onsets, for a default multiple to stand
@@ -43,7 +41,7 @@ class Onsets:
         return len(self.topic)
 
     @property
-    def places(self) -> NDArray[np.int64]:
+    def flat_index(self) -> NDArray[np.int64]:
         """On the line of all topics, the first bucket that ends after each onset."""
         return self.topic * TOPIC_STRIDE + np.floor(self.step).astype(np.int64)
 
@@ -65,7 +63,8 @@ def onsets_table(onsets: OnsetsLike, counts: Counts, settings: TrendFitSettings)
     times = pd.to_datetime(onsets["onset"], utc=True, format="ISO8601", errors="coerce")
     if times.isna().any():
         raise InputError(
-            f"the onset {format_list(onsets['onset'][times.isna()], 1)} is not a time: write it as 2024-05-01T12:00"
+            f"the onset {format_list(onsets['onset'][times.isna()], 1)} is not a time: "
+            "write it as 2024-05-01T12:00"
         )
     return pd.DataFrame({"topic": onsets["topic"].astype(str), "onset": times.dt.tz_localize(None)})
 
@@ -81,7 +80,8 @@ def match_onsets(table: pd.DataFrame, counts: Counts) -> Onsets:
     if (topic < 0).all():
         raise InputError(
             f"no onset matches a topic of {counts.name}: the onsets name "
-            f"{format_list(typed.unique(), 3) or 'nothing'}, and the counts {format_list(names, 3)}. Spell them alike"
+            f"{format_list(typed.unique(), 3) or 'nothing'}, "
+            f"and the counts {format_list(names, 3)}. Spell them alike"
         )
     if len(lost := typed[topic < 0].unique()):
         log.warning("Left out the onsets of topics that the counts lack: %s", format_list(lost))

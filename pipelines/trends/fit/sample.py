@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from pandas.util import hash_array
 
 from firstsight.kernels.trends.signals import MILD, SILENT, USUAL
-from firstsight.pipelines.trends.counts import Counts, Tile
-from firstsight.pipelines.trends.fit.outcomes import TOPIC_STRIDE
-from firstsight.pipelines.trends.model.signals import Recipe, Stream, lead_ups
+from firstsight.pipelines.trends.counts import TOPIC_STRIDE, Counts, Tile
+from firstsight.pipelines.trends.model.signals import SignalConfig, Stream, lead_ups
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +24,15 @@ class Sample:
     """Windows in order of topic and time.
 
     Attributes:
-        places: ``topic * TOPIC_STRIDE + step`` of each window's last bucket.
+        flat_index: ``topic * TOPIC_STRIDE + step`` of each window's last bucket.
         age: The known buckets in its look-back.
         drawn: Whether it was drawn at random, and not only for being near an onset.
         share: The chance of being drawn.
     """
 
-    recipe: Recipe
+    recipe: SignalConfig
     stream: Stream
-    places: NDArray[np.int64]
+    flat_index: NDArray[np.int64]
     states: NDArray[np.uint8]
     age: NDArray[np.intp]
     drawn: NDArray[np.bool_]
@@ -41,11 +40,11 @@ class Sample:
 
     @cached_property
     def topic(self) -> NDArray[np.int64]:
-        return self.places // TOPIC_STRIDE
+        return self.flat_index // TOPIC_STRIDE
 
     @cached_property
     def step(self) -> NDArray[np.int64]:
-        return self.places % TOPIC_STRIDE
+        return self.flat_index % TOPIC_STRIDE
 
     @cached_property
     def unusual(self) -> NDArray[np.bool_]:
@@ -58,7 +57,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Draw:
+class WindowSampler:
     """Which windows to take. Each comes with the `length` steps that end in it.
 
     Attributes:
@@ -69,7 +68,7 @@ class Draw:
         usual_share: What that chance is multiplied by for a usual window, without `every`.
     """
 
-    recipe: Recipe
+    recipe: SignalConfig
     reach: int
     length: int
     onsets: NDArray[np.int64]
@@ -90,7 +89,7 @@ class Draw:
     def take(self, counts: Counts) -> Sample | None:
         """The sample, read tile by tile; None if it is empty."""
         tiles = counts.visit(self._take, "Sampling", *self._reading, self._wants)
-        parts = [part for part in tiles if len(part.places)]
+        parts = [part for part in tiles if len(part.flat_index)]
         return _joined(parts) if parts else None
 
     @property
@@ -149,7 +148,7 @@ class Draw:
 def _joined(parts: list[Sample]) -> Sample:
     streams = [part.stream for part in parts]
     starts = np.cumsum([0, *(len(stream.counts) for stream in streams[:-1])])
-    order = np.argsort(np.concatenate([part.places for part in parts]))
+    order = np.argsort(np.concatenate([part.flat_index for part in parts]))
     stream = Stream(
         np.concatenate([stream.signals for stream in streams], axis=1),
         np.concatenate([stream.counts for stream in streams]),
@@ -157,6 +156,6 @@ def _joined(parts: list[Sample]) -> Sample:
     )
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])[order]
-        for name in ("places", "states", "age", "drawn")
+        for name in ("flat_index", "states", "age", "drawn")
     }
     return replace(parts[0], stream=stream, **columns)

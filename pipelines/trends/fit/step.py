@@ -7,14 +7,14 @@ import numpy as np
 import xarray as xr
 
 from firstsight.pipelines.runtime.settings import spell_seconds
+from firstsight.pipelines.trends.fit.calibrate import calibrate
 from firstsight.pipelines.trends.fit.figures import figures
 from firstsight.pipelines.trends.fit.history import History
-from firstsight.pipelines.trends.fit.judge import Verdict
+from firstsight.pipelines.trends.fit.judge import AlertCurve
 from firstsight.pipelines.trends.fit.methods import METHODS, Tuned
 from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
 from firstsight.pipelines.trends.fit.study import study
-from firstsight.pipelines.trends.model.calibration import Calibration
-from firstsight.pipelines.trends.model.model import Model
+from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.storage.files.locations import PathLike
 from firstsight.storage.schemas.trends import MODEL
@@ -42,12 +42,12 @@ def fit(
 def _learn(history: History) -> xr.Dataset:
     counts, method = history.counts, METHODS[history.settings.method](history, history.settings)
     tuned = method.tune(history.whole)
-    verdict = tuned.validation.verdict(tuned.design)
+    curve = tuned.validation.curve(tuned.design)
     threshold = tuned.validation.threshold(tuned.design)
-    calibration, voter = Calibration.learn(tuned, verdict, threshold), tuned.lesson.voter(tuned.design)
-    truth, sample, windows = method.truth, method.truth.sample, np.concatenate(tuned.lesson.windows)
+    calibration, voter = calibrate(tuned, curve, threshold), tuned.training.voter(tuned.design)
+    truth, sample, windows = method.truth, method.truth.sample, np.concatenate(tuned.training.windows)
     onset_times = counts.clock.times(history.onsets.step)
-    model = Model(
+    model = TrendModel(
         sample.recipe,
         voter,
         calibration,
@@ -58,27 +58,31 @@ def _learn(history: History) -> xr.Dataset:
         history.cooldown,
     )
     dataset = model.dataset(
-        reference_count=sample.stream.counts[tuned.lesson.cells(tuned.design.history)],
+        reference_count=sample.stream.counts[tuned.training.cells(tuned.design.history)],
         reference_start=counts.clock.times(sample.step[windows] + 1 - tuned.design.history).astype("M8[ns]"),
     )
     return dataset.assign_attrs(
         horizon=history.horizon,
         outcome=history.onsets.source,
         period=[str(time) for time in counts.clock.times([counts.start, counts.stop])],
-        sample={"share": sample.share, "windows": len(sample.places), "trends": int(history.studied.sum())},
-        validation=_validation(tuned, verdict, threshold),
+        sample={
+            "share": sample.share,
+            "windows": len(sample.flat_index),
+            "trends": int(history.studied.sum()),
+        },
+        validation=_validation(tuned, curve, threshold),
     )
 
 
-def _validation(tuned: Tuned, verdict: Verdict, threshold: float) -> dict[str, Any]:
+def _validation(tuned: Tuned, curve: AlertCurve, threshold: float) -> dict[str, Any]:
     """The figures of the folds, for the model's attributes and for the user."""
-    history, budget = verdict.truth.history, verdict.budget
+    history, budget = curve.truth.history, curve.budget
     settings, found = (
         history.settings,
-        {name: figure[0] for name, figure in figures(verdict, threshold).items()},
+        {name: figure[0] for name, figure in figures(curve, threshold).items()},
     )
-    asked = None if settings.alerts_per_day or settings.theta else budget / max(verdict.quiet_days, 1e-9)
-    trends = int(verdict.truth.events(verdict.part).sum())
+    asked = None if settings.alerts_per_day or settings.theta else budget / max(curve.quiet_days, 1e-9)
+    trends = int(curve.truth.events(curve.part).sum())
     log.info(
         "On %s held-out trends (folds %s): %.0f%% had an alert by their onset and %.0f%% after it; "
         "mean lead %s; %.2g false alerts per topic and day",
@@ -94,13 +98,13 @@ def _validation(tuned: Tuned, verdict: Verdict, threshold: float) -> dict[str, A
             "There is too little history to support this rate of alerts: it allows %.2g in the %.3g "
             "topic-days held out, so the threshold is an estimate. Fit on more data to check it",
             budget,
-            verdict.quiet_days,
+            curve.quiet_days,
         )
     found["mean_lead_seconds"] = found.pop("mean_lead")
     return {
         "folds": tuned.validation.split.kind,
         "trends": trends,
-        "topic_days": verdict.quiet_days,
+        "topic_days": curve.quiet_days,
         "false_alarms_asked": asked,
         "rate_supported": bool(budget >= _SUPPORT),
         **{name: None if np.isnan(value) else float(value) for name, value in found.items()},

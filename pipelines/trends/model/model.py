@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.model.calibration import Calibration
 from firstsight.pipelines.trends.model.momentum import Momentum
-from firstsight.pipelines.trends.model.signals import Chain, Recipe
-from firstsight.pipelines.trends.model.voter import Design, Voter
+from firstsight.pipelines.trends.model.signals import PaperSignalConfig, SignalConfig
+from firstsight.pipelines.trends.model.voter import Hyperparameters, ReferenceLibrary
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.schemas.trends import MODEL
@@ -21,11 +21,11 @@ _RULES = ("bin_seconds", "threshold", "cooldown")
 
 
 @dataclass(frozen=True)
-class Model:
+class TrendModel:
     """All that a scan needs. `topics` and `onsets` are those of the references."""
 
-    recipe: Recipe
-    voter: Voter
+    recipe: SignalConfig
+    voter: ReferenceLibrary
     calibration: Calibration
     topics: NDArray[Any]
     onsets: NDArray[np.datetime64]
@@ -67,18 +67,18 @@ class Model:
         dataset, attrs = source.dataset, source.dataset.attrs
         try:
             signals = attrs["signals"]
-            chain = Chain(**signals["chain"]) if signals["chain"] else None
+            chain = PaperSignalConfig(**signals["chain"]) if signals["chain"] else None
             channels = tuple(
                 zip(dataset["channel"].values.tolist(), dataset["weight"].values.tolist(), strict=True)
             )
-            design = Design(channels, **{name: attrs[name] for name in _DESIGN})
+            design = Hyperparameters(channels, **{name: attrs[name] for name in _DESIGN})
             momentum = None
             if not chain:
                 names = tuple(dataset["signal"].values.tolist())
                 momentum = Momentum(names, dataset["knot_position"].values, dataset["knot_value"].values)
             return cls(
-                Recipe(signals["baseline"], signals["unit"], tuple(signals["cycles"]), chain),
-                Voter(design, momentum, dataset["reference"].values, dataset["label"].values),
+                SignalConfig(signals["baseline"], signals["unit"], tuple(signals["cycles"]), chain),
+                ReferenceLibrary(design, momentum, dataset["reference"].values, dataset["label"].values),
                 Calibration(**attrs["calibration"]),
                 dataset["topic"].values.astype(object),
                 dataset["onset"].values,

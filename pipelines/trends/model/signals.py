@@ -10,7 +10,7 @@ from firstsight.kernels.trends.signals import RECENT, SILENT, UNUSUAL, describe,
 
 
 @dataclass(frozen=True)
-class Chain:
+class PaperSignalConfig:
     """The settings of the paper's signal."""
 
     smoothing: int
@@ -34,7 +34,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SignalConfig:
     """How counts become signals: by the paper's `chain`, or else as the kernels' SIGNALS.
 
     Attributes:
@@ -46,7 +46,7 @@ class Recipe:
     baseline: int
     unit: float = 1.0
     cycles: tuple[int, ...] = ()
-    chain: Chain | None = None
+    chain: PaperSignalConfig | None = None
 
     @property
     def look_back(self) -> int:

@@ -17,7 +17,7 @@ FLOOR = -6.0
 
 
 @dataclass(frozen=True)
-class Design:
+class Hyperparameters:
     """The settings that validation chooses.
 
     Attributes:
@@ -42,10 +42,10 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Voter:
+class ReferenceLibrary:
     """References as (reference, channel, step), with their labels: 1 for a trend."""
 
-    design: Design
+    design: Hyperparameters
     momentum: Momentum | None
     references: NDArray[np.float32]
     labels: NDArray[np.int8]

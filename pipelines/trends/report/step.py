@@ -11,7 +11,7 @@ from firstsight.pipelines.reports.page import write_page
 from firstsight.pipelines.runtime.cluster import use_cluster
 from firstsight.pipelines.runtime.settings import format_duration, spell_seconds
 from firstsight.pipelines.show import short_list
-from firstsight.pipelines.trends.model.model import Model
+from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.report.plots import AlertCharts, backtest_chart, shapes_chart, stored_alerts
 from firstsight.pipelines.trends.report.shapes import shapes
 from firstsight.pipelines.trends.settings import ReportSettings
@@ -54,7 +54,7 @@ def report(
     every, span = stored_alerts(scores, settings.recent), ""
     if settings.recent:
         span = f" in the last {format_duration(settings.recent)}"
-    if source.dataset.attrs["settings"]["model"] != Model.read(model).fingerprint():
+    if source.dataset.attrs["settings"]["model"] != TrendModel.read(model).fingerprint():
         raise InputError(f"{source.name} was scanned with another model: name that one")
     alerts = short_list(every, settings.model_copy(update={"top": settings.top or MOST_ALERTS}), "score")
     with use_cluster(settings):

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from firstsight.kernels.trends.bursts import burst_levels
 from firstsight.kernels.trends.signals import SILENT
-from firstsight.pipelines.trends.counts import Clock, Tile
+from firstsight.pipelines.trends.counts import Tile, TimeGrid
 from firstsight.pipelines.trends.fit.outcomes import TOPIC_STRIDE
-from firstsight.pipelines.trends.model.model import Model
+from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.model.voter import FLOOR
-from firstsight.pipelines.trends.scan.alert_table import flat_rows
 from firstsight.pipelines.trends.scan.alerts import alert_rows
 from firstsight.pipelines.trends.scan.changes import Notes, find_changes
 from firstsight.pipelines.trends.scan.explain import explain
@@ -26,7 +25,7 @@ class Place:
     """A block's topics and steps. Steps before `applies_from` keep what an earlier model gave them."""
 
     topics: NDArray[Any]
-    clock: Clock
+    clock: TimeGrid
     start: int
     stop: int
     applies_from: int
@@ -38,13 +37,13 @@ class Place:
         return rows, self.clock.steps(alerts["time"]).astype(np.intp)
 
 
-def alert_reach(model: Model) -> int:
+def alert_reach(model: TrendModel) -> int:
     """How many earlier buckets are in the windows that decide whether an alert starts."""
     return _memory(model) + model.voter.design.window
 
 
 def score_block(
-    model: Model, place: Place, tile: Tile | None, *slabs: Any, previous: Previous | None = None
+    model: TrendModel, place: Place, tile: Tile | None, *slabs: Any, previous: Previous | None = None
 ) -> dict[str, Any]:
     """`tile` runs from `applies_from` on, and is None if it has no post."""
     pieces = [np.asarray(slab) for slab in slabs]
@@ -76,13 +75,13 @@ def score_block(
     return block
 
 
-def _memory(model: Model) -> int:
+def _memory(model: TrendModel) -> int:
     """How many earlier scores decide whether an alert starts."""
     return model.cooldown + model.voter.design.persistence - 1
 
 
 def _score(
-    model: Model, tile: Tile, topics: NDArray[Any], counts: NDArray[Any]
+    model: TrendModel, tile: Tile, topics: NDArray[Any], counts: NDArray[Any]
 ) -> tuple[NDArray[np.float32], pd.DataFrame]:
     """The (row, step) scores of a tile, and the rows of its alerts."""
     first, memory, design = tile.margin, _memory(model), model.voter.design
@@ -102,10 +101,10 @@ def _score(
     stream = model.recipe.stream(counts[0], tile.known[0], wanted, design.window)
     times = tile.clock.times(tile.start + step - first)
     alerts = explain(model, alert_rows(topics[row], times, scores[row, step]), stream)
-    return scores[:, first:], flat_rows(alerts)
+    return scores[:, first:], alerts
 
 
-def _scores(model: Model, counts: NDArray[Any], known: NDArray[Any], first: int) -> NDArray[np.float32]:
+def _scores(model: TrendModel, counts: NDArray[Any], known: NDArray[Any], first: int) -> NDArray[np.float32]:
     """(row, step): the scores from step `first` on."""
     recipe, design = model.recipe, model.voter.design
     states = recipe.triage(counts, known, first, design.window)

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from firstsight.pipelines.runtime.blocks import deliver, write
 from firstsight.pipelines.runtime.cluster import Shared, use_cluster
 from firstsight.pipelines.runtime.settings import format_duration
 from firstsight.pipelines.trends.counts import Counts
-from firstsight.pipelines.trends.model.model import Model
-from firstsight.pipelines.trends.scan.alert_table import alert_table
+from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.scan.block import Place, alert_reach, score_block
+from firstsight.pipelines.trends.scan.explain import alerts_group
 from firstsight.pipelines.trends.settings import ScanOutputSettings
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
@@ -25,7 +26,7 @@ from firstsight.storage.store.drafts import continues
 from firstsight.storage.store.inputs import DatasetLike, open_store
 from firstsight.storage.store.ledger import Ledger
 from firstsight.storage.store.outputs import Output, open_output
-from firstsight.storage.store.plans import Block, Grid, Plan
+from firstsight.storage.store.plans import Block, Grid, Plan, Table
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def scan(counts: DatasetLike, model: DatasetLike, out: PathLike | None = None, *
     """
     settings = ScanOutputSettings.parse(options)
     with use_cluster(settings):
-        fitted = Model.read(model)
+        fitted = TrendModel.read(model)
         source = Counts(counts, settings, fitted.bin_seconds)
         _check(source, fitted)
         if out is None:
@@ -68,7 +69,7 @@ def scan(counts: DatasetLike, model: DatasetLike, out: PathLike | None = None, *
             return write(output, _plan(source, fitted, settings), "Scanning")
 
 
-def _past(output: Output, model: Model, settings: ScanOutputSettings) -> Past | None:
+def _past(output: Output, model: TrendModel, settings: ScanOutputSettings) -> Past | None:
     """A new model takes over at the store's last bucket, which may still have been filling."""
     if output.attrs is None or (settings.overwrite and not settings.keep_past):
         return None
@@ -81,7 +82,7 @@ def _past(output: Output, model: Model, settings: ScanOutputSettings) -> Past | 
     return Past(kept, attrs.get("first_model", last_model), Ledger.read(output.store))
 
 
-def _check(counts: Counts, model: Model) -> None:
+def _check(counts: Counts, model: TrendModel) -> None:
     if counts.clock.seconds != model.bin_seconds:
         found, needed = (
             format_duration(timedelta(seconds=s)) for s in (counts.clock.seconds, model.bin_seconds)
@@ -97,7 +98,7 @@ def _check(counts: Counts, model: Model) -> None:
         )
 
 
-def _plan(counts: Counts, model: Model, settings: ScanOutputSettings, past: Past | None = None) -> Plan:
+def _plan(counts: Counts, model: TrendModel, settings: ScanOutputSettings, past: Past | None = None) -> Plan:
     grid = Grid({"topic": len(counts.topics), "time": counts.stop - counts.start}, counts.chunks)
     thresholds, handover = np.full(grid.sizes["time"], model.threshold), {}
     kept = past.thresholds[: len(thresholds)] if past else thresholds[:0]
@@ -125,7 +126,7 @@ def _plan(counts: Counts, model: Model, settings: ScanOutputSettings, past: Past
         grid,
         {"score": np.float32, "alert": np.bool_},
         blocks,
-        alert_table(model),
+        Table("alerts", partial(alerts_group, model)),
         revises="score",
         settled=settled,
         first_settings=recorded | {"model": past.first_model} if past else None,
@@ -133,7 +134,7 @@ def _plan(counts: Counts, model: Model, settings: ScanOutputSettings, past: Past
 
 
 def _blocks(
-    counts: Counts, model: Model, mark: str, grid: Grid, kept: int, ledger: Ledger
+    counts: Counts, model: TrendModel, mark: str, grid: Grid, kept: int, ledger: Ledger
 ) -> tuple[dict[str, Block], set[str]]:
     """The blocks to score after the first `kept` buckets, and those that lie wholly within them."""
     shared, reach, blocks = Shared(model), alert_reach(model), {}

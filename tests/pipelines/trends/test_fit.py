@@ -57,7 +57,7 @@ def test_the_false_alarm_rate_holds_on_new_data(rate):
 
 
 def test_a_generous_rate_is_not_overspent_on_the_first_buckets_of_a_store():
-    assert false_rate(fit(*world(0), false_alarms=0.2), 5) < 0.26
+    assert 0.05 < false_rate(fit(*world(0), false_alarms=0.2), 5) < 0.26
 
 
 def test_a_sample_of_a_large_store_gives_the_same_rate(monkeypatch):

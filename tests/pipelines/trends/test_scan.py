@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 from firstsight import InputError
 from firstsight.pipelines.trends.fit.step import fit
-from firstsight.pipelines.trends.model.signals import Recipe
+from firstsight.pipelines.trends.model.signals import SignalConfig
 from firstsight.pipelines.trends.scan.alerts import alerts
 from firstsight.pipelines.trends.scan.step import scan
 
@@ -249,6 +249,8 @@ def test_smooth_cycles_and_weekends_raise_no_alert_even_the_first_time(minutes):
     daily, weekly = (1 + 0.8 * np.sin(2 * np.pi * (days / period + phases / 7)) for period in (1, 7))
     rates = np.vstack([daily, weekly, daily * np.where((days + phases) % 7 < 5, 1, 0.5)])
     assert alert_steps(np.random.default_rng(0).poisson(300 * rates), model, bin=bin) == []
+    trending = 300 * rates[0] + burst(len(days), len(days) - 30, 300) - 300
+    assert len(alert_steps([np.random.default_rng(0).poisson(trending)], model, bin=bin)) == 1
 
 
 def test_a_cycle_raises_no_alert_a_day_after_an_outage(model):
@@ -276,7 +278,7 @@ def test_a_model_that_goes_by_volume_leaves_busy_constants_alone():
 
 @pytest.mark.parametrize("baseline", [2, 20, 100])
 def test_no_state_or_signal_reads_further_back_than_the_look_back(baseline):
-    recipe, random = Recipe(baseline, cycles=(720, 5040)), np.random.default_rng(0)
+    recipe, random = SignalConfig(baseline, cycles=(720, 5040)), np.random.default_rng(0)
     counts, known = np.zeros((3, 300, 400)), np.zeros((3, 400), bool)
     counts[0], known[0] = random.poisson(np.exp(random.normal(0, 0.12, (300, 400)).cumsum(axis=1)) * 9), True
 
