@@ -20,7 +20,7 @@ from sklearn.manifold import TSNE
 from timing import table
 
 from firstsight import LocalOutlierProbability, ZeroShotClassifier, images
-from firstsight.pipelines.images.model.heads import unit
+from firstsight.pipelines.images.arrays import unit
 from firstsight.storage.images.class_vectors import class_vectors
 
 PAIR = ("cat", "truck")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from firstsight.pipelines.images.arrays import Array, unit
 from firstsight.pipelines.images.evaluate import evaluate
-from firstsight.pipelines.images.model.heads import Array, unit
 from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.storage.files.locations import Location, PathLike
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from firstsight.pipelines.images.model.heads import Array
+from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.rows import row_blocks
 from firstsight.pipelines.images.settings import EvaluateSettings
 from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, use_cluster

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.encoders.name_vectors import origins
-from firstsight.pipelines.images.model.heads import Array
-from firstsight.pipelines.images.model.model import Model, flatten
+from firstsight.pipelines.images.model.model import ImageModel, flatten
 from firstsight.pipelines.images.model.refining import check_refinable, refine
 from firstsight.pipelines.images.rows import (
     check_comparable,
@@ -56,7 +56,7 @@ def predict(
 
 
 def _plan(source: Input, stored: Input, refined: bool) -> Plan:
-    model = Model.from_dataset(stored.dataset)
+    model = ImageModel.from_dataset(stored.dataset)
     settings, adapted = {"model": fingerprint(flatten(model)), "refine": refined}, ""
     if refined:
         check_refinable(model)
@@ -90,7 +90,7 @@ def _plan(source: Input, stored: Input, refined: bool) -> Plan:
     )
 
 
-def _block(model: Model, texts: dict[str, Any], *features: Any) -> dict[str, Array]:
+def _block(model: ImageModel, texts: dict[str, Any], *features: Any) -> dict[str, Array]:
     values = model.judge(read_features(*features), [*_NUMBERS, *_LABELS])
     values |= {name: model.names[values[name]] for name in _LABELS}
     if not len(model.unseen_class):

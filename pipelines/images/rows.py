@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.encoders.loading import same_encoder
-from firstsight.pipelines.images.model.heads import Array
 from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.storage.errors import InputError
 from firstsight.storage.matrices.features import unfinite_error, unfinite_rows

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from firstsight.pipelines.images.model.heads import Array
+from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.rows import feature_args, gather, read_features, row_blocks
 from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.storage.store.inputs import Input

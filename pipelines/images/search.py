@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from firstsight.pipelines.images.arrays import Array, unit
 from firstsight.pipelines.images.encoders.name_vectors import is_same_vector
 from firstsight.pipelines.images.encoders.text import embed_texts
-from firstsight.pipelines.images.model.heads import Array, unit
 from firstsight.pipelines.images.rows import row_blocks
 from firstsight.pipelines.images.settings import SearchSettings
 from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, use_cluster

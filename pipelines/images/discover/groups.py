@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from firstsight.kernels.images.rings import ring_sums
-from firstsight.pipelines.images.model.heads import Array, Examples, unit
-from firstsight.pipelines.images.model.model import Model
+from firstsight.pipelines.images.arrays import Array, unit
+from firstsight.pipelines.images.model.heads import Examples
+from firstsight.pipelines.images.model.model import ImageModel
 from firstsight.pipelines.images.model.space import Moments, Space
 from firstsight.pipelines.images.samples import class_weights
 
@@ -58,7 +59,7 @@ class Group(NamedTuple):
     balls: tuple[tuple[Array, int], ...]
 
 
-def find_groups(model: Model, standard: Array) -> tuple[list[Group], Balls]:
+def find_groups(model: ImageModel, standard: Array) -> tuple[list[Group], Balls]:
     """The groups in a sample of a batch that no seen class explains, and the regions that hold them."""
     head, examples = model.remembered("discover")
     blocks = np.split(standard, range(_ROWS, len(standard), _ROWS))

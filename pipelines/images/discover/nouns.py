@@ -1,4 +1,4 @@
-"""Everyday things that a picture may show: the default vocabulary of a sentence encoder. Model-written."""
+"""The default vocabulary of a sentence encoder: a model-written list of everyday things."""
 
 _TEXT = """
 alligator ant antelope ape badger bat bear beaver bee beetle bird bison buffalo butterfly camel cat

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from firstsight.pipelines.images.arrays import Array, unit
 from firstsight.pipelines.images.discover.groups import Balls, Group, find_groups
 from firstsight.pipelines.images.discover.vocabulary import read_vocabulary, vocabulary
 from firstsight.pipelines.images.encoders.name_vectors import origins
-from firstsight.pipelines.images.model.heads import Array, unit
-from firstsight.pipelines.images.model.model import Model, flatten
+from firstsight.pipelines.images.model.model import ImageModel, flatten
 from firstsight.pipelines.images.model.namers import word_scores
 from firstsight.pipelines.images.model.prototypes import PrototypeHead
 from firstsight.pipelines.images.rows import check_comparable, feature_args, read_features, row_blocks
@@ -48,7 +48,7 @@ def discover(
         source, stored = Input(features, FEATURES), Input(model, IMAGE_MODEL)
         check_visible(source.store)
         check_comparable(source, stored)
-        fitted, wanted = Model.from_dataset(stored.dataset), read_vocabulary(settings.vocabulary)
+        fitted, wanted = ImageModel.from_dataset(stored.dataset), read_vocabulary(settings.vocabulary)
         head, _ = fitted.remembered("discover")
 
         def build() -> xr.Dataset:
@@ -69,7 +69,7 @@ def discover(
         return deliver_whole(build, CLUSTERS, settings.recorded(), inputs, out, settings.overwrite)
 
 
-def _named(model: Model, head: PrototypeHead, groups: list[Group], sample: Array) -> dict[int, str]:
+def _named(model: ImageModel, head: PrototypeHead, groups: list[Group], sample: Array) -> dict[int, str]:
     """The groups that unseen names explain. A name takes the best fit of those whose images bear it."""
     claims = []
     for number, group in enumerate(groups if len(model.unseen_class) else []):
@@ -85,7 +85,7 @@ def _named(model: Model, head: PrototypeHead, groups: list[Group], sample: Array
 
 def _tabulate(
     source: Input,
-    model: Model,
+    model: ImageModel,
     head: PrototypeHead,
     groups: list[Group],
     numbers: list[int],
@@ -137,7 +137,7 @@ def _tabulate(
 
 
 def _members(
-    shared: tuple[Model, PrototypeHead, Balls, Array], start: int, *slabs: Any
+    shared: tuple[ImageModel, PrototypeHead, Balls, Array], start: int, *slabs: Any
 ) -> tuple[tuple[Array, Array, Array], Array]:
     """A block's rows that are in groups, their groups and typicality; and each group's sum of features."""
     (model, head, balls, means), features = shared, read_features(*slabs)
@@ -151,7 +151,7 @@ def _members(
 
 
 def _nearest_words(
-    model: Model, head: PrototypeHead, groups: list[Array], terms: list[str], vectors: Array
+    model: ImageModel, head: PrototypeHead, groups: list[Array], terms: list[str], vectors: Array
 ) -> Array:
     if not terms:
         return np.full((len(groups), 0), "", object)

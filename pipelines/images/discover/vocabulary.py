@@ -4,11 +4,11 @@ import logging
 
 import numpy as np
 
+from firstsight.pipelines.images.arrays import Array, unit
 from firstsight.pipelines.images.discover.nouns import NOUNS
 from firstsight.pipelines.images.encoders.loading import encoders_installed
 from firstsight.pipelines.images.encoders.name_vectors import is_one_hot, stored_words
 from firstsight.pipelines.images.encoders.text import embed_texts
-from firstsight.pipelines.images.model.heads import Array, unit
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import read_lines

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xarray as xr
 
+from firstsight.pipelines.images.arrays import Array, unit
 from firstsight.pipelines.images.encoders.loading import full_name
 from firstsight.pipelines.images.encoders.text import embed_texts
-from firstsight.pipelines.images.model.heads import Array, unit
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
 from firstsight.storage.images.class_vectors import Words, class_vectors, read_descriptions
@@ -31,7 +31,8 @@ def class_texts(names: Sequence[str], descriptions: str | Mapping[str, str] | No
     by_key = {name_key(name): text for name, text in given.items() if text.strip()}
     if given and not by_key.keys() & set(map(name_key, names)):
         raise InputError(
-            f"--descriptions has {format_list(given, 3)}, and the classes are {format_list(names, 3)}: spell them alike"
+            f"--descriptions has {format_list(given, 3)}, and the classes are {format_list(names, 3)}: "
+            "spell them alike"
         )
     return [by_key.get(name_key(name), name) for name in names]
 

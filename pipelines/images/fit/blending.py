@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from firstsight.pipelines.images.model.heads import Array, log_softmax
+from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.model.heads import log_softmax
 from firstsight.pipelines.runtime.optimiser import minimize_lbfgs
 
 _STEPS = 60

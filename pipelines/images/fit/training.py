@@ -11,11 +11,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.encoders.loading import encoders_installed
 from firstsight.pipelines.images.encoders.name_vectors import name_vectors, vector_origin, wordless
 from firstsight.pipelines.images.fit.tuning import KEEP_WITH_NAMES, KEEP_WITHOUT_NAMES, fit_prototypes
-from firstsight.pipelines.images.model.heads import Array, Examples, ranks_in_class
-from firstsight.pipelines.images.model.model import Model, standardise, threshold_keeping
+from firstsight.pipelines.images.model.heads import Examples, ranks_in_class
+from firstsight.pipelines.images.model.model import ImageModel, standardise, threshold_keeping
 from firstsight.pipelines.images.model.paper import fit_paper
 from firstsight.pipelines.images.settings import DEFAULT_TEXT_ENCODER, ImageFitSettings
 from firstsight.storage.errors import InputError, format_list
@@ -68,7 +69,7 @@ class Lesson:
         return cls(rows, classes, seen, vectors, vector_origin(words, encoder))
 
 
-def train(features: Array, lesson: Lesson, settings: ImageFitSettings) -> Model:
+def train(features: Array, lesson: Lesson, settings: ImageFitSettings) -> ImageModel:
     """A model from the features of the lesson's rows."""
     # Ordered by content, so that the same images give the same model in whatever order they came.
     hashes = np.array([zlib.crc32(row.astype(np.float32).tobytes()) for row in features])
@@ -85,7 +86,7 @@ def train(features: Array, lesson: Lesson, settings: ImageFitSettings) -> Model:
     examples = Examples(standardise(features, center, scale), classes, ranks, seen_vectors, unseen_vectors)
 
     seen, unseen = (np.array(group, object) for group in (lesson.seen, settings.unseen))
-    make = partial(Model, seen, unseen, seen_vectors, unseen_vectors, center, scale)
+    make = partial(ImageModel, seen, unseen, seen_vectors, unseen_vectors, center, scale)
     if settings.method == "paper":
         keep = settings.keep_seen or (KEEP_WITH_NAMES if settings.unseen else KEEP_WITHOUT_NAMES)
         paper, novelty, sharpness = fit_paper(examples, settings)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from firstsight.pipelines.images.model.heads import Array, Examples
+from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.model.heads import Examples
 from firstsight.pipelines.images.model.space import Moments
 
 _TRIALS, _TRIALS_OF_FEW, _FEW = 8, 12, 16  # few classes give noisy trials, and cheap ones

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.fit.blending import fit_choice, fit_odds
 from firstsight.pipelines.images.fit.trials import Trial, make_trials
-from firstsight.pipelines.images.model.heads import Array, Examples, log_softmax
+from firstsight.pipelines.images.model.heads import Examples, log_softmax
 from firstsight.pipelines.images.model.namers import NAMERS, Namers, fit_class_map, prototype_map
 from firstsight.pipelines.images.model.prototypes import PrototypeHead, Rules, blended
 from firstsight.pipelines.images.model.space import Moments, Space, View
@@ -34,7 +35,7 @@ _NAMELESS_WITH_NAMES, _NAMELESS_WITHOUT = 0.02, 0.1
 
 
 class Fitted(NamedTuple):
-    """A head, the novelty of held-out seen images, and the fields of `Model` that go with them."""
+    """A head, the novelty of held-out seen images, and the fields of `ImageModel` that go with them."""
 
     head: PrototypeHead
     held_novelty: Array

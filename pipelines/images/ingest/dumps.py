@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.ingest.side_tables import apply_side_tables
-from firstsight.pipelines.images.model.heads import Array
 from firstsight.pipelines.images.rows import block_rows
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.pipelines.runtime.blocks import write
@@ -159,12 +159,14 @@ def _common_dims(parts: Mapping[Location, Part]) -> int:
     (first, model), *_ = parts.items()
     if odd := {str(file): part.dims for file, part in parts.items() if part.dims != model.dims}:
         raise InputError(
-            f"the rows of {format_list(odd)} have {format_list(sorted(set(odd.values())))} features, and those of {first} "
-            f"have {model.dims}: make them with one encoder, or ingest them into separate stores"
+            f"the rows of {format_list(odd)} have {format_list(sorted(set(odd.values())))} features, "
+            f"and those of {first} have {model.dims}: "
+            "make them with one encoder, or ingest them into separate stores"
         )
     if len(orders := {part.columns: str(file) for file, part in parts.items() if part.columns}) > 1:
         raise InputError(
-            f"{format_list(orders.values())} have different feature columns, or another order: make them alike"
+            f"{format_list(orders.values())} have different feature columns, or another order: "
+            "make them alike"
         )
     return model.dims
 

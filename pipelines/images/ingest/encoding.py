@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.encoders.loading import encoder_options, full_name, same_encoder
 from firstsight.pipelines.images.encoders.pictures import picture_encoder
-from firstsight.pipelines.images.model.heads import Array
 from firstsight.pipelines.images.settings import EncoderSettings, ImageIngestSettings
 from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, thread_count
 from firstsight.storage.errors import InputError

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.ingest.encoding import encode_new
 from firstsight.pipelines.images.ingest.picture_names import folder_labels, give_ids, table_labels
-from firstsight.pipelines.images.model.heads import Array
 from firstsight.pipelines.images.rows import block_rows
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.pipelines.runtime.blocks import write

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from firstsight.pipelines.images.model.heads import Array
+from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location

@@ -1,12 +1,11 @@
 """What the two methods share: the examples that they learn from, and the scores that they give."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from firstsight.pipelines.images.arrays import Array
 
 FOLDS = 5
 
@@ -52,13 +51,6 @@ class Examples:
         order = np.argsort(self.classes, kind="stable")
         starts = np.searchsorted(self.classes[order], np.arange(1, len(self.seen_vectors)))
         return np.stack([values[rows].sum(axis=0) for rows in np.split(order, starts)])
-
-
-def unit(vectors: Array) -> Array:
-    """Rows scaled to length 1. A row of zeros stays as it is."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    scaled: Array = vectors / np.where(lengths > 0, lengths, 1)[:, None]
-    return scaled
 
 
 def log_softmax(logits: Array) -> Array:

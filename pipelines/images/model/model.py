@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from firstsight.pipelines.images.model.heads import Array, Examples, ranks_in_class
+from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.model.heads import Examples, ranks_in_class
 from firstsight.pipelines.images.model.paper import PaperHead
 from firstsight.pipelines.images.model.prototypes import PrototypeHead
 from firstsight.pipelines.images.model.verdicts import Verdicts
@@ -21,7 +22,7 @@ _ROWS_PER_SEARCH = 16_384  # a search for neighbours first has to lay out all th
 
 
 @dataclass(frozen=True)
-class Model:
+class ImageModel:
     """Its fields, and those of its parts, are the variables of the model dataset, and are described there."""
 
     seen_class: Array

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from firstsight.pipelines.images.model.heads import Array, Examples, ridge, softmax, unit
+from firstsight.pipelines.images.arrays import Array, unit
+from firstsight.pipelines.images.model.heads import Examples, ridge, softmax
 from firstsight.pipelines.images.model.networks import fit_two_layers
 from firstsight.pipelines.images.model.space import Space, View
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from firstsight.pipelines.images.model.heads import Array, log_softmax
+from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.model.heads import log_softmax
 from firstsight.pipelines.runtime.optimiser import minimize_lbfgs
 
 _HIDDEN_UNITS = 200

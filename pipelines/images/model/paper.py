@@ -6,7 +6,8 @@ import numpy as np
 
 from firstsight.kernels.images.gaussian_gate import gaussian_novelty
 from firstsight.kernels.neighbors.outliers import Neighborhoods
-from firstsight.pipelines.images.model.heads import Array, Examples, Scores, log_softmax, ridge
+from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.model.heads import Examples, Scores, log_softmax, ridge
 from firstsight.pipelines.images.model.networks import fit_softmax, fit_two_layers
 from firstsight.pipelines.images.settings import ImageFitSettings
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firstsight.pipelines.images.model.heads import Array, Scores
+from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.model.heads import Scores
 from firstsight.pipelines.images.model.namers import Namers
 from firstsight.pipelines.images.model.space import Space, View
 

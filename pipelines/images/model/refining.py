@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firstsight.pipelines.images.model.heads import Array, Scores, log_sum_exp, unit
-from firstsight.pipelines.images.model.model import Model, threshold_keeping
+from firstsight.pipelines.images.arrays import Array, unit
+from firstsight.pipelines.images.model.heads import Scores, log_sum_exp
+from firstsight.pipelines.images.model.model import ImageModel, threshold_keeping
 from firstsight.pipelines.images.model.prototypes import PrototypeHead
 from firstsight.pipelines.images.model.space import View
 from firstsight.pipelines.images.samples import class_weights
@@ -115,7 +116,7 @@ class _Images(NamedTuple):
         return cosines
 
 
-def check_refinable(model: Model) -> None:
+def check_refinable(model: ImageModel) -> None:
     model.remembered("--refine")
     if not len(model.unseen_class):
         raise InputError(
@@ -124,7 +125,7 @@ def check_refinable(model: Model) -> None:
         )
 
 
-def refine(model: Model, features: Array, keep_seen: float | None = None) -> Model:
+def refine(model: ImageModel, features: Array, keep_seen: float | None = None) -> ImageModel:
     """The model as it labels the batch of which `features` is a sample.
 
     With `keep_seen`, the threshold again keeps that share of seen images seen.

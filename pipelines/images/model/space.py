@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from firstsight.pipelines.images.model.heads import FOLDS, Array, Examples, unit
+from firstsight.pipelines.images.arrays import Array, unit
+from firstsight.pipelines.images.model.heads import FOLDS, Examples
 
 _FEW_IMAGES = 5  # a class's own figure counts as much as the mean of all when it has this many
 _LEAST_TYPICAL = 0.3

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from firstsight.pipelines.images.model.heads import Array, Scores, softmax
+from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.model.heads import Scores, softmax
 
 OUTCOMES = ("seen", "named", "unknown")
 TERMS = 6

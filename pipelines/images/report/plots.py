@@ -7,8 +7,8 @@ import pandas as pd
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
+from firstsight.pipelines.images.arrays import Array, unit
 from firstsight.pipelines.images.evaluate import evaluate
-from firstsight.pipelines.images.model.heads import Array, unit
 from firstsight.pipelines.images.report.survey import Survey
 from firstsight.pipelines.images.search import name_space
 from firstsight.pipelines.reports.charts import PALETTE, Chart, as_figure, chart, label, numbers

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from firstsight.pipelines.images.model.heads import Array
+from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.rows import row_blocks
 from firstsight.pipelines.runtime.cluster import check_visible, run_tasks
 from firstsight.storage.matrices.class_names import as_text, spelled_like

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from firstsight.pipelines.images.arrays import Array, unit
 from firstsight.pipelines.images.encoders.name_vectors import (
     is_one_hot,
     name_vectors,
@@ -19,8 +20,8 @@ from firstsight.pipelines.images.encoders.name_vectors import (
 from firstsight.pipelines.images.fit.training import MOST_CLASSES, distinct_keys, refuse_split_names
 from firstsight.pipelines.images.fit.trials import make_trials
 from firstsight.pipelines.images.fit.tuning import fit_names
-from firstsight.pipelines.images.model.heads import Array, ranks_in_class, unit
-from firstsight.pipelines.images.model.model import Model, flatten, threshold_keeping
+from firstsight.pipelines.images.model.heads import ranks_in_class
+from firstsight.pipelines.images.model.model import ImageModel, flatten, threshold_keeping
 from firstsight.pipelines.images.rows import check_comparable, gather
 from firstsight.pipelines.images.settings import ExtendSettings, ImageFitSettings
 from firstsight.pipelines.runtime.blocks import deliver_whole
@@ -72,7 +73,7 @@ def extend(
         raise InputError("--descriptions describe the classes of --unseen: give those too")
     with use_cluster(settings):
         stored = Input(model, IMAGE_MODEL)
-        old = Model.from_dataset(stored.dataset)
+        old = ImageModel.from_dataset(stored.dataset)
         old.remembered("extend")
         lessons = [] if examples is None else _from_examples(Input(examples, FEATURES), stored, old)
         lessons += [] if clusters is None else _from_groups(Input(clusters, CLUSTERS), settings, stored, old)
@@ -96,7 +97,7 @@ def extend(
         )
 
 
-def _from_examples(source: Input, stored: Input, model: Model) -> list[_Lesson]:
+def _from_examples(source: Input, stored: Input, model: ImageModel) -> list[_Lesson]:
     check_visible(source.store)
     check_comparable(source, stored)
     labels = as_text(
@@ -114,7 +115,9 @@ def _from_examples(source: Input, stored: Input, model: Model) -> list[_Lesson]:
     return [_Lesson(name, rows.mean(axis=0), len(rows)) for name, rows in zip(names, own, strict=True)]
 
 
-def _from_groups(clusters: Input, settings: ExtendSettings, stored: Input, model: Model) -> list[_Lesson]:
+def _from_groups(
+    clusters: Input, settings: ExtendSettings, stored: Input, model: ImageModel
+) -> list[_Lesson]:
     check_comparable(clusters, stored)
     numbers, points = (
         clusters.dataset["cluster"].values.tolist(),
@@ -133,11 +136,11 @@ def _from_groups(clusters: Input, settings: ExtendSettings, stored: Input, model
     return list(lessons.values())
 
 
-def _points(model: Model, features: Array) -> Array:
+def _points(model: ImageModel, features: Array) -> Array:
     return unit(model.standard(features) @ model.remembered("extend")[0].space.whitening)
 
 
-def _with_images(model: Model, lessons: list[_Lesson]) -> Model:
+def _with_images(model: ImageModel, lessons: list[_Lesson]) -> ImageModel:
     """Any spelling of a class that the model knows means that class."""
     if not lessons:
         return model
@@ -157,8 +160,12 @@ def _with_images(model: Model, lessons: list[_Lesson]) -> Model:
 
 
 def _with_names(
-    model: Model, settings: ExtendSettings, words: Words | None, stored: Input, fitted_with: ImageFitSettings
-) -> tuple[Model, dict[str, str]]:
+    model: ImageModel,
+    settings: ExtendSettings,
+    words: Words | None,
+    stored: Input,
+    fitted_with: ImageFitSettings,
+) -> tuple[ImageModel, dict[str, str]]:
     """The model with more unseen names, and the attributes of a new source of vectors."""
     if not settings.unseen:
         return model, {}
@@ -185,7 +192,7 @@ def _with_names(
     return replace(model, unseen_class=unseen, unseen_vector=np.vstack([model.unseen_vector, vectors])), {}
 
 
-def _with_taught_vectors(model: Model) -> Model:
+def _with_taught_vectors(model: ImageModel) -> ImageModel:
     """A class that is known by its images needs no word. Its vector is the unit one in their direction."""
     head, _ = model.remembered("extend")
     space, count = head.space, len(head.space.seen_prototype)
@@ -203,7 +210,7 @@ def _with_taught_vectors(model: Model) -> Model:
     return replace(model, seen_vector=np.vstack([fitted, middle + steps[:, None] * away]))
 
 
-def _tuned(model: Model, settings: ImageFitSettings) -> Model:
+def _tuned(model: ImageModel, settings: ImageFitSettings) -> ImageModel:
     """With all that depends on the unseen names chosen again, on the sample that the model keeps."""
     head, examples = model.remembered("extend")
     head, novelty, keep, sharpness, calibration = fit_names(
