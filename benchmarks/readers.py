@@ -23,7 +23,7 @@ from firstsight.storage.images.class_vectors import class_vectors
 from firstsight.storage.matrices import features, series
 from firstsight.storage.matrices.labels import read_labels
 from firstsight.storage.trends.dump_reader import write_part
-from firstsight.storage.trends.layouts import Reading
+from firstsight.storage.trends.layouts import ReadOptions
 from firstsight.storage.trends.onsets import read_onsets
 
 STAMP = "TIMESTAMP '2024-03-04' + to_minutes({})"
@@ -46,7 +46,7 @@ def noise(count):
 def dump(path, query):
     part = path.with_name("part.parquet")
     return (
-        lambda: write_part(Location.of(path), Location.of(part), Reading(), None, 1),
+        lambda: write_part(Location.of(path), Location.of(part), ReadOptions(), None, 1),
         lambda: database().execute(f"COPY ({query.format(repr(str(path)))}) TO '{part}'"),
     )
 
@@ -111,7 +111,7 @@ def word_vectors(path, scale):
 
 def time_series(path, scale):
     def ours():
-        return series.scan_series(Location.of(path), series.Layout("label"), drain)
+        return series.scan_series(Location.of(path), series.LabelHints("label"), drain)
 
     if path.suffix == ".tsv":
         save(path, f"n % 3, {noise(256)}", 40 * scale, "(FORMAT csv, HEADER false, DELIMITER '\t')")

@@ -15,13 +15,13 @@ from timing import machine, on_one_core, race, table
 
 from firstsight import ShiftVotingClassifier
 from firstsight.storage.files.locations import Location
-from firstsight.storage.matrices.series import Layout, scan_series
+from firstsight.storage.matrices.series import LabelHints, scan_series
 
 
 def load(folder, name):
     """The training series and labels, then the test ones."""
     for part in ("TRAIN", "TEST"):
-        pieces = scan_series(Location.of(next(folder.rglob(f"{name}_{part}.*"))), Layout("label"), list)
+        pieces = scan_series(Location.of(next(folder.rglob(f"{name}_{part}.*"))), LabelHints("label"), list)
         yield np.concatenate([piece.values for piece in pieces])
         yield np.concatenate([piece.labels for piece in pieces]).astype(float).astype(int)
 

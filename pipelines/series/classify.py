@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from firstsight.pipelines.runtime.cluster import Shared, run_tasks
 from firstsight.pipelines.series.lengths import Array
 from firstsight.pipelines.series.settings import ClassifySettings
-from firstsight.pipelines.series.sides import Side, as_side, deliver_sides, part_values
+from firstsight.pipelines.series.sides import SeriesSet, as_series_set, deliver_with_parts, part_values
 from firstsight.pipelines.series.tuning import fit_voter
 from firstsight.pipelines.series.voter import Voter, probabilities
 from firstsight.storage.errors import InputError, format_list
@@ -22,7 +22,7 @@ from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.matrices.class_names import as_text
 from firstsight.storage.matrices.labels import read_labels
-from firstsight.storage.matrices.series import Layout
+from firstsight.storage.matrices.series import LabelHints
 from firstsight.storage.schemas.series import SERIES_LABELS
 from firstsight.storage.store.plans import Block, Grid, Plan
 
@@ -47,14 +47,14 @@ def classify(
     """
     settings = ClassifySettings.parse(options)
 
-    def plan(folder: Location | None) -> tuple[Plan, Sequence[Side]]:
-        layout = Layout("label" if labels is None else settings.first_column)
-        known = as_side(train, "training series", layout, None)
+    def plan(folder: Location | None) -> tuple[Plan, Sequence[SeriesSet]]:
+        layout = LabelHints("label" if labels is None else settings.first_column)
+        known = as_series_set(train, "training series", layout, None)
         named = _training_labels(known, labels, train)
-        new = as_side(test, "test series", Layout(settings.first_column, known.shape[-1]), folder)
+        new = as_series_set(test, "test series", LabelHints(settings.first_column, known.shape[-1]), folder)
         return _plan(known, named, new, settings), [new]
 
-    return deliver_sides(plan, SERIES_LABELS, settings, out, "Classifying")
+    return deliver_with_parts(plan, SERIES_LABELS, settings, out, "Classifying")
 
 
 def classify_summary(result: xr.Dataset) -> str:
@@ -76,7 +76,7 @@ def classify_summary(result: xr.Dataset) -> str:
     return "\n".join(lines)
 
 
-def _training_labels(known: Side, given: Any, train: Any) -> Array:
+def _training_labels(known: SeriesSet, given: Any, train: Any) -> Array:
     where = train if isinstance(train, str | os.PathLike) else "the training array"
     if isinstance(given, str | os.PathLike):
         ids, labels = read_labels(Location.of(given), None, None)
@@ -97,7 +97,8 @@ def _training_labels(known: Side, given: Any, train: Any) -> Array:
         raise InputError(f"{where} has {known.shape[0]:,} series and {len(labels):,} labels: give one each")
     if (missing := labels == "").any():
         raise InputError(
-            f"{where} has no label for series {format_list(known.labels[missing].astype(str))}: label or delete it"
+            f"{where} has no label for series {format_list(known.labels[missing].astype(str))}: "
+            "label or delete it"
         )
     if len(labels) > 2 and len(set(labels.tolist())) == len(labels) and "." in "".join(_plain(labels)):
         raise InputError(
@@ -124,7 +125,7 @@ def _in_order(labels: Array) -> Array:
         return np.array(names, object)
 
 
-def _plan(known: Side, labels: Array, new: Side, settings: ClassifySettings) -> Plan:
+def _plan(known: SeriesSet, labels: Array, new: SeriesSet, settings: ClassifySettings) -> Plan:
     names = _in_order(labels)
     series = _with_channels(np.concatenate([np.asarray(part) for _, part in known.parts]))
     (voter,) = run_tasks(

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from firstsight.kernels.checks import check_shapes, result_type
 from firstsight.pipelines.series.settings import DistancesSettings
-from firstsight.pipelines.series.sides import Side, as_side, deliver_sides, part_values
+from firstsight.pipelines.series.sides import SeriesSet, as_series_set, deliver_with_parts, part_values
 from firstsight.pipelines.series.tiling import distance_tile
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
-from firstsight.storage.matrices.series import Layout
+from firstsight.storage.matrices.series import LabelHints
 from firstsight.storage.schemas.series import DISTANCES
 from firstsight.storage.store.plans import Block, Grid, Plan
 
@@ -33,17 +33,17 @@ def distances(
     """
     settings = DistancesSettings.parse(options)
 
-    def plan(folder: Location | None) -> tuple[Plan, Sequence[Side]]:
+    def plan(folder: Location | None) -> tuple[Plan, Sequence[SeriesSet]]:
         sides = (
-            as_side(queries, "queries", Layout(settings.first_column), folder),
-            as_side(references, "references", Layout(settings.first_column), folder),
+            as_series_set(queries, "queries", LabelHints(settings.first_column), folder),
+            as_series_set(references, "references", LabelHints(settings.first_column), folder),
         )
         return _plan(*sides, settings), sides
 
-    return deliver_sides(plan, DISTANCES, settings, out, "Comparing")
+    return deliver_with_parts(plan, DISTANCES, settings, out, "Comparing")
 
 
-def _plan(queries: Side, references: Side, settings: DistancesSettings) -> Plan:
+def _plan(queries: SeriesSet, references: SeriesSet, settings: DistancesSettings) -> Plan:
     try:
         check_shapes(queries.shape, references.shape, "queries", None)
     except ValueError as error:

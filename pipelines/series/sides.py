@@ -22,7 +22,7 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike, find_files
 from firstsight.storage.matrices.class_names import TEXT
-from firstsight.storage.matrices.series import Layout, Piece, scan_series
+from firstsight.storage.matrices.series import LabelHints, Piece, scan_series
 from firstsight.storage.schemas import Kind
 from firstsight.storage.store.manifest import sweep_parts
 from firstsight.storage.store.outputs import open_output
@@ -36,7 +36,7 @@ Part = tuple[str, Any]
 
 
 @dataclass(frozen=True)
-class Side:
+class SeriesSet:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     labels: NDArray[Any]
@@ -59,14 +59,14 @@ class _Progress(NamedTuple):
     rest: NDArray[Any] | None = None
 
 
-def as_side(given: Any, name: str, layout: Layout, folder: Location | None) -> Side:
+def as_series_set(given: Any, name: str, layout: LabelHints, folder: Location | None) -> SeriesSet:
     """The parts of files go to `folder`, or stay in memory if there is none."""
     if isinstance(given, str | os.PathLike):
         files = find_files(given)
         for file in files:
             check_visible(file)
         read = partial(_read, files, name, layout, folder)
-        sides: list[Side] = list(run_tasks([(read, ())], f"Reading {name}"))
+        sides: list[SeriesSet] = list(run_tasks([(read, ())], f"Reading {name}"))
         return sides[0]
     labelled = isinstance(given, xr.DataArray)
     values = given.data if labelled else given if hasattr(given, "dask") else np.asarray(given)
@@ -76,11 +76,11 @@ def as_side(given: Any, name: str, layout: Layout, folder: Location | None) -> S
     pieces = (values[start : start + rows] for start in range(0, len(values), rows))
     parts = [(uuid.uuid4().hex if hasattr(part, "dask") else fingerprint(part), part) for part in pieces]
     labels = given[given.dims[0]].values if labelled else np.arange(len(values))
-    return Side(values.shape, values.dtype, labels, parts)
+    return SeriesSet(values.shape, values.dtype, labels, parts)
 
 
-def deliver_sides(
-    plan: Callable[[Location | None], tuple[Plan, Sequence[Side]]],
+def deliver_with_parts(
+    plan: Callable[[Location | None], tuple[Plan, Sequence[SeriesSet]]],
     kind: Kind,
     settings: Settings,
     out: PathLike | None,
@@ -107,7 +107,7 @@ def _rows(shape: tuple[int, ...]) -> int:
     return max(min(_MOST_ROWS, _MOST_VALUES // max(math.prod(shape[1:]), 1)), 1)
 
 
-def _read(files: list[Location], name: str, layout: Layout, folder: Location | None) -> Side:
+def _read(files: list[Location], name: str, layout: LabelHints, folder: Location | None) -> SeriesSet:
     progress = _Progress()
     for file in files:
         progress = scan_series(file, layout, partial(_cut, progress, file, name, folder))
@@ -121,7 +121,7 @@ def _read(files: list[Location], name: str, layout: Layout, folder: Location | N
             raise InputError(f"the {name} repeat the id {format_list(labels[repeated])}: give each its own")
     last = [_kept(rest, folder)] if len(rest) else []
     known = np.concatenate(classes)
-    return Side(
+    return SeriesSet(
         (count, *rest.shape[1:]), rest.dtype, labels, [*parts, *last], known if (known != "").any() else None
     )
 

@@ -56,7 +56,7 @@ class Piece(NamedTuple):
     place: Callable[[int], str]
 
 
-class Layout(NamedTuple):
+class LabelHints(NamedTuple):
     """What is known of a table with no header: what starts its rows, or how long its series should be."""
 
     first_column: str | None = None
@@ -72,7 +72,7 @@ class Layout(NamedTuple):
         return bool(_UCR.search(file.name))
 
 
-def scan_series(file: Location, layout: Layout, work: Callable[[Iterator[Piece]], T]) -> T:
+def scan_series(file: Location, layout: LabelHints, work: Callable[[Iterator[Piece]], T]) -> T:
     """`work` on the file's pieces, which it may have to start over."""
     if holds_arrays(file):
         with open_arrays(file) as arrays:
@@ -127,7 +127,7 @@ def _ts_pieces(file: Location, path: Path) -> Iterator[Piece]:
         yield Piece(values, None, labels, places.__getitem__)
 
 
-def _table_pieces(table: Table, header: bool, layout: Layout) -> Iterator[Piece]:
+def _table_pieces(table: Table, header: bool, layout: LabelHints) -> Iterator[Piece]:
     _check_no_series_is_skipped(table, header)
     file, index = table.file, pandas_index(table)
     ids = find_column(table.columns, _IDS, file, required=False)

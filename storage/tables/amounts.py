@@ -25,7 +25,7 @@ def as_numbers(cells: pa.Array, decimal: Decimal) -> pa.Array:
 
 
 @dataclass
-class Evidence:
+class DecimalMarkStats:
     """What cells show of their decimal mark. `doubtful` ones, such as 1,234, fit both."""
 
     points: int = 0

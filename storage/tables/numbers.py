@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.tables.amounts import Evidence, as_numbers, is_doubtful
+from firstsight.storage.tables.amounts import DecimalMarkStats, as_numbers, is_doubtful
 
 
 def number_columns(batch: Any, columns: Sequence[str], place: Callable[[int], str]) -> NDArray[Any]:
@@ -63,9 +63,9 @@ def _numbers(values: Any, locate: Callable[[int], tuple[str, str]]) -> NDArray[A
 
 
 def _as_people_write(cells: Any, locate: Callable[[int], tuple[str, str]]) -> Any:
-    cells, evidence = cells.cast(pa.string()), Evidence()
-    evidence.add(cells)
-    if (decimal := evidence.settle("point")) is None:
+    cells, stats = cells.cast(pa.string()), DecimalMarkStats()
+    stats.add(cells)
+    if (decimal := stats.settle("point")) is None:
         bad = pc.and_(is_doubtful(cells), pc.match_substring(cells, ","))
     else:
         numbers = as_numbers(cells, decimal)

@@ -22,14 +22,14 @@ _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%b %d %Y"
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeOptions:
     """What a file may leave unsaid: the zone of times that have none, and the order in 01/02/2024."""
 
     timezone: str = "UTC"
     date_order: DateOrder | None = None
 
 
-def time_sql(table: Table, column: str, clock: Clock, series: str | None = None) -> str:
+def time_sql(table: Table, column: str, clock: TimeOptions, series: str | None = None) -> str:
     """SQL for a column's times, to select from all of ``rows``: null where a cell is not a time.
 
     If the table has one row for each time in a series, `series` is SQL for what tells its series apart.
@@ -82,7 +82,7 @@ def _epoch(value: str) -> str:
     END)[1])"""
 
 
-def _written(table: Table, column: str, sample: list[str], clock: Clock) -> str:
+def _written(table: Table, column: str, sample: list[str], clock: TimeOptions) -> str:
     """Each form in turn, starting with that of the first cell: a row costs only the forms it fails."""
     text = identifier(column)
     dates = list(_DATES)

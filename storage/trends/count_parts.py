@@ -11,13 +11,20 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.tables.amounts import Decimal, Evidence, as_numbers, is_doubtful
+from firstsight.storage.tables.amounts import Decimal, DecimalMarkStats, as_numbers, is_doubtful
 from firstsight.storage.tables.bad_rows import BadRows, Check
 from firstsight.storage.tables.sql import copy_to, identifier, literal
 from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.times import not_a_time, time_sql
-from firstsight.storage.trends.layouts import Counts, Reading
-from firstsight.storage.trends.parts import Part, passes, save_batches, seconds_sql, strays, view_parsed
+from firstsight.storage.trends.layouts import CountColumns, ReadOptions
+from firstsight.storage.trends.parts import (
+    DumpSummary,
+    passes,
+    save_batches,
+    seconds_sql,
+    strays,
+    view_parsed,
+)
 from firstsight.storage.trends.steps import find_step
 from firstsight.storage.trends.topics import as_names, name_sql
 
@@ -30,7 +37,9 @@ _SUM = r"(?i)^(totals?|grand.total|sum|all)$"
 _CELLS_AT_ONCE = 1 << 18
 
 
-def write_counts(table: Table, layout: Counts, reading: Reading, bad: BadRows, path: Path) -> Part:
+def write_counts(
+    table: Table, layout: CountColumns, reading: ReadOptions, bad: BadRows, path: Path
+) -> DumpSummary:
     db, cells = table.db, _Cells(table, layout, reading)
     cells.save(parsed := table.scratch / "parsed")
     view_parsed(table, parsed)
@@ -64,7 +73,7 @@ class _Cells:
     `sums` are the topics that it has met whose names suggest a sum of the others.
     """
 
-    def __init__(self, table: Table, layout: Counts, reading: Reading) -> None:
+    def __init__(self, table: Table, layout: CountColumns, reading: ReadOptions) -> None:
         self._table, self._layout, self._decimal = table, layout, reading.decimal
         self._is_text = any(table.types[name] == "VARCHAR" for name in layout.counts)
         self._names = as_names(pa.array(layout.names, pa.string()))
@@ -77,20 +86,20 @@ class _Cells:
 
     def save(self, path: Path) -> None:
         """Only the whole file settles its decimal mark. If that proves to be the comma, it is read again."""
-        evidence = Evidence()
-        self._save(path, self._decimal or "point", None if self._decimal else evidence)
+        stats = DecimalMarkStats()
+        self._save(path, self._decimal or "point", None if self._decimal else stats)
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         semicolons = self._table.dialect is not None and self._table.dialect.separator == ";"
-        if (decimal := evidence.settle(None if semicolons else "point")) is None:
+        if (decimal := stats.settle(None if semicolons else "point")) is None:
             raise self._doubt()
         if decimal == "comma":
             self._save(path, decimal, None)
 
-    def _save(self, path: Path, decimal: Decimal, evidence: Evidence | None) -> None:
+    def _save(self, path: Path, decimal: Decimal, stats: DecimalMarkStats | None) -> None:
         def parsed() -> Iterator[pa.RecordBatch]:
             for time, topic, written in self._written():
-                if evidence and self._is_text:
-                    evidence.add(written)
+                if stats and self._is_text:
+                    stats.add(written)
                 yield pa.record_batch({"time": time, "topic": topic, "count": self._counts(written, decimal)})
 
         save_batches(parsed(), path, ["topic", "count"])
@@ -151,7 +160,7 @@ def _sums_of_others(table: Table, cells: str, suspects: set[str]) -> str | None:
     return None
 
 
-def _described(table: Table, path: Path, topic_of_file: str | None) -> Part:
+def _described(table: Table, path: Path, topic_of_file: str | None) -> DumpSummary:
     db, cells = table.db, f"read_parquet({literal(path)})"
 
     def stamps(where: str = "true") -> NDArray[np.int64]:
@@ -159,10 +168,12 @@ def _described(table: Table, path: Path, topic_of_file: str | None) -> Part:
         return np.asarray(db.execute(query).fetchnumpy()["time"], np.int64)
 
     if not len(times := stamps()):
-        return Part("counts", 0, 0, 0, topic=topic_of_file)
+        return DumpSummary("counts", 0, 0, 0, topic=topic_of_file)
     by_topic = f"SELECT topic, count(*) AS n, bool_or(count <> floor(count)) AS f FROM {cells} GROUP BY topic"
     query = f"SELECT first(topic ORDER BY -n, topic), sum(n)::BIGINT, bool_or(f) FROM ({by_topic})"
     busiest, rows, fractional = db.execute(query).fetchall()[0]
     step = find_step(times, stamps(f"topic = {literal(busiest)}"))
     first, last = int(times[0]), int(times[-1])
-    return Part("counts", rows, first, last, step=step, fractional=bool(fractional), topic=topic_of_file)
+    return DumpSummary(
+        "counts", rows, first, last, step=step, fractional=bool(fractional), topic=topic_of_file
+    )

@@ -8,25 +8,27 @@ from firstsight.storage.files.staging import publish
 from firstsight.storage.tables.bad_rows import BadRows
 from firstsight.storage.tables.table import Table, scan_table
 from firstsight.storage.trends.count_parts import write_counts
-from firstsight.storage.trends.layouts import Posts, Reading, recognise
-from firstsight.storage.trends.parts import Part
+from firstsight.storage.trends.layouts import PostColumns, ReadOptions, recognise
+from firstsight.storage.trends.parts import DumpSummary
 from firstsight.storage.trends.post_parts import write_posts
 
 
 def write_part(
-    file: Location, target: Location, reading: Reading, aside: Location | None, threads: int
-) -> Part:
+    file: Location, target: Location, reading: ReadOptions, aside: Location | None, threads: int
+) -> DumpSummary:
     """Read a dump. Its bad rows go to `aside`; without that, they are refused."""
     # `scan_table` starts over only on unreadable text, which shows before any cell is sifted.
     bad = BadRows(file, set_aside=aside is not None)
 
-    def work(table: Table) -> Part:
+    def work(table: Table) -> DumpSummary:
         if not table.rows.limit(1).fetchall():
             if table.dialect and len(table.columns) > 1 and not bad.count:  # the export of a quiet period
-                return Part("posts" if isinstance(recognise(table, reading), Posts) else "counts", 0, 0, 0)
+                return DumpSummary(
+                    "posts" if isinstance(recognise(table, reading), PostColumns) else "counts", 0, 0, 0
+                )
             raise InputError(f"{file} has no rows that can be read: fetch it again, or leave it out")
         layout, path = recognise(table, reading), table.scratch / "part"
-        if isinstance(layout, Posts):
+        if isinstance(layout, PostColumns):
             part = write_posts(table, layout, reading, bad, path)
         else:
             part = write_counts(table, layout, reading, bad, path)

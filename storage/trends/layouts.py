@@ -8,7 +8,7 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.tables.columns import find_column
 from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table
-from firstsight.storage.tables.times import TIME_NAMES, Clock
+from firstsight.storage.tables.times import TIME_NAMES, TimeOptions
 from firstsight.storage.trends.onsets import TOPIC_NAMES
 from firstsight.storage.trends.platforms import IS_EVENT, unwrap
 
@@ -25,7 +25,7 @@ _SUFFIXES = r"(?i)(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|gz|gzip|zstd?|bz2|xz)
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The options that decide how a dump is read."""
 
     time_column: str | None = None
@@ -36,13 +36,13 @@ class Reading:
     wide: bool = False
     cumulative: bool = False
     watchlist: tuple[str, ...] | None = None
-    clock: Clock = field(default_factory=Clock)
+    clock: TimeOptions = field(default_factory=TimeOptions)
     decimal: Literal["point", "comma"] | None = None
     encoding: str = "utf-8"
 
 
 @dataclass(frozen=True)
-class Posts:
+class PostColumns:
     """A row for each post. Its topics are in `topic` if that is given, and else come from `text`."""
 
     time: str
@@ -52,7 +52,7 @@ class Posts:
 
 
 @dataclass(frozen=True)
-class Counts:
+class CountColumns:
     """A row for each time. The topic is in a column, or `names` gives one for each column in `counts`.
 
     With `has_others`, further columns may tell apart the rows of one topic and time, as regions do.
@@ -66,7 +66,7 @@ class Counts:
     has_others: bool = False
 
 
-def recognise(table: Table, reading: Reading) -> Posts | Counts:
+def recognise(table: Table, reading: ReadOptions) -> PostColumns | CountColumns:
     named = [reading.time_column, reading.topic_column, reading.text_column, reading.id_column]
     unwrap(table, [name for name in named if name])
     usual = find_column(table.columns, _TEXT_NAMES + _COUNT_NAMES, table.file, required=False)
@@ -101,15 +101,15 @@ def recognise(table: Table, reading: Reading) -> Posts | Counts:
             table.reshape(
                 f"* REPLACE (coalesce({table.text(text)}, {table.text(short)}) AS {identifier(text)})"
             )
-        return Posts(time, text, topic if reading.topic_column else None, post_id)
+        return PostColumns(time, text, topic if reading.topic_column else None, post_id)
     others = [name for name in rest if name not in (topic, count, post_id) and name.casefold() != "end"]
     if topic and count:
-        return Counts(time, [count], topic, has_others=bool(others))
+        return CountColumns(time, [count], topic, has_others=bool(others))
     if topic and (reading.topic_column or not others):
-        return Posts(time, None, topic, post_id)
+        return PostColumns(time, None, topic, post_id)
     if count and not post_id and (reading.count_column or not others):
         _refuse_repeats(table, time, rest, others)
-        return Counts(time, [count], names=[re.sub(_SUFFIXES, "", table.file.name)], named_by_file=True)
+        return CountColumns(time, [count], names=[re.sub(_SUFFIXES, "", table.file.name)], named_by_file=True)
     if rest and not (topic or count or post_id) and _are_numbers(table, rest):
         _refuse_repeats(table, time, rest, others[1:])
         return _wide(table, time, rest)
@@ -123,7 +123,7 @@ def _lacks_ids(table: Table) -> bool:
     return bool(text and not ids)
 
 
-def _time_column(table: Table, reading: Reading) -> str:
+def _time_column(table: Table, reading: ReadOptions) -> str:
     """A spreadsheet may have the date in one column and the time of day in another. They are joined."""
     usual = (*_TIME_NAMES, "column0", "Unnamed: 0", "__index_level_0__")  # or a data frame's unnamed index
     time = find_column(table.columns, usual, table.file, reading.time_column, "--time-column")
@@ -148,13 +148,13 @@ def _time_column(table: Table, reading: Reading) -> str:
     return time
 
 
-def _wide(table: Table, time: str, columns: list[str]) -> Counts:
+def _wide(table: Table, time: str, columns: list[str]) -> CountColumns:
     if not 0 < len(columns) <= MAX_WIDE_TOPICS:
         raise InputError(
             f"{table.file} has {len(columns):,} columns of topics, and a wide table may have from 1 to "
             f"{MAX_WIDE_TOPICS:,}: save it with the columns time, topic, count"
         )
-    return Counts(time, columns, names=columns)
+    return CountColumns(time, columns, names=columns)
 
 
 def _are_numbers(table: Table, columns: list[str]) -> bool:
@@ -176,7 +176,7 @@ def _refuse_repeats(table: Table, time: str, rest: list[str], others: list[str])
 
 def _unclear(table: Table, columns: list[str]) -> InputError:
     return InputError(
-        f"{table.file} has {format_list(columns, 12) or 'nothing'} beside its times, and it is not clear what to "
-        "count: give --text-column for posts, --topic-column and --count-column for a table of counts, "
-        "or --wide if every one of them is a topic"
+        f"{table.file} has {format_list(columns, 12) or 'nothing'} beside its times, and it is not clear "
+        "what to count: give --text-column for posts, --topic-column and --count-column for a table of "
+        "counts, or --wide if every one of them is a topic"
     )

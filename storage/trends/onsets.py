@@ -9,19 +9,20 @@ from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.tables.columns import find_column
 from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table, scan_table
-from firstsight.storage.tables.times import TIME_NAMES, Clock, not_a_time, time_sql
+from firstsight.storage.tables.times import TIME_NAMES, TimeOptions, not_a_time, time_sql
 from firstsight.storage.trends.topics import as_names
 
 TOPIC_NAMES = ("topic", "hashtag", "tag", "term", "keyword", "query", "trend", "page", "article", "ticker")
 
 
-def read_onsets(path: PathLike, clock: Clock | None = None) -> pd.DataFrame:
+def read_onsets(path: PathLike, clock: TimeOptions | None = None) -> pd.DataFrame:
     """Columns ``topic`` (text) and ``onset`` (naive UTC), in the file's order."""
 
     def read(table: Table) -> pd.DataFrame:
         topic = find_column(table.columns, (*TOPIC_NAMES, "name"), table.file)
         onset = find_column(table.columns, ("onset", "onset_time", *TIME_NAMES, "start"), table.file)
-        rows = f"""SELECT {table.text(topic)} AS topic, {time_sql(table, onset, clock or Clock())} AS onset,
+        time = time_sql(table, onset, clock or TimeOptions())
+        rows = f"""SELECT {table.text(topic)} AS topic, {time} AS onset,
             {identifier(onset)}::VARCHAR AS written FROM rows"""
         query = f"SELECT topic, onset, CASE WHEN onset IS NULL THEN written END FROM ({rows})"
         found = table.db.sql(query).to_arrow_table()

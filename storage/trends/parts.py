@@ -24,7 +24,7 @@ MAX_GAP = MAX_GAP_YEARS * 365 * DAY
 
 
 @dataclass(frozen=True)
-class Part:
+class DumpSummary:
     """What reading a dump showed.
 
     Attributes:

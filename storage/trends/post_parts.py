@@ -12,15 +12,24 @@ from firstsight.storage.tables.sql import copy_to, identifier, literal, thread_c
 from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.times import not_a_time, time_sql
 from firstsight.storage.trends.hashtags import hashtags
-from firstsight.storage.trends.layouts import Posts, Reading
-from firstsight.storage.trends.parts import Part, passes, save_batches, seconds_sql, strays, view_parsed
+from firstsight.storage.trends.layouts import PostColumns, ReadOptions
+from firstsight.storage.trends.parts import (
+    DumpSummary,
+    passes,
+    save_batches,
+    seconds_sql,
+    strays,
+    view_parsed,
+)
 from firstsight.storage.trends.platforms import IS_EVENT
 from firstsight.storage.trends.topics import name_sql, watched_sql
 
 _TEXT_AT_ONCE = 32 << 20  # characters
 
 
-def write_posts(table: Table, layout: Posts, reading: Reading, bad: BadRows, path: Path) -> Part:
+def write_posts(
+    table: Table, layout: PostColumns, reading: ReadOptions, bad: BadRows, path: Path
+) -> DumpSummary:
     event = identifier(IS_EVENT) if IS_EVENT in table.types else "false"
     time = seconds_sql(time_sql(table, layout.time, reading.clock))
     posts = f"""SELECT CASE WHEN NOT {event} THEN {time} END AS time, {_post_id(table, layout.id)} AS id,
@@ -50,7 +59,7 @@ def write_posts(table: Table, layout: Posts, reading: Reading, bad: BadRows, pat
         f"SELECT count(time), min(time), max(time), count_if(event) FROM read_parquet({literal(path)})"
     ).fetchall()[0]
     kind = "posts" if layout.topic or reading.watchlist else "hashtags"
-    return Part(kind, rows, first or 0, last or 0, events or 0)
+    return DumpSummary(kind, rows, first or 0, last or 0, events or 0)
 
 
 def _copy_with_hashtags(table: Table, posts: str, text: str, path: Path) -> None:

@@ -14,7 +14,7 @@ from firstsight.pipelines.trends.counts import TOPIC_STRIDE, Counts, Tile
 from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import PathLike
-from firstsight.storage.tables.times import Clock
+from firstsight.storage.tables.times import TimeOptions
 from firstsight.storage.trends.onsets import read_onsets
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def onsets_table(onsets: OnsetsLike, counts: Counts, settings: TrendFitSettings)
     if not isinstance(onsets, pd.DataFrame):
         attrs = counts.input.dataset.attrs
         zone = attrs.get("settings", {}).get("timezone", "UTC")
-        return read_onsets(onsets, Clock(zone, attrs.get("hints", {}).get("date_order")))
+        return read_onsets(onsets, TimeOptions(zone, attrs.get("hints", {}).get("date_order")))
     if not {"topic", "onset"} <= set(onsets.columns):
         raise InputError(
             f'the onsets have columns {format_list(onsets.columns)}, and need "topic" and "onset"'

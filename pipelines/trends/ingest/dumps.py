@@ -13,8 +13,8 @@ from firstsight.storage.files.staging import is_packed, unpacked_fingerprint
 from firstsight.storage.store.manifest import Dump
 from firstsight.storage.tables.bad_rows import HEADER
 from firstsight.storage.trends.dump_reader import write_part
-from firstsight.storage.trends.layouts import Reading
-from firstsight.storage.trends.parts import Part
+from firstsight.storage.trends.layouts import ReadOptions
+from firstsight.storage.trends.parts import DumpSummary
 from firstsight.storage.trends.steps import Step
 
 
@@ -24,11 +24,11 @@ class Source:
 
     file: Location
     name: str
-    part: Part
+    part: DumpSummary
 
 
 def read_dumps(
-    stamps: Mapping[Location, str], folder: Location, reading: Reading, set_aside: bool
+    stamps: Mapping[Location, str], folder: Location, reading: ReadOptions, set_aside: bool
 ) -> dict[Location, Dump]:
     """Read the files on Dask, and write their parts into `folder`."""
     for file in {file.url.rpartition("/")[0]: file for file in stamps}.values():
@@ -65,7 +65,7 @@ def match_packed(
 
 def as_source(file: Location, dump: Dump) -> Source:
     facts = dump.facts["part"]
-    return Source(file, dump.facts["name"], Part(**facts | {"step": Step(**facts["step"])}))
+    return Source(file, dump.facts["name"], DumpSummary(**facts | {"step": Step(**facts["step"])}))
 
 
 def distinct_sources(dumps: Mapping[Location, Dump]) -> list[Source]:
@@ -98,7 +98,7 @@ def write_set_aside(target: Location, sources: Sequence[Source], folder: Locatio
 
 
 def _read(
-    file: Location, folder: Location, reading: Reading, set_aside: bool, threads: int
+    file: Location, folder: Location, reading: ReadOptions, set_aside: bool, threads: int
 ) -> tuple[str, dict[str, Any]]:
     digest = file_fingerprint(file)
     name = fingerprint(digest, file.name, asdict(reading), set_aside)

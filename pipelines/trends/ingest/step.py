@@ -39,8 +39,8 @@ from firstsight.storage.schemas.trends import COUNTS
 from firstsight.storage.store.manifest import Dump, as_records, known_dumps, sweep_parts, unread
 from firstsight.storage.store.outputs import Output, open_output
 from firstsight.storage.store.plans import Plan
-from firstsight.storage.tables.times import Clock
-from firstsight.storage.trends.layouts import Reading
+from firstsight.storage.tables.times import TimeOptions
+from firstsight.storage.trends.layouts import ReadOptions
 from firstsight.storage.trends.topics import read_watchlist
 
 _MIN_HASHTAG_POSTS = 5
@@ -110,10 +110,10 @@ def _choose(settings: TrendIngestSettings, output: Output) -> tuple[dict[str, An
     return chosen | free, hints
 
 
-def _reading(chosen: Mapping[str, Any], hints: Mapping[str, Any]) -> Reading:
-    shared = {field.name: chosen[field.name] for field in fields(Reading) if field.name in chosen}
-    clock = Clock(chosen["timezone"], hints.get("date_order"))
-    return Reading(**shared, clock=clock, decimal=hints.get("decimal"))
+def _reading(chosen: Mapping[str, Any], hints: Mapping[str, Any]) -> ReadOptions:
+    shared = {field.name: chosen[field.name] for field in fields(ReadOptions) if field.name in chosen}
+    clock = TimeOptions(chosen["timezone"], hints.get("date_order"))
+    return ReadOptions(**shared, clock=clock, decimal=hints.get("decimal"))
 
 
 def _plan(

@@ -7,7 +7,7 @@ from firstsight import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.images.word_files import word_entries
 from firstsight.storage.matrices.labels import read_labels
-from firstsight.storage.matrices.series import Layout, scan_series
+from firstsight.storage.matrices.series import LabelHints, scan_series
 
 NAN = np.nan
 
@@ -32,7 +32,7 @@ def saved(tmp_path):
     ],
 )
 def test_series_in_any_spelling_are_the_same(saved, name, text):
-    (piece,) = scan_series(saved(name, text), Layout(), list)
+    (piece,) = scan_series(saved(name, text), LabelHints(), list)
     assert piece.labels.tolist() == ["up", "c\u00f4t\u00e9"]
     np.testing.assert_array_equal(piece.values[:, 0], [[1234.5, NAN], [-0.25, 2]])
 
@@ -43,7 +43,7 @@ def test_labels_have_their_accents_composed_and_ids_stay_as_written(saved):
 
 
 def test_a_first_row_padded_with_nan_is_not_a_header(saved):
-    (piece,) = scan_series(saved("a_TRAIN.tsv", "1\t2\tNaN\tNaN\n2\t0,5\t1,5\t2\n"), Layout(), list)
+    (piece,) = scan_series(saved("a_TRAIN.tsv", "1\t2\tNaN\tNaN\n2\t0,5\t1,5\t2\n"), LabelHints(), list)
     np.testing.assert_array_equal(piece.values[:, 0], [[2, NAN, NAN], [0.5, 1.5, 2]])
 
 
@@ -57,7 +57,7 @@ def test_a_first_row_padded_with_nan_is_not_a_header(saved):
 )
 def test_a_doubtful_series_is_refused_with_its_line(saved, name, text, message):
     with pytest.raises(InputError, match=message):
-        scan_series(saved(name, text), Layout(), list)
+        scan_series(saved(name, text), LabelHints(), list)
 
 
 @pytest.mark.parametrize("header", ["", "2 2\n"])

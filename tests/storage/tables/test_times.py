@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from firstsight import InputError
-from firstsight.storage.tables.times import Clock
+from firstsight.storage.tables.times import TimeOptions
 from firstsight.storage.trends.onsets import read_onsets
 
 
@@ -12,7 +12,7 @@ from firstsight.storage.trends.onsets import read_onsets
 def read(tmp_path):
     def read(*times, **clock):
         (tmp_path / "o.csv").write_text("Topic,Onset\n" + "".join(f'007,"{time}"\n' for time in times))
-        onsets = read_onsets(tmp_path / "o.csv", Clock(**clock))
+        onsets = read_onsets(tmp_path / "o.csv", TimeOptions(**clock))
         assert set(onsets["topic"]) == {"007"}
         return [str(time) for time in onsets["onset"]]
 
