@@ -1,0 +1,15 @@
+from . import images as images
+from . import series as series
+from . import trends as trends
+from .arrays import nearest_neighbors as nearest_neighbors
+from .arrays import scan_votes as scan_votes
+from .arrays import shifted_distances as shifted_distances
+from .arrays import shifted_votes as shifted_votes
+from .estimators.outliers import LocalOutlierProbability as LocalOutlierProbability
+from .estimators.shift_voting import ShiftVotingClassifier as ShiftVotingClassifier
+from .estimators.zero_shot import ZeroShotClassifier as ZeroShotClassifier
+from .flows.demo import demo as demo
+from .pipelines.show import describe as describe
+from .pipelines.show import show as show
+from .storage.errors import InputError as InputError
+from .version import __version__ as __version__

@@ -1,0 +1,17 @@
+from .flows.images import run as run
+from .pipelines.images.discover.step import discover as discover
+from .pipelines.images.evaluate import evaluate as evaluate
+from .pipelines.images.fit.step import fit as fit
+from .pipelines.images.ingest.step import ingest as ingest
+from .pipelines.images.predict import predict as predict
+from .pipelines.images.report.plots import plot_confusions as plot_confusions
+from .pipelines.images.report.plots import plot_curve as plot_curve
+from .pipelines.images.report.plots import plot_map as plot_map
+from .pipelines.images.report.plots import plot_novelty as plot_novelty
+from .pipelines.images.report.step import report as report
+from .pipelines.images.report.summaries import cluster_summary as cluster_summary
+from .pipelines.images.report.summaries import evaluation_json as evaluation_json
+from .pipelines.images.report.summaries import evaluation_table as evaluation_table
+from .pipelines.images.report.summaries import prediction_summary as prediction_summary
+from .pipelines.images.review.extend import extend as extend
+from .pipelines.images.search import search as search

@@ -1,0 +1,11 @@
+from .flows.series import run as run
+from .pipelines.series.classify import classify as classify
+from .pipelines.series.classify import classify_summary as classify_summary
+from .pipelines.series.distances import distances as distances
+from .pipelines.series.guarantees import gap as gap
+from .pipelines.series.guarantees import nearest_bound as nearest_bound
+from .pipelines.series.guarantees import observation_length as observation_length
+from .pipelines.series.guarantees import required_gap as required_gap
+from .pipelines.series.guarantees import training_size as training_size
+from .pipelines.series.guarantees import voting_bound as voting_bound
+from .pipelines.series.latent import LatentSources as LatentSources

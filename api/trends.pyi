@@ -1,0 +1,12 @@
+from .flows.trends import run as run
+from .pipelines.trends.backtest.step import backtest as backtest
+from .pipelines.trends.backtest.step import backtest_table as backtest_table
+from .pipelines.trends.fit.step import fit as fit
+from .pipelines.trends.ingest.step import ingest as ingest
+from .pipelines.trends.report.plots import plot_alert as plot_alert
+from .pipelines.trends.report.plots import plot_backtest as plot_backtest
+from .pipelines.trends.report.plots import plot_shapes as plot_shapes
+from .pipelines.trends.report.shapes import shapes as shapes
+from .pipelines.trends.report.step import report as report
+from .pipelines.trends.scan.alerts import alerts as alerts
+from .pipelines.trends.scan.step import scan as scan
