@@ -23,8 +23,7 @@ from firstsight.pipelines.runtime.cluster import Shared, check_visible, use_clus
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import PathLike
 from firstsight.storage.matrices.class_names import TEXT, as_text
-from firstsight.storage.schemas.features import FEATURES
-from firstsight.storage.schemas.images import IMAGE_MODEL, PREDICTIONS
+from firstsight.storage.schemas.images import FEATURES, IMAGE_MODEL, PREDICTIONS
 from firstsight.storage.store.inputs import DatasetLike, Input
 from firstsight.storage.store.plans import Block, Grid, Plan
 

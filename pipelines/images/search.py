@@ -15,8 +15,7 @@ from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, use_c
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.images.class_vectors import Words, class_vectors
 from firstsight.storage.matrices.class_names import as_text, name_key
-from firstsight.storage.schemas.images import PREDICTIONS
-from firstsight.storage.schemas.matches import MATCHES
+from firstsight.storage.schemas.images import MATCHES, PREDICTIONS
 from firstsight.storage.store.inputs import DatasetLike, Input
 
 _READ = ("embedding", "label", "novelty")

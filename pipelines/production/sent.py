@@ -14,7 +14,8 @@ import xarray as xr
 from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.show import short_list, show
 from firstsight.pipelines.show_settings import ShortList
-from firstsight.storage.files.locations import Location, for_each
+from firstsight.storage.files.locations import Location
+from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.inputs import open_any
 from firstsight.storage.store.lease import Lease
 from firstsight.storage.store.ledger import Ledger, first_change
@@ -78,7 +79,7 @@ def _unlogged(rows: pd.DataFrame, log: Location, same_burst: pd.Timedelta) -> pd
     if not files:
         return rows
     times, types = ["topic", "time"], {"topic": object}
-    logged = pd.concat(for_each(_read, files))[times].astype(types).assign(known=True).sort_values("time")
+    logged = pd.concat(thread_map(_read, files))[times].astype(types).assign(known=True).sort_values("time")
     nearest = pd.merge_asof(
         rows[times].astype(types), logged, on="time", by="topic", direction="nearest", tolerance=same_burst
     )

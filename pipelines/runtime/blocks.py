@@ -36,7 +36,7 @@ def write(output: Output, plan: Plan, description: str) -> xr.Dataset:
             pass
     output.commit(draft)
     if plan.blocked:
-        total = len(plan.blocks) + len(plan.settled)
+        total = len(plan.blocks) + len(plan.kept_blocks)
         log.info("%s: computed %s of %s blocks", output.store, len(draft.stale), total)
     return open_store(output.store)
 
@@ -76,7 +76,7 @@ def made_from(path: PathLike) -> tuple[bytes | None, Any]:
 
 
 def _work(block: Block | None) -> tuple[Any, ...]:
-    return (block.compute, *block.args) if block else (None,)
+    return (block.compute, *block.args) if block else ()
 
 
 def _lazy(plan: Plan) -> xr.Dataset:

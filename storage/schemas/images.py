@@ -3,7 +3,24 @@
 from math import nan
 
 from firstsight.storage.schemas import Kind, Variable
-from firstsight.storage.schemas.features import IMAGES
+
+_IMAGES = {
+    "image": Variable(("image",), "id of the image", required=True),
+    "batch": Variable(("image",), "the dump or folder that the image came from"),
+}
+
+FEATURES = Kind(
+    "features",
+    "images ingest",
+    {
+        **_IMAGES,
+        "feature": Variable(("image", "dim"), "feature vector of the image", required=True),
+        "label": Variable(("image",), "class of the image; empty where unknown"),
+        "path": Variable(("image",), "where the picture was when it was encoded"),
+        "unreadable": Variable(("file",), "a file that gave no picture"),
+        "problem": Variable(("file",), "why that file could not be read"),
+    },
+)
 
 _CLASSES = {
     "seen_class": Variable(("seen_class",), "a class that the model was fitted on", required=True),
@@ -66,7 +83,7 @@ PREDICTIONS = Kind(
     "predictions",
     "images predict",
     {
-        **IMAGES,
+        **_IMAGES,
         **_CLASSES,
         "embedding": Variable(("image", "semantic"), "the image among the name vectors", nan),
         "novelty": Variable(("image",), "higher is more novel", nan, required=True),
@@ -102,5 +119,38 @@ EVALUATION = Kind(
         "curve_threshold": Variable(("point",), "a novelty threshold"),
         "curve_seen": Variable(("point",), "seen accuracy at that threshold"),
         "curve_unseen": Variable(("point",), "unseen accuracy at that threshold"),
+    },
+)
+
+CLUSTERS = Kind(
+    "image clusters",
+    "images discover",
+    {
+        "cluster": Variable(("cluster",), "number of the group, from 1 for the most excess", required=True),
+        "size": Variable(("cluster",), "images in the group", required=True),
+        "expected": Variable(("cluster",), "how many of them the training images predict"),
+        "excess": Variable(("cluster",), "size less expected", required=True),
+        "surprise": Variable(("cluster",), "minus log10 of the chance of such an excess with nothing new"),
+        "nearest_class": Variable(("cluster",), "the seen class that the group is most like"),
+        "example": Variable(("cluster", "example_rank"), "id of a typical image, the most typical first"),
+        "word": Variable(("cluster", "word_rank"), "a word of the vocabulary, the nearest first"),
+        "embedding": Variable(("cluster", "semantic"), "mean of the group's images among the name vectors"),
+        "centroid": Variable(("cluster", "dim"), "mean features of the group's images", required=True),
+        "image": Variable(("image",), "id of an image that is in a group", required=True),
+        "image_cluster": Variable(("image",), "the group that the image is in", required=True),
+        "typicality": Variable(("image",), "cosine between the image and the middle of its group"),
+    },
+)
+
+MATCHES = Kind(
+    "image matches",
+    "images search",
+    {
+        "image": Variable(("image",), "id of the image, the nearest first", required=True),
+        "similarity": Variable(
+            ("image",), "cosine with the word, both less the mean seen name", required=True
+        ),
+        "label": Variable(("image",), "the label that the image was given"),
+        "novelty": Variable(("image",), "higher is more novel"),
     },
 )

@@ -2,15 +2,17 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
-from firstsight.storage.files.locations import Location, for_each
+from firstsight.storage.files.locations import Location
+from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.encoding import Tail, blocked_arrays, frame_files, open_array
 from firstsight.storage.store.ledger import (
     PRIVATE,
@@ -21,11 +23,11 @@ from firstsight.storage.store.ledger import (
     read_rows,
     report_done,
 )
-from firstsight.storage.store.plans import NOTES, ROWS, Plan
-from firstsight.storage.store.revisions import Previous, write_notes
+from firstsight.storage.store.plans import ROWS, Plan
 
 ROOT = "zarr.json"
-KEPT = [f"{PRIVATE}/{name}" for name in ("rows", "records", NOTES)]
+_BLOCK_STATES = f"{PRIVATE}/notes"
+KEPT = [f"{PRIVATE}/rows", f"{PRIVATE}/records", _BLOCK_STATES]
 """The private folders that belong with a dataset."""
 
 
@@ -54,42 +56,49 @@ def clear(store: Location) -> None:
         (store / name).remove()
 
 
+@dataclass(frozen=True)
+class StoredBlock:
+    """What the store has of a block that is being computed.
+
+    Attributes:
+        exists: Whether an earlier run may have written the block.
+        read: Gives the block's stored part of a variable, by name.
+        state_file: A file for the step's own use, which is moved and deleted with the block.
+    """
+
+    key: str
+    exists: bool
+    read: Callable[[str], NDArray[Any]]
+    state_file: Location
+
+
 class BlockWriter:
     """Computes a block and writes its chunks, on a worker."""
 
     def __init__(self, store: Location, plan: Plan) -> None:
         self._store, self._grid, self._metadata = store, plan.grid, blocked_arrays(plan)
-        self._revises, self._dims = (
-            plan.revises,
-            {name: plan.kind.variables[name].dims for name in plan.blocked},
-        )
+        self._incremental = plan.incremental
 
     def __call__(
-        self, key: str, mark: str, is_held: bool, compute: Callable[..., Mapping[str, Any]] | None, *args: Any
+        self, key: str, digest: str, exists: bool, compute: Callable[..., Any] | None = None, *args: Any
     ) -> None:
-        """`is_held` says that the store may hold the block already. With no `compute`, it is all fill."""
+        """`digest` is the block's fingerprint. With no `compute`, the block is reset to the fill value."""
         region, store = self._grid.region(key), self._store.zarr_store()
         arrays = {name: open_array(store, name, metadata) for name, metadata in self._metadata.items()}
         index = {
-            name: tuple(region.get(dim, slice(None)) for dim in dims) for name, dims in self._dims.items()
+            name: tuple(region.get(dim, slice(None)) for dim in metadata.dimension_names)
+            for name, metadata in self._metadata.items()
         }
-        notes, revised = self._store / PRIVATE / NOTES / key, self._revises
-        if compute is None:
-            values: Mapping[str, Any] = {}
-        elif revised and is_held:
-            values = compute(
-                *args, previous=Previous.read(notes, np.asarray(arrays[revised][index[revised]]))
-            )
-        else:
-            values = compute(*args)
+        state_file, extra = self._store / _BLOCK_STATES / key, {}
+        if self._incremental:
+            stored = StoredBlock(key, exists, lambda name: np.asarray(arrays[name][index[name]]), state_file)
+            extra = {"stored": stored}
+        values = compute(*args, **extra) if compute else {}
         for name, array in arrays.items():
             array[index[name]] = np.asarray(values.get(name, array.fill_value), array.dtype)
-        rows = encode_rows(key, values.get(ROWS))
-        if revised and values:
-            write_notes(notes, values[revised], rows, values[NOTES])
-        elif revised:
-            notes.remove()
-        report_done(self._store, key, mark, rows)
+        if self._incremental and not compute:
+            state_file.remove()
+        report_done(self._store, key, digest, encode_rows(key, values.get(ROWS)))
 
 
 class Draft:
@@ -105,7 +114,7 @@ class Draft:
             ledger = Ledger()
         layout = _layout(plan)
         self._wanted = {key: fingerprint(layout, block.inputs) for key, block in plan.blocks.items()}
-        self._wanted |= {key: ledger.blocks[key] for key in plan.settled}
+        self._wanted |= {key: ledger.blocks[key] for key in plan.kept_blocks}
         self.held = set(ledger.blocks)
         self.stale = {
             key: self._wanted.get(key, "")
@@ -157,7 +166,7 @@ class Draft:
         # Chunks go before the metadata that announces them, for readers that ignore the root's copy.
         for metadata in (False, True):
             paths = [path for path in files if path.endswith(ROOT) == metadata]
-            for_each(lambda path: (store / path).write(files[path]), paths)
+            list(thread_map(lambda path: (store / path).write(files[path]), paths))
         (store / ROOT).write(root)
         ledger.shown, ledger.publishing = dict(ledger.pages), False
         ledger.write(store)
@@ -166,7 +175,7 @@ class Draft:
 def _layout(plan: Plan) -> str:
     arrays = {name: (plan.dtype(name).str, plan.chunks(name)) for name in plan.blocked}
     types = {str(name): array.dtype.kind for name, array in plan.frame.variables.items()}
-    settings = dict(plan.first_settings or plan.settings)
+    settings = dict(plan.base_settings or plan.settings)
     empty = plan.table.dataset(pd.DataFrame()).variables if plan.table else {}
     table = [(str(name), column.dtype.kind, column.shape) for name, column in empty.items()]
     # The variables of a store with no blocks, such as a model, make sense only together: never mix them.

@@ -10,7 +10,8 @@ from typing import Self
 import pandas as pd
 
 from firstsight.storage.files.fingerprints import fingerprint
-from firstsight.storage.files.locations import Location, for_each
+from firstsight.storage.files.locations import Location
+from firstsight.storage.files.threads import thread_map
 
 PRIVATE = "_firstsight"
 """The folder in a store that holds everything but the dataset itself."""
@@ -75,7 +76,7 @@ class Ledger:
             new.setdefault(_page(reports[name][0]), []).append(folder / name)
         for page, files in new.items():
             old = read_rows(store, [page])
-            self._keep(store, page, _join([old[~old["block"].isin(done)], *for_each(_read_rows, files)]))
+            self._keep(store, page, _join([old[~old["block"].isin(done)], *thread_map(_read_rows, files)]))
         self.blocks = {key: value for key, value in (self.blocks | done).items() if value}
         self.write(store)
         folder.remove()
@@ -110,7 +111,7 @@ def read_record(store: Location, name: str) -> bytes | None:
 
 def read_rows(store: Location, pages: Iterable[str]) -> pd.DataFrame:
     """The rows in some pages, with each one's block."""
-    return _join(for_each(_read_rows, [_page_file(store, page) for page in pages]))
+    return _join(thread_map(_read_rows, [_page_file(store, page) for page in pages]))
 
 
 def _page(key: str) -> str:
@@ -125,6 +126,6 @@ def _read_rows(file: Location) -> pd.DataFrame:
     return pd.read_parquet(io.BytesIO(content)) if (content := file.read()) else _join([])
 
 
-def _join(tables: list[pd.DataFrame]) -> pd.DataFrame:
+def _join(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
     filled = [table for table in tables if len(table)]
     return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame({"block": []})

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from firstsight.storage.files.fingerprints import fingerprint
-from firstsight.storage.files.locations import Location, for_each
+from firstsight.storage.files.locations import Location
+from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.outputs import Output
 
 _RECORD = "dumps.json"
@@ -73,4 +74,4 @@ def sweep_parts(output: Output, keep: Collection[str]) -> None:
     # A JSON file says that its namesakes are whole, so it goes before them.
     for is_json in (True, False):
         files = [output.parts / name for name in stale if name.endswith(".json") == is_json]
-        for_each(Location.remove, files)
+        list(thread_map(Location.remove, files))

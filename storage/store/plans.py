@@ -15,9 +15,6 @@ from firstsight.storage.schemas import Kind
 ROWS = "rows"
 """Under this name a block may return a DataFrame beside its arrays, for `Plan.table`."""
 
-NOTES = "notes"
-"""And under this one, arrays by name for its next computation; see `Plan.revises`."""
-
 
 @dataclass(frozen=True)
 class Grid:
@@ -43,9 +40,10 @@ class Grid:
 
 @dataclass(frozen=True)
 class Block:
-    """``compute(*args)`` returns the block's part of each variable, by name; one left out is all fill.
+    """``compute(*args)`` returns the block's part of each variable, by name.
 
-    `inputs` is a fingerprint that must change whenever those values would, the plan's settings apart.
+    A variable that it leaves out gets its fill value. `inputs` is a fingerprint of all that the result
+    depends on, except for the plan's settings. The block is computed again only when it changes.
     """
 
     inputs: str
@@ -54,10 +52,10 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Table:
-    """A sub-group with the rows that the blocks return, in the order of the blocks' last index.
+class TableGroup:
+    """A Zarr sub-group that holds the rows which the blocks return, ordered by the blocks' last index.
 
-    `dataset` sorts some rows, or none, and makes variables of them that all lie along the rows first.
+    `dataset` sorts a DataFrame of rows, which may be empty, into variables whose first dimension is the row.
     """
 
     name: str
@@ -73,12 +71,12 @@ class Plan:
         frame: The coordinates, small variables and attributes, from `Kind.dataset`.
         grid: The blocks. Its sizes also give the dimensions that have no coordinate in the frame.
         blocked: The type of each variable that blocks fill in. A block is one chunk of each.
-        blocks: By key. A block that is left out is all fill, and costs nothing.
+        blocks: By key. A block that is left out holds the fill value, and costs nothing.
         table: Where the blocks' rows go. An update rewrites it from the first that changed.
         records: Files to keep with the store for the next run; see `Output.record`.
-        revises: A variable. A block that the store holds is computed with ``previous=``, a `Previous` of it.
-        settled: Blocks that stay as the store holds them.
-        first_settings: Those that the store began with, if it goes on in place under others.
+        incremental: Whether `Block.compute` also gets ``stored=``, a `StoredBlock`, to reuse earlier work.
+        kept_blocks: The keys of blocks to leave as the store holds them.
+        base_settings: A store that began with these settings is updated in place, though `settings` differ.
     """
 
     kind: Kind
@@ -87,11 +85,11 @@ class Plan:
     grid: Grid = field(default_factory=lambda: Grid({}, {}))
     blocked: Mapping[str, DTypeLike] = field(default_factory=dict)
     blocks: Mapping[str, Block] = field(default_factory=dict)
-    table: Table | None = None
+    table: TableGroup | None = None
     records: Mapping[str, bytes] = field(default_factory=dict)
-    revises: str | None = None
-    settled: Collection[str] = ()
-    first_settings: Mapping[str, Any] | None = None
+    incremental: bool = False
+    kept_blocks: Collection[str] = ()
+    base_settings: Mapping[str, Any] | None = None
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.threads import in_order
+from firstsight.storage.files.threads import thread_map
 from firstsight.storage.tables.bad_rows import BadRows, Check
 from firstsight.storage.tables.sql import copy_to, identifier, literal, thread_count
 from firstsight.storage.tables.table import Table
@@ -69,7 +69,7 @@ def _copy_with_hashtags(table: Table, posts: str, text: str, path: Path) -> None
     length = max(map(len, table.sample(text)), default=1)
     rows = min(max(_TEXT_AT_ONCE // max(length, 1), 2048), 131_072)
     batches = table.batches(rows, f"{posts}, {table.text(text)} AS text FROM rows")
-    save_batches(in_order(tagged, batches, thread_count(table.db)), path, ["topics.list.element"])
+    save_batches(thread_map(tagged, batches, thread_count(table.db)), path, ["topics.list.element"])
 
 
 def _post_id(table: Table, column: str | None) -> str:

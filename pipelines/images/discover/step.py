@@ -21,9 +21,7 @@ from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import PathLike
 from firstsight.storage.images.class_vectors import Words
 from firstsight.storage.matrices.class_names import as_text
-from firstsight.storage.schemas.clusters import CLUSTERS
-from firstsight.storage.schemas.features import FEATURES
-from firstsight.storage.schemas.images import IMAGE_MODEL
+from firstsight.storage.schemas.images import CLUSTERS, FEATURES, IMAGE_MODEL
 from firstsight.storage.store.inputs import DatasetLike, Input
 
 _EXAMPLES, _WORDS = 12, 8

@@ -17,8 +17,7 @@ from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.images.class_vectors import Words
 from firstsight.storage.matrices.class_names import TEXT, as_text
-from firstsight.storage.schemas.features import FEATURES
-from firstsight.storage.schemas.images import IMAGE_MODEL
+from firstsight.storage.schemas.images import FEATURES, IMAGE_MODEL
 from firstsight.storage.store.inputs import DatasetLike, Input
 
 log = logging.getLogger(__name__)

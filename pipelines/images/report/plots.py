@@ -13,8 +13,7 @@ from firstsight.pipelines.images.report.survey import Survey
 from firstsight.pipelines.images.search import name_space
 from firstsight.pipelines.reports.charts import PALETTE, Chart, as_figure, chart, label, numbers
 from firstsight.storage.errors import InputError
-from firstsight.storage.schemas.clusters import CLUSTERS
-from firstsight.storage.schemas.images import PREDICTIONS
+from firstsight.storage.schemas.images import CLUSTERS, PREDICTIONS
 from firstsight.storage.store.inputs import DatasetLike, Input
 
 _BLUE, _RED, _, _, _YELLOW, _, _GREY = PALETTE

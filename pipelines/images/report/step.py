@@ -15,9 +15,7 @@ from firstsight.pipelines.runtime.progress import progress
 from firstsight.pipelines.runtime.settings import Settings
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
-from firstsight.storage.schemas.clusters import CLUSTERS
-from firstsight.storage.schemas.features import FEATURES
-from firstsight.storage.schemas.images import PREDICTIONS
+from firstsight.storage.schemas.images import CLUSTERS, FEATURES, PREDICTIONS
 from firstsight.storage.store.inputs import DatasetLike, Input
 
 _MOST_GROUPS, _EXAMPLES = 50, 10

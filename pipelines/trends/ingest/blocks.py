@@ -20,7 +20,7 @@ from firstsight.pipelines.trends.ingest.tallies import Span
 from firstsight.pipelines.trends.ingest.workspace import Range, keep, load, merged, workspace
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
-from firstsight.storage.files.threads import in_order
+from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.plans import Block, Grid
 
 Shape = tuple[int, int]
@@ -28,7 +28,6 @@ Counts = tuple[NDArray[np.int64], NDArray[np.float64]]
 
 # Up to so many topics: a block's topics and buckets. Few topics are cut finely, to give every core a block.
 _SHAPES = ((32, 4, 65_536), (512, 64, 4096), (8192, 256, 2048), (MAX_TOPICS, 2048, 512))
-_REQUESTS = 8  # files that a task reads or writes at once
 _NO_COUNTS: Counts = np.empty(0, np.int64), np.empty(0)
 
 
@@ -114,7 +113,7 @@ def _place(
             if any(start < cells.stop and cells.start < stop for start, stop in counted):
                 yield key, _NO_COUNTS
 
-    renewed = dict(in_order(lambda change: (change[0], renew(*change)), changes(), _REQUESTS))
+    renewed = dict(thread_map(lambda change: (change[0], renew(*change)), changes()))
     return {key: cells for key, cells in {**old, **renewed}.items() if cells}
 
 

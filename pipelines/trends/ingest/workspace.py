@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.locations import Location, for_each
+from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import publish, stage
+from firstsight.storage.files.threads import thread_map
 from firstsight.storage.tables.sql import Database, connect, copy_to, literal
 
 Range = tuple[int, int]
@@ -30,7 +31,7 @@ class Workspace:
     def view(self, view: str, names: Sequence[str]) -> None:
         """The rows of all the files, with the `file_index` of each."""
         if names:
-            paths = ", ".join(map(literal, for_each(self._reach, names)))
+            paths = ", ".join(map(literal, thread_map(self._reach, names)))
             query = f"SELECT *, file_index FROM read_parquet([{paths}], hive_partitioning = false)"
             self.db.execute(f"CREATE VIEW {view} AS {query}")
 

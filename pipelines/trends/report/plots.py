@@ -14,8 +14,7 @@ from firstsight.pipelines.trends.report.excerpts import excerpts
 from firstsight.pipelines.trends.report.shapes import shapes as find_shapes
 from firstsight.pipelines.trends.scan.alerts import alerts as read_alerts
 from firstsight.storage.errors import InputError
-from firstsight.storage.schemas.shapes import SHAPES
-from firstsight.storage.schemas.trends import BACKTEST, COUNTS, MODEL, SCORES
+from firstsight.storage.schemas.trends import BACKTEST, COUNTS, MODEL, SCORES, SHAPES
 from firstsight.storage.store.inputs import DatasetLike, Input, open_any
 
 _OVERLAID = 3  # past trends

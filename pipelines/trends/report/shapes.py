@@ -12,8 +12,7 @@ from firstsight.pipelines.runtime.blocks import deliver_whole
 from firstsight.pipelines.trends.settings import ShapesSettings
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import PathLike
-from firstsight.storage.schemas.shapes import SHAPES
-from firstsight.storage.schemas.trends import MODEL
+from firstsight.storage.schemas.trends import MODEL, SHAPES
 from firstsight.storage.store.inputs import DatasetLike, Input
 
 _CHOICES = range(2, 7)

@@ -14,10 +14,11 @@ from firstsight.pipelines.trends.fit.outcomes import TOPIC_STRIDE
 from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.model.voter import FLOOR
 from firstsight.pipelines.trends.scan.alerts import alert_rows
-from firstsight.pipelines.trends.scan.changes import Notes, find_changes
+from firstsight.pipelines.trends.scan.changes import find_changes
+from firstsight.pipelines.trends.scan.checkpoints import Checkpoint
 from firstsight.pipelines.trends.scan.explain import explain
-from firstsight.storage.store.plans import NOTES, ROWS
-from firstsight.storage.store.revisions import Previous
+from firstsight.storage.store.drafts import StoredBlock
+from firstsight.storage.store.plans import ROWS
 
 
 @dataclass(frozen=True)
@@ -43,21 +44,24 @@ def alert_reach(model: TrendModel) -> int:
 
 
 def score_block(
-    model: TrendModel, place: Place, tile: Tile | None, *slabs: Any, previous: Previous | None = None
+    model: TrendModel, place: Place, tile: Tile | None, *slabs: Any, stored: StoredBlock | None = None
 ) -> dict[str, Any]:
-    """`tile` runs from `applies_from` on, and is None if it has no post."""
+    """A block's scores and alerts, reusing those in `stored` that the counts have not changed.
+
+    `tile` describes the counts from `place.applies_from` on, and is None if there is no post among them.
+    """
+    previous = Checkpoint.read(stored) if stored and stored.exists else None
     pieces = [np.asarray(slab) for slab in slabs]
-    notes: Notes = {}
-    firsts = np.full(len(place.topics), place.applies_from)
+    firsts, digests = np.full(len(place.topics), place.applies_from), None
     if tile:
-        old = previous.notes if previous else None
-        firsts, notes = find_changes(tile, pieces, alert_reach(model), f"{place.model} {tile.start}", old)
+        old = previous.digests if previous else None
+        firsts, digests = find_changes(tile, pieces, alert_reach(model), f"{place.model} {tile.start}", old)
 
     shape, tables = (len(place.topics), place.stop - place.start), []
-    scores = previous.values if previous else np.full(shape, np.nan, np.float32)
-    if previous and len(previous.rows):
-        row, step = place.locate(previous.rows)
-        tables.append(previous.rows[step < firsts[row]].drop(columns="block"))
+    scores = previous.scores if previous else np.full(shape, np.nan, np.float32)
+    if previous and len(previous.alerts):
+        row, step = place.locate(previous.alerts)
+        tables.append(previous.alerts[step < firsts[row]])
     for first in np.unique(firsts[firsts < place.stop]).tolist():
         if previous:
             scores[firsts == first, first - place.start :] = np.nan
@@ -67,12 +71,13 @@ def score_block(
                 scores[rows, first - place.start :], alerts = _score(model, part, place.topics[rows], counts)
                 tables.append(alerts)
 
-    block: dict[str, Any] = {"score": scores, "alert": np.zeros(shape, bool), NOTES: notes}
+    starts, alerts = np.zeros(shape, bool), pd.DataFrame()
     if tables := [table for table in tables if len(table)]:
         row, step = place.locate(alerts := pd.concat(tables, ignore_index=True))
-        block["alert"][row, step - place.start] = True
-        return block | {ROWS: alerts}
-    return block
+        starts[row, step - place.start] = True
+    if stored:
+        Checkpoint(scores, alerts, digests).write(stored)
+    return {"score": scores, "alert": starts, ROWS: alerts}
 
 
 def _memory(model: TrendModel) -> int:

@@ -1,6 +1,5 @@
 """Which scores of a block new counts can have changed."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,17 +8,17 @@ from numpy.typing import NDArray
 from firstsight.kernels.trends.digests import add_digests
 from firstsight.kernels.trends.signals import RECENT
 from firstsight.pipelines.trends.counts import Tile
-
-Notes = Mapping[str, NDArray[Any]]
+from firstsight.pipelines.trends.scan.checkpoints import Digests
 
 
 def find_changes(
-    tile: Tile, pieces: list[NDArray[Any]], reach: int, mark: str, old: Notes | None
-) -> tuple[NDArray[np.intp], Notes]:
-    """For each row, the first step that must be scored; and the notes for next time.
+    tile: Tile, pieces: list[NDArray[Any]], reach: int, mark: str, old: Digests | None
+) -> tuple[NDArray[np.intp], Digests]:
+    """For each row, the first step that must be scored; and the digests to save for the next scan.
 
-    A score reads only its own row's past. So a row keeps its old scores if its digest is as noted, and
-    otherwise up to the first step whose digest is not. `mark` stands for all else that scores depend on.
+    The counts are digested by row and by step. A score depends only on its own row's past, so a row whose
+    digest equals the `old` one keeps all its scores. Any other row keeps those before the first step whose
+    digest differs. `mark` is a fingerprint of all else that the scores depend on.
     """
     rows, steps = len(pieces[0]), tile.known.shape[1]
     if not old or old["mark"] != mark or len(old["by_row"]) > rows or len(old["by_step"]) > steps:
@@ -42,8 +41,8 @@ def find_changes(
     firsts[:old_rows] = everywhere = _first((tile.known[:, :old_steps] != old["known"]).any(axis=0))
     changed = np.flatnonzero(by_row[0, :old_rows] != old["by_row"])
     firsts[changed] = min(_first(by_step[0, :old_steps] != old["by_step"]), everywhere)
-    notes = {"by_row": by_row.sum(axis=0), "by_step": by_step.sum(axis=0), "known": tile.known}
-    return tile.start + np.maximum(firsts - tile.margin, 0), notes | {"mark": np.array(mark)}
+    digests = {"by_row": by_row.sum(axis=0), "by_step": by_step.sum(axis=0), "known": tile.known}
+    return tile.start + np.maximum(firsts - tile.margin, 0), digests | {"mark": np.array(mark)}
 
 
 def _first(differs: NDArray[np.bool_]) -> int:

@@ -26,7 +26,7 @@ from firstsight.storage.store.drafts import continues
 from firstsight.storage.store.inputs import DatasetLike, open_store
 from firstsight.storage.store.ledger import Ledger
 from firstsight.storage.store.outputs import Output, open_output
-from firstsight.storage.store.plans import Block, Grid, Plan, Table
+from firstsight.storage.store.plans import Block, Grid, Plan, TableGroup
 
 log = logging.getLogger(__name__)
 
@@ -126,10 +126,10 @@ def _plan(counts: Counts, model: TrendModel, settings: ScanOutputSettings, past:
         grid,
         {"score": np.float32, "alert": np.bool_},
         blocks,
-        Table("alerts", partial(alerts_group, model)),
-        revises="score",
-        settled=settled,
-        first_settings=recorded | {"model": past.first_model} if past else None,
+        TableGroup("alerts", partial(alerts_group, model)),
+        incremental=True,
+        kept_blocks=settled,
+        base_settings=recorded | {"model": past.first_model} if past else None,
     )
 
 

@@ -7,7 +7,8 @@ import xarray as xr
 
 from firstsight import InputError, trends
 from firstsight.pipelines.trends.scan import block as scan_block
-from firstsight.storage.store import drafts, encoding
+from firstsight.pipelines.trends.scan.checkpoints import Checkpoint
+from firstsight.storage.store import encoding
 
 from support.history import BUCKET, START, between
 
@@ -82,12 +83,15 @@ def test_dumps_in_any_order_with_gaps_end_as_one_scan(site, fitted):
     site.assert_as_one_scan()
 
 
-def test_scores_that_a_crash_left_without_their_notes_are_not_trusted(site, fitted, tmp_path, monkeypatch):
+def test_a_checkpoint_whose_scores_a_crash_lost_is_not_trusted(site, fitted, tmp_path, monkeypatch):
+    write = Checkpoint.write
     site.update(between(fitted.counts, 0, 2))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(drafts, "write_notes", lambda *args: 1 / 0)
+        patch.setattr(Checkpoint, "write", lambda *args: (write(*args), 1 / 0))
         (tmp_path / "late.parquet").write_bytes(posts("topic1", 1300, [20, 40, 80, 120, 200]))
         trends.scan(trends.ingest(tmp_path / "late.parquet", site.counts), site.model, site.scores)
+    trends.scan(site.counts, site.model, site.scores)
+    site.assert_as_one_scan()
     (tmp_path / "late.parquet").write_bytes(posts("topic1", 1300, [0, 0]))
     trends.scan(trends.ingest(tmp_path / "late.parquet", site.counts), site.model, site.scores)
     site.assert_as_one_scan()

@@ -23,7 +23,7 @@ from firstsight.storage.schemas import Kind, Variable
 from firstsight.storage.store import encoding, lease
 from firstsight.storage.store.inputs import Input
 from firstsight.storage.store.outputs import open_output
-from firstsight.storage.store.plans import ROWS, Block, Grid, Plan, Table
+from firstsight.storage.store.plans import ROWS, Block, Grid, Plan, TableGroup
 
 TABLE = Kind(
     "table",
@@ -68,7 +68,7 @@ class Copier:
                 for key, part in parts.items()
                 if part.any()
             },
-            Table("peaks", lambda rows: TABLE.dataset({"peak": _in_order(rows)})),
+            TableGroup("peaks", lambda rows: TABLE.dataset({"peak": _in_order(rows)})),
         )
         with use_cluster(Settings(**cluster or {"workers": 1})):
             return deliver(plan, out, overwrite, "Copying")
