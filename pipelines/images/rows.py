@@ -1,5 +1,6 @@
 """Working through a dataset of images in blocks of rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.storage.errors import InputError
 from firstsight.storage.matrices.features import unfinite_error, unfinite_rows
 from firstsight.storage.store.inputs import Input
-from firstsight.storage.store.plans import Grid
+from firstsight.storage.store.plans import Block, Grid
 
 
 def block_rows(dims: int) -> int:
-    """A power of two that makes a block of about 16 MB in float32."""
+    """The rows in a block: the power of two that holds about 16 MB of float32, and at most 16,384."""
     return 1 << min(22 - (dims - 1).bit_length(), 14)
 
 
@@ -23,24 +24,35 @@ def row_grid(source: Input) -> Grid:
     sizes = source.dataset.sizes
     if not sizes["image"]:
         raise InputError(f"{source.name} holds no images")
-    return Grid(
-        {"image": sizes["image"]}, {"image": source.chunks.get("image") or block_rows(sizes.get("dim", 1))}
-    )
+    chunk = source.chunks.get("image") or block_rows(sizes.get("dim", 1))
+    return Grid({"image": sizes["image"]}, {"image": chunk})
 
 
 def row_blocks(source: Input) -> dict[str, slice]:
-    grid = row_grid(source)
+    """The rows of each block of a dataset, by the block's key."""
+    return _slices(row_grid(source))
+
+
+def plan_feature_blocks(
+    images: int, dims: int, block: Callable[[slice], Block]
+) -> tuple[Grid, dict[str, Block]]:
+    """The grid of a new features store, and ``block(rows)`` for each of its blocks."""
+    grid = Grid({"image": images, "dim": dims}, {"image": block_rows(dims)})
+    return grid, {key: block(rows) for key, rows in _slices(grid).items()}
+
+
+def _slices(grid: Grid) -> dict[str, slice]:
     return {key: grid.region(key)["image"] for key in grid.keys()}  # noqa: SIM118
 
 
 def feature_args(features: Input, rows: slice) -> tuple[Any, Any]:
-    """What `read_features` needs. Only a dataset that did not come through ingest has to be checked."""
-    return features.slab("feature", image=rows), None if features.store else features.slab(
-        "image", image=rows
-    )
+    """The arguments of `read_features` for some rows. Ingest has already checked a store's values."""
+    ids = None if features.store else features.slab("image", image=rows)
+    return features.slab("feature", image=rows), ids
 
 
 def read_features(slab: Any, unchecked_ids: Any) -> Array:
+    """Load features on a worker. Given the rows' ids, it also refuses NaN and infinite values."""
     values = np.asarray(slab)
     if unchecked_ids is not None and len(bad := unfinite_rows(values)):
         names = [f'image "{name}"' for name in np.asarray(unchecked_ids)[bad[:5]]]
@@ -49,7 +61,7 @@ def read_features(slab: Any, unchecked_ids: Any) -> Array:
 
 
 def gather(source: Input, rows: Array) -> Array:
-    """The features of some rows, which ascend."""
+    """The features at these row numbers, which must be in ascending order."""
     tasks = []
     for block in row_blocks(source).values():
         wanted = rows[np.searchsorted(rows, block.start) : np.searchsorted(rows, block.stop)]
@@ -59,7 +71,7 @@ def gather(source: Input, rows: Array) -> Array:
 
 
 def check_comparable(features: Input, model: Input) -> None:
-    """Refuse features that the model cannot have been fitted on the like of."""
+    """Refuse features from another encoder, or of another length, than those the model was fitted on."""
     given, fitted = (source.dataset.attrs.get("encoder") for source in (features, model))
     if not same_encoder(given, fitted):
         raise InputError(
@@ -74,6 +86,5 @@ def check_comparable(features: Input, model: Input) -> None:
 
 
 def _take(rows: Array, slab: Any, unchecked_ids: Any) -> Array:
-    return read_features(
-        np.asarray(slab)[rows], None if unchecked_ids is None else np.asarray(unchecked_ids)[rows]
-    )
+    ids = None if unchecked_ids is None else np.asarray(unchecked_ids)[rows]
+    return read_features(np.asarray(slab)[rows], ids)

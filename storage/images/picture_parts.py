@@ -23,7 +23,7 @@ class Entry:
     """A file that has been read. Its features are a `row` of a `part`, unless it has a `problem`.
 
     Attributes:
-        stamp: While it holds, the file is not opened again.
+        stamp: A fingerprint of its size and time of change. While it holds, the file is not opened again.
         digest: A fingerprint of its bytes.
         folder_label: The class that its folder gives it.
         given_label: The class from a table of labels, which wins.
@@ -42,9 +42,12 @@ class Entry:
     given_label: str = ""
 
 
+_COLUMNS = [field.name for field in fields(Entry)]
+
+
 @dataclass
 class Catalogue:
-    """The entries by path, in row order; the encoder that gave them `dims` features; and `--folders`."""
+    """A store's entries by path, in row order, with its encoder, feature length and `--folders`."""
 
     entries: dict[str, Entry]
     encoder: str = ""
@@ -56,21 +59,16 @@ class Catalogue:
         if (content := output.record(_RECORD)) is None:
             return cls({})
         table = pq.ParquetFile(io.BytesIO(content)).read()
-        return cls(
-            {entry.path: entry for entry in _entries(table)}, *json.loads(table.schema.metadata[b"facts"])
-        )
+        entries = {entry.path: entry for entry in _entries(table)}
+        return cls(entries, *json.loads(table.schema.metadata[b"facts"]))
 
     def as_records(self) -> dict[str, bytes]:
-        table = _table(self.entries.values())
-        return {
-            _RECORD: _bytes(
-                table.replace_schema_metadata({"facts": json.dumps([self.encoder, self.dims, self.folders])})
-            )
-        }
+        metadata = {"facts": json.dumps([self.encoder, self.dims, self.folders])}
+        return {_RECORD: _bytes(_table(self.entries.values()).replace_schema_metadata(metadata))}
 
 
 def write_part(parts: Location, tag: str, entries: Sequence[Entry], features: NDArray[np.float32]) -> None:
-    """Keep a row of features for each entry, and tell the entries where. `tag` stands for the encoder."""
+    """Write a new part, named after the encoder's `tag`, and set each entry's `part` and `row`."""
     name = f"{tag}-{uuid.uuid4().hex}.parquet"
     for row, entry in enumerate(entries):
         entry.part, entry.row = name, row
@@ -79,34 +77,27 @@ def write_part(parts: Location, tag: str, entries: Sequence[Entry], features: ND
 
 
 def stray_entries(parts: Location, tag: str, used: Collection[str]) -> list[Entry]:
-    """The entries of the encoder's other parts, such as those of a run that was cut short."""
+    """The entries in this encoder's parts that are not `used`, such as those of an interrupted run."""
     names = [n for n in parts.children() if n.startswith(tag) and n.endswith(".parquet") and n not in used]
     found = for_each(lambda name: _entries(_read(parts / name)), names)
     return [entry for entries in found for entry in entries]
 
 
 def part_features(parts: Location, names: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.float32]:
-    """The features at each of some rows, of the part that is named beside it."""
-
-    def read(name: str) -> list[bytes]:
-        return list(_read(parts / name)["features"].to_pylist())
-
+    """Shape (picture, dim): for each picture, row ``rows[i]`` of the part ``names[i]``."""
     distinct = sorted(set(names.tolist()))
-    held = dict(zip(distinct, for_each(read, distinct), strict=True))
+    features = for_each(lambda name: _read(parts / name)["features"].to_pylist(), distinct)
+    held = dict(zip(distinct, features, strict=True))
     content = b"".join(held[name][row] for name, row in zip(names.tolist(), rows.tolist(), strict=True))
     return np.frombuffer(content, np.float32).reshape(len(rows), -1)
 
 
 def _table(entries: Collection[Entry]) -> Any:
-    return pa.table(
-        {field.name: [getattr(entry, field.name) for entry in entries] for field in fields(Entry)}
-    )
+    return pa.table({name: [getattr(entry, name) for entry in entries] for name in _COLUMNS})
 
 
 def _entries(table: Any) -> list[Entry]:
-    return [
-        Entry(*row) for row in zip(*(table[field.name].to_pylist() for field in fields(Entry)), strict=True)
-    ]
+    return [Entry(*row) for row in zip(*(table[name].to_pylist() for name in _COLUMNS), strict=True)]
 
 
 def _read(file: Location) -> Any:

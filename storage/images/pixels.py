@@ -12,24 +12,24 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from firstsight.storage.files.locations import Location
 
-MOST_PIXELS = 170_000_000
-MOST_BYTES = 512 << 20
+MAX_PIXELS = 170_000_000  # just under the size at which Pillow refuses a picture as a decompression bomb
+MAX_BYTES = 512 << 20  # about that many pixels as uncompressed RGB; a file is read whole
 
 # Pillow knows more formats, and opens some of them by running another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "JPEG2000", "PPM")
-_TOO_LARGE = f"it has more than {MOST_PIXELS // 10**6} megapixels"
+_TOO_LARGE = f"it has more than {MAX_PIXELS // 10**6} megapixels"
 
 register_heif_opener()
 
 
 class UnreadableError(Exception):
-    """A file is no picture that we can read. The message says why."""
+    """A file cannot be read as a picture. The message says why."""
 
 
 def read_bytes(file: Location, size: int = 0) -> bytes:
-    """`size` is the file's, if known. A lost connection is not the file's fault, so that error passes."""
-    if size > MOST_BYTES:
-        raise UnreadableError(f"it is larger than {MOST_BYTES >> 20} MB")
+    """`size` is the file's, if known. Connection errors are raised as they are: the file may be sound."""
+    if size > MAX_BYTES:
+        raise UnreadableError(f"it is larger than {MAX_BYTES >> 20} MB")
     try:
         content = bytes(file.fs.cat_file(file.url))
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
@@ -40,11 +40,11 @@ def read_bytes(file: Location, size: int = 0) -> bytes:
 
 
 def decode(content: bytes, side: int, resize: Callable[[Image.Image], Image.Image]) -> Image.Image:
-    """The first frame, upright and on white, after `resize`, which makes it about `side` pixels across."""
+    """The first frame, upright and on white. `resize` must scale it to about `side` pixels across."""
     warnings.filterwarnings("ignore", module=r"PIL\.")  # about odd metadata, and sizes below our limit
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
-            if picture.width * picture.height > MOST_PIXELS:
+            if picture.width * picture.height > MAX_PIXELS:
                 raise UnreadableError(_TOO_LARGE)
             picture.draft(None, (side * 3 // 2,) * 2)  # a JPEG decodes several times faster at a lower scale
             picture.load()
@@ -62,7 +62,7 @@ def decode(content: bytes, side: int, resize: Callable[[Image.Image], Image.Imag
 
 
 def _eight_bits(picture: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a deeper picture white."""
+    """Scale a 16-bit or float picture to 8 bits. Pillow's own conversion clips, which turns it white."""
     if picture.mode[0] not in "IF":
         return picture
     values = np.array(picture, np.float32)

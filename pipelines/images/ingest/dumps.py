@@ -1,9 +1,11 @@
-"""`images ingest` of dumps of features."""
+"""`images ingest` of feature dumps. Each is copied once into a part, and the store is built from those."""
 
 import logging
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,8 @@ import pandas as pd
 import xarray as xr
 
 from firstsight.pipelines.images.arrays import Array
-from firstsight.pipelines.images.ingest.side_tables import apply_side_tables
-from firstsight.pipelines.images.rows import block_rows
+from firstsight.pipelines.images.ingest.side_tables import apply_side_tables, joined_labels, path_suffixes
+from firstsight.pipelines.images.rows import plan_feature_blocks
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.pipelines.runtime.blocks import write
 from firstsight.pipelines.runtime.cluster import check_visible, run_tasks
@@ -26,17 +28,17 @@ from firstsight.storage.matrices.labels import read_benchmark
 from firstsight.storage.schemas.features import FEATURES
 from firstsight.storage.store.manifest import Dump, as_records, known_dumps, sweep_parts, unread
 from firstsight.storage.store.outputs import Output
-from firstsight.storage.store.plans import Block, Grid, Plan
+from firstsight.storage.store.plans import Block, Plan
 
 log = logging.getLogger(__name__)
 
 Span = tuple[Part, str, int, int]
-"""Rows of a part, from start to stop, after the name of their batch."""
+"""A part, the name of its batch, and the start and stop of a range of its rows."""
 
 
 def ingest_dumps(files: Sequence[Location], output: Output, settings: ImageIngestSettings) -> xr.Dataset:
     output.check_settings(recorded := settings.for_dumps())
-    dumps = _take_in(files, output, settings)
+    dumps = _read_dumps(files, output, settings)
     features = write(output, _plan(dumps, output.parts, recorded), "Writing features")
     sweep_parts(output, {name for d in dumps.values() for name in (_part(d).name, d.facts["names"])})
     return features
@@ -46,15 +48,18 @@ def _part(dump: Dump) -> Part:
     return Part(**dump.facts["part"])
 
 
-def _take_in(
+def _read_dumps(
     files: Sequence[Location], output: Output, settings: ImageIngestSettings
 ) -> dict[Location, Dump]:
-    """All the store's dumps. A dump's facts are its part, its batch and the folder of its `Names`."""
+    """Read new and changed files, and return all the store's dumps.
+
+    A dump's facts are its part, its batch and the folder that holds its ids and labels.
+    """
     benchmark = read_benchmark(Location.of(settings.labels) if settings.labels else None, settings.split)
     if benchmark:
         settings = settings.model_copy(update={"labels": None})
-    aside = bool(settings.labels or settings.ids)
-    layout = Layout(settings.feature_column, settings.id_column, settings.label_column, aside)
+    has_side_tables = bool(settings.labels or settings.ids)
+    layout = Layout(settings.feature_column, settings.id_column, settings.label_column, has_side_tables)
 
     dumps = known_dumps(output)
     stamps = unread(files, {} if benchmark else dumps)
@@ -71,7 +76,7 @@ def _take_in(
         )
         dumps[file] = Dump(stamps[file], part.digest, facts)
 
-    if aside:
+    if has_side_tables:
         parts = {file: _part(dumps[file]) for file in files}
         inside = {file: Names.read(output.parts / dumps[file].facts["names"]) for file in files}
         sizes = {file: part.rows for file, part in parts.items()}
@@ -85,16 +90,10 @@ def _take_in(
 
 def _batch_names(files: Collection[Location], known: Mapping[Location, Dump]) -> dict[Location, str]:
     """Each file's name, with as many of its folders as it takes to tell it from the others."""
-
-    def tails(file: Location) -> list[str]:
-        steps = file.url.split("/")
-        return ["/".join(steps[-depth:]) for depth in range(1, len(steps) + 1)]
-
-    uses = Counter(tail for file in {*files, *known} for tail in tails(file))
-    return {
-        file: known[file].facts["batch"] if file in known else next(t for t in tails(file) if uses[t] == 1)
-        for file in files
-    }
+    suffixes = {file: path_suffixes(file.url) for file in {*files, *known}}
+    uses = Counter(suffix for own in suffixes.values() for suffix in own)
+    shortest = {file: next(s for s in suffixes[file] if uses[s] == 1) for file in files if file not in known}
+    return shortest | {file: known[file].facts["batch"] for file in files if file in known}
 
 
 def _plan(dumps: Mapping[Location, Dump], folder: Location, settings: Mapping[str, Any]) -> Plan:
@@ -107,7 +106,7 @@ def _plan(dumps: Mapping[Location, Dump], folder: Location, settings: Mapping[st
     names = [Names.read(folder / dump.facts["names"]) for dump in distinct.values()]
     batches = [dump.facts["batch"] for dump in distinct.values()]
     sizes = [part.rows for part in parts.values()]
-    starts = np.cumsum([0, *sizes])
+    starts = list(accumulate(sizes, initial=0))
 
     ids = np.concatenate(
         [
@@ -119,30 +118,20 @@ def _plan(dumps: Mapping[Location, Dump], folder: Location, settings: Mapping[st
     blocked = {"feature": np.result_type(*(part.dtype for part in parts.values())), "batch": TEXT}
     labels = None
     if any(own.labels is not None for own in names):
-        blocked["label"] = TEXT
-        pieces = zip(names, sizes, strict=True)
-        labels = np.concatenate(
-            [np.zeros(size, TEXT) if own.labels is None else own.labels for own, size in pieces]
-        )
+        blocked["label"], labels = TEXT, joined_labels([own.labels for own in names], sizes)
+    placed = list(zip(parts.values(), batches, starts, strict=False))
 
-    grid = Grid({"image": len(ids), "dim": dims}, {"image": block_rows(dims)})
-    blocks, ordered = {}, list(parts.values())
-    for key in grid.keys():  # noqa: SIM118
-        rows = grid.region(key)["image"]
-        spans: list[Span] = [
-            (
-                ordered[at],
-                batches[at],
-                int(max(rows.start - starts[at], 0)),
-                int(min(rows.stop - starts[at], sizes[at])),
-            )
-            for at in range(
-                np.searchsorted(starts, rows.start, "right") - 1, np.searchsorted(starts, rows.stop)
-            )
+    def block(rows: slice) -> Block:
+        touched = placed[bisect_right(starts, rows.start) - 1 : bisect_left(starts, rows.stop)]
+        spans = [
+            (part, batch, max(rows.start - start, 0), min(rows.stop - start, part.rows))
+            for part, batch, start in touched
         ]
         own = None if labels is None else labels[rows]
         inputs = fingerprint([(part.name, *rest) for part, *rest in spans], own)
-        blocks[key] = Block(inputs, _block, (folder, spans, own))
+        return Block(inputs, _block, (folder, spans, own))
+
+    grid, blocks = plan_feature_blocks(len(ids), dims, block)
     frame = FEATURES.dataset({"image": ids})
     return Plan(FEATURES, settings, frame, grid, blocked, blocks, records=as_records(dumps))
 
@@ -156,28 +145,28 @@ def _block(folder: Location, spans: Sequence[Span], labels: Array | None) -> dic
 
 
 def _common_dims(parts: Mapping[Location, Part]) -> int:
-    (first, model), *_ = parts.items()
-    if odd := {str(file): part.dims for file, part in parts.items() if part.dims != model.dims}:
+    (first_file, first), *_ = parts.items()
+    if odd := {str(file): part.dims for file, part in parts.items() if part.dims != first.dims}:
         raise InputError(
-            f"the rows of {format_list(odd)} have {format_list(sorted(set(odd.values())))} features, "
-            f"and those of {first} have {model.dims}: "
-            "make them with one encoder, or ingest them into separate stores"
+            f"the rows of {format_list(odd)} have {format_list(sorted(set(odd.values())))} features, and "
+            f"those of {first_file} have {first.dims}: make them with one encoder, or ingest them into "
+            "separate stores"
         )
     if len(orders := {part.columns: str(file) for file, part in parts.items() if part.columns}) > 1:
         raise InputError(
             f"{format_list(orders.values())} have different feature columns, or another order: "
             "make them alike"
         )
-    return model.dims
+    return first.dims
 
 
-def _check_unique(ids: Array, files: Sequence[Location], starts: Array) -> None:
+def _check_unique(ids: Array, files: Sequence[Location], starts: Sequence[int]) -> None:
     index = pd.Index(ids, dtype=object)
     if index.is_unique:
         return
 
     def place(row: int) -> str:
-        at = int(np.searchsorted(starts, row, "right")) - 1
+        at = bisect_right(starts, row) - 1
         return f"{files[at]} row {row - starts[at] + 1}"
 
     repeated = index[index.duplicated()].unique()

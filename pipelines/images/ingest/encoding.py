@@ -24,14 +24,14 @@ from firstsight.storage.store.outputs import Output
 log = logging.getLogger(__name__)
 
 BATCH = 8  # pictures in one pass of the model: on a CPU, more are no faster
-_PER_TASK = 64  # and so the most that a thread loses when a run is killed
-_REMOTE_READERS = 4
+_PER_TASK = 64  # pictures, and so the most that a thread loses when a run is killed; a judgement
+_REMOTE_READERS = 4  # threads that download for each task, to hide latency; a judgement
 
 
 def encode_new(
     files: Sequence[Picture], catalogue: Catalogue, output: Output, settings: ImageIngestSettings
 ) -> dict[str, Entry]:
-    """An entry for each file that is new or has changed. With none, the encoder is not even loaded.
+    """An entry for each file that is new or has changed. If there is none, the encoder is not loaded.
 
     The encoder is the store's own, unless the settings name one.
     """
@@ -54,12 +54,13 @@ def encode_new(
         )
     catalogue.encoder, catalogue.dims = attribute, dims
 
-    strays = stray_entries(output.parts, tag, {entry.part for entry in known.values()})
-    resumed = {(entry.path, entry.stamp): entry for entry in strays if not entry.problem}
+    # Parts that an interrupted run wrote need not be encoded again.
+    orphans = stray_entries(output.parts, tag, {entry.part for entry in known.values()})
+    resumed = {(entry.path, entry.stamp): entry for entry in orphans if not entry.problem}
     done = {entry.path: found for entry in new if (found := resumed.get((entry.path, entry.stamp)))}
     current = {(file.path, file.stamp) for file in files}
-    loose = [entry for entry in (*known.values(), *strays) if (entry.path, entry.stamp) not in current]
-    done |= _recognise([entry for entry in new if entry.path not in done], loose)
+    outdated = [entry for entry in (*known.values(), *orphans) if (entry.path, entry.stamp) not in current]
+    done |= _reuse_features([entry for entry in new if entry.path not in done], outdated)
 
     rest = [entry for entry in new if entry.path not in done]
     tasks = [(_encode, (group, name, size, tag, output.parts)) for group in _groups(rest)]
@@ -69,25 +70,26 @@ def encode_new(
     return {entry.path: done[entry.path] for entry in new}
 
 
-class _Group:
-    """A task's files. Dask would look into a list, and copy every entry of it."""
+class _TaskFiles:
+    """A task's files. They are wrapped because Dask would search a plain list, and copy every entry."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.entries = entries
 
 
-def _groups(entries: Sequence[Entry]) -> list[_Group]:
-    """Of equal sizes, and as many for each thread."""
+def _groups(entries: Sequence[Entry]) -> list[_TaskFiles]:
+    """Split the entries into tasks of equal size, the same number for each thread."""
     threads = thread_count()
     count = min(-(-len(entries) // (_PER_TASK * threads)) * threads, len(entries))
     return [
-        _Group(entries[len(entries) * at // count : len(entries) * (at + 1) // count]) for at in range(count)
+        _TaskFiles(entries[len(entries) * at // count : len(entries) * (at + 1) // count])
+        for at in range(count)
     ]
 
 
-def _recognise(new: Sequence[Entry], loose: Sequence[Entry]) -> dict[str, Entry]:
-    """The files that were only moved or touched, with the features that they had."""
-    by_digest = {entry.digest: entry for entry in loose if not entry.problem}
+def _reuse_features(new: Sequence[Entry], outdated: Sequence[Entry]) -> dict[str, Entry]:
+    """The `new` files that have the bytes of an outdated entry, and so take over its features."""
+    by_digest = {entry.digest: entry for entry in outdated if not entry.problem}
     sizes = {entry.size for entry in by_digest.values()}
     tasks = [(_digests, (group,)) for group in _groups([entry for entry in new if entry.size in sizes])]
     return {
@@ -103,11 +105,11 @@ def _describe(name: str, size: int | None) -> tuple[str, str, int]:
     return encoder.attribute, encoder.tag, encoder.dims
 
 
-def _digests(group: _Group) -> list[Entry]:
+def _digests(group: _TaskFiles) -> list[Entry]:
     return [entry for entry, _ in _read(group, len)]
 
 
-def _encode(group: _Group, name: str, size: int | None, tag: str, parts: Location) -> list[Entry]:
+def _encode(group: _TaskFiles, name: str, size: int | None, tag: str, parts: Location) -> list[Entry]:
     encoder = picture_encoder(name, size)
     if encoder.tag != tag:
         raise InputError(f"the workers have different versions of the encoder {name}: give all the same one")
@@ -123,7 +125,7 @@ def _encode(group: _Group, name: str, size: int | None, tag: str, parts: Locatio
     return list(entries)
 
 
-def _read(group: _Group, work: Callable[[bytes], Any]) -> Iterator[tuple[Entry, Any]]:
+def _read(group: _TaskFiles, work: Callable[[bytes], Any]) -> Iterator[tuple[Entry, Any]]:
     """Each entry with its digest and what `work` makes of its bytes, or with its problem."""
 
     def one(entry: Entry) -> tuple[Entry, Any]:

@@ -1,12 +1,11 @@
-"""The ids and labels of pictures: from where they lie, or from a table."""
+"""The ids and labels of pictures: from their paths, or from a table."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from firstsight.pipelines.images.ingest.side_tables import labels_by_id
+from firstsight.pipelines.images.ingest.side_tables import labels_by_id, nfc, path_suffixes
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
@@ -19,7 +18,7 @@ _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 def folder_labels(files: Sequence[Picture], which: str) -> dict[str, str]:
-    """By path, for a choice of `--folders`, or none. A picture directly in the source has no label."""
+    """Each path's label from its folder. `which` is the choice of `--folders`, empty if none was made."""
     folders = {file.path: _below_root(file).split("/")[:-1] for file in files}
     tops = {steps[0] for steps in folders.values() if steps}
     nested = any(len(steps) > 1 for steps in folders.values())
@@ -29,13 +28,13 @@ def folder_labels(files: Sequence[Picture], which: str) -> dict[str, str]:
             "or pass --folders parent"
         )
     return {
-        path: _composed(steps[-1 if which == "parent" else 0]) if steps and which != "none" else ""
+        path: nfc(steps[-1 if which == "parent" else 0]) if steps and which != "none" else ""
         for path, steps in folders.items()
     }
 
 
 def table_labels(files: Sequence[Picture], settings: ImageIngestSettings) -> dict[str, str]:
-    """By path, from `--labels`. The table may spell a picture in any way that tells it from the others."""
+    """Each path's label from `--labels`. The table may name pictures by path, file name or stem."""
     if not settings.labels:
         return {}
     side = Location.of(settings.labels)
@@ -45,7 +44,7 @@ def table_labels(files: Sequence[Picture], settings: ImageIngestSettings) -> dic
     if not len(ids):
         raise InputError(f"{side} has no rows: give one of file and label for each picture")
     ids = np.strings.replace(ids, "\\", "/")
-    listed = {_composed(name) for name in ids.tolist()}
+    listed = {nfc(name) for name in ids.tolist()}
     ways: list[Callable[[Picture], str]] = [
         _below_root,
         lambda file: f"{file.root.rpartition('/')[2]}/{_below_root(file)}",
@@ -54,11 +53,11 @@ def table_labels(files: Sequence[Picture], settings: ImageIngestSettings) -> dic
         lambda file: file.path.rpartition("/")[2],
         lambda file: file.path.rpartition("/")[2].rpartition(".")[0],
     ]
-    spellings = ([_composed(way(file)) for file in files] for way in ways)
+    spellings = ([nfc(way(file)) for file in files] for way in ways)
     own = max(spellings, key=lambda names: sum(name in listed for name in names))
     if shared := [name for name, count in Counter(own).items() if count > 1 and name in listed]:
         raise InputError(f"{format_list(shared)} in {side} could be several pictures: give their folders too")
-    found = labels_by_id(ids, labels, side, {side: np.array(own, TEXT)}, {side: None})[side]
+    found = labels_by_id(ids, labels, side, np.array(own, TEXT), "")
     return {file.path: label for file, label in zip(files, found.tolist(), strict=True) if label}
 
 
@@ -67,8 +66,7 @@ def give_ids(files: Sequence[Picture], entries: Mapping[str, Entry]) -> None:
     taken = {entry.id for entry in entries.values()}
     for file in files:
         if not (entry := entries[file.path]).id:
-            steps = file.root.split("/")
-            batches = ("/".join(steps[-depth:]) for depth in range(1, len(steps) + 1))
+            batches = path_suffixes(file.root)
             entry.batch = next(batch for batch in batches if f"{batch}/{_below_root(file)}" not in taken)
             entry.id = f"{entry.batch}/{_below_root(file)}"
             taken.add(entry.id)
@@ -76,7 +74,3 @@ def give_ids(files: Sequence[Picture], entries: Mapping[str, Entry]) -> None:
 
 def _below_root(file: Picture) -> str:
     return file.path[len(file.root) + 1 :]
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)

@@ -11,7 +11,7 @@ import xarray as xr
 from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.ingest.encoding import encode_new
 from firstsight.pipelines.images.ingest.picture_names import folder_labels, give_ids, table_labels
-from firstsight.pipelines.images.rows import block_rows
+from firstsight.pipelines.images.rows import plan_feature_blocks
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.pipelines.runtime.blocks import write
 from firstsight.storage.errors import InputError, format_list
@@ -23,11 +23,11 @@ from firstsight.storage.matrices.class_names import TEXT
 from firstsight.storage.schemas.features import FEATURES
 from firstsight.storage.store.manifest import sweep_parts
 from firstsight.storage.store.outputs import Output
-from firstsight.storage.store.plans import Block, Grid, Plan
+from firstsight.storage.store.plans import Block, Plan
 
 log = logging.getLogger(__name__)
 
-_SHOWN = 20
+_MAX_LISTED = 20  # unreadable files in one message: about a screenful
 
 
 def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettings) -> xr.Dataset:
@@ -35,7 +35,7 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
     output.check_settings(recorded)
     if found.others:
         log.info("Left out, as not pictures: %s", format_list([str(Location(path)) for path in found.others]))
-    # A store holds only Unicode, so it can say of a file with any other name no more than that.
+    # A store holds only Unicode, so a file whose name is not UTF-8 is listed as unreadable.
     spelled = [
         (file, file.path.encode(errors="surrogateescape").decode(errors="backslashreplace"))
         for file in found.files
@@ -48,7 +48,7 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
     by_folder, by_table = folder_labels(files, catalogue.folders), table_labels(files, settings)
 
     new = encode_new(files, catalogue, output, settings)
-    _enter(new, files, catalogue.entries)
+    _update_entries(new, files, catalogue.entries)
     give_ids(files, catalogue.entries)
     for path, label in by_folder.items():
         entry = catalogue.entries[path]
@@ -70,20 +70,20 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
     return features
 
 
-def _enter(new: Mapping[str, Entry], files: Sequence[Picture], entries: dict[str, Entry]) -> None:
-    """A picture that was deleted stays, as a dump does. One that was moved is known by its new place."""
+def _update_entries(new: Mapping[str, Entry], files: Sequence[Picture], entries: dict[str, Entry]) -> None:
+    """Add the `new` entries. A deleted picture stays, as a dump does, and a moved one takes its new path."""
     listed, roots = {file.path for file in files}, tuple({f"{file.root}/" for file in files})
     arrived = {entry.digest: entry for path, entry in new.items() if path not in entries and entry.digest}
     deleted = 0
     for path, old in list(entries.items()):
-        twin = arrived.get(old.digest)
-        doubtful = path not in listed and (
-            twin or old.problem or ("://" not in path and path.startswith(roots))
+        moved = arrived.get(old.digest)
+        maybe_gone = path not in listed and (
+            moved or old.problem or ("://" not in path and path.startswith(roots))
         )
-        if doubtful and not Location(path).exists():
-            if twin:
-                twin.given_label = old.given_label
-            if twin or old.problem:
+        if maybe_gone and not Location(path).exists():
+            if moved:
+                moved.given_label = old.given_label
+            if moved or old.problem:
                 del entries[path]
             else:
                 deleted += 1
@@ -99,8 +99,8 @@ def _enter(new: Mapping[str, Entry], files: Sequence[Picture], entries: dict[str
 
 
 def _listed(problems: Mapping[str, str]) -> str:
-    lines = [f"{str(Location(path))!r}: {problem}" for path, problem in list(problems.items())[:_SHOWN]]
-    more = [f"and {len(problems) - _SHOWN:,} more"] * (len(problems) > _SHOWN)
+    lines = [f"{str(Location(path))!r}: {problem}" for path, problem in list(problems.items())[:_MAX_LISTED]]
+    more = [f"and {len(problems) - _MAX_LISTED:,} more"] * (len(problems) > _MAX_LISTED)
     return "".join(f"\n  {line}" for line in lines + more)
 
 
@@ -115,16 +115,14 @@ def _plan(
     }
     if not (texts["label"] != "").any():
         del texts["label"]
-    names, places = (
-        np.array([entry.part for entry in entries], TEXT),
-        np.array([entry.row for entry in entries]),
-    )
-    grid = Grid({"image": len(entries), "dim": catalogue.dims}, {"image": block_rows(catalogue.dims)})
-    blocks = {}
-    for key in grid.keys():  # noqa: SIM118
-        rows = grid.region(key)["image"]
-        args = names[rows], places[rows], {name: values[rows] for name, values in texts.items()}
-        blocks[key] = Block(fingerprint(args), _block, (parts, *args))
+    part_names = np.array([entry.part for entry in entries], TEXT)
+    part_rows = np.array([entry.row for entry in entries])
+
+    def block(rows: slice) -> Block:
+        args = part_names[rows], part_rows[rows], {name: values[rows] for name, values in texts.items()}
+        return Block(fingerprint(args), _block, (parts, *args))
+
+    grid, blocks = plan_feature_blocks(len(entries), catalogue.dims, block)
     frame = FEATURES.dataset(
         {
             "image": np.array([entry.id for entry in entries], object),

@@ -1,9 +1,9 @@
-"""Giving the images of some dumps the ids and labels from files of their own."""
+"""Naming images: ids from paths, and ids and labels from side tables, the files of `--ids` and `--labels`."""
 
 import logging
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 def apply_side_tables(
     inside: Mapping[Location, Names], sizes: Mapping[Location, int], settings: ImageIngestSettings
 ) -> dict[Location, Names]:
-    """Labels are joined by id where both sides have ids. Anything else goes by position."""
+    """Each dump's ids and labels: those `inside` it, overridden by the side tables.
+
+    Labels are joined by id where both sides have ids. Anything else goes by position.
+    """
     ids = {file: names.ids for file, names in inside.items()}
     labels = {file: names.labels for file, names in inside.items()}
     if settings.ids:
@@ -32,11 +35,12 @@ def apply_side_tables(
     if settings.labels:
         side = Location.of(settings.labels)
         side_ids, side_labels = read_labels(side, settings.id_column, settings.label_column)
-        own = {file: found for file, found in ids.items() if found is not None}
-        if side_ids is not None and len(own) == len(ids):
-            labels |= labels_by_id(side_ids, side_labels, side, own, labels)
-        elif side_ids is not None and own:
-            without = [str(file) for file in ids if file not in own]
+        without = [str(file) for file, own in ids.items() if own is None]
+        if side_ids is not None and not without:
+            own_ids = np.concatenate([own for own in ids.values() if own is not None])
+            own_labels = joined_labels(list(labels.values()), list(sizes.values()))
+            labels |= _split(labels_by_id(side_ids, side_labels, side, own_ids, own_labels), sizes)
+        elif side_ids is not None and len(without) < len(ids):
             raise InputError(
                 f"{side} gives labels by id, and {format_list(without)} has no ids: ingest it separately"
             )
@@ -46,6 +50,12 @@ def apply_side_tables(
                 ids |= _in_order(side_ids, "ids", side, sizes)
                 log.info("The dumps have no ids, so the rows of %s are matched to them in order", side)
     return {file: Names(ids[file], labels[file]) for file in inside}
+
+
+def joined_labels(labels: Sequence[Array | None], sizes: Sequence[int]) -> Array:
+    """The labels of several dumps end to end. Those of a dump that has none are empty."""
+    pairs = zip(labels, sizes, strict=True)
+    return np.concatenate([np.zeros(size, TEXT) if own is None else own for own, size in pairs])
 
 
 def _in_order(
@@ -67,30 +77,27 @@ def _in_order(
             f"{format_list(by_number, 3)} by number. Name them one by one in number order, "
             "or pad their numbers with zeros"
         )
+    return _split(values, sizes)
+
+
+def _split(values: Array, sizes: Mapping[Location, int]) -> dict[Location, Array]:
     return dict(zip(sizes, np.split(values, np.cumsum(list(sizes.values()))[:-1]), strict=True))
 
 
 def labels_by_id(
-    side_ids: Array,
-    side_labels: Array,
-    side: Location,
-    ids: Mapping[Location, Array],
-    inside: Mapping[Location, Array | None],
-) -> dict[Location, Array]:
+    side_ids: Array, side_labels: Array, side: Location, ids: Array, default: Array | str
+) -> Array:
+    """The side table's label for each of `ids`, or `default` where it has no row."""
     index, labels = _lookup(side_ids, side_labels, side)
-    rows = {file: index.get_indexer(_composed(own)) for file, own in ids.items()}
-    matched, images = sum(int((found >= 0).sum()) for found in rows.values()), sum(map(len, rows.values()))
-    if not matched:
+    rows = index.get_indexer(_nfc_index(ids))
+    if not (matched := int((rows >= 0).sum())):
         raise InputError(
             f"no id in {side}, such as {format_list(side_ids[:2].tolist())}, is the id of an image, such as "
-            f"{format_list(next(iter(ids.values()))[:2].tolist())}: spell them alike"
+            f"{format_list(ids[:2].tolist())}: spell them alike"
         )
-    if matched < images:
-        log.warning("%s has no row for %s of %s images", side, f"{images - matched:,}", f"{images:,}")
-    return {
-        file: np.where(found >= 0, labels[found], "" if (own := inside[file]) is None else own)
-        for file, found in rows.items()
-    }
+    if matched < len(ids):
+        log.warning("%s has no row for %s of %s images", side, f"{len(ids) - matched:,}", f"{len(ids):,}")
+    return np.where(rows >= 0, labels[rows], default)
 
 
 def corrected(ids: Array, labels: Array, side: Location) -> Array:
@@ -99,7 +106,7 @@ def corrected(ids: Array, labels: Array, side: Location) -> Array:
     if side_ids is None:
         raise InputError(f'{side} does not say which images to correct: give the columns "id" and "label"')
     index, given = _lookup(side_ids, side_labels, side)
-    own = _composed(ids)
+    own = _nfc_index(ids)
     if len(stray := index[~index.isin(own)]):
         raise InputError(
             f"{side} corrects {format_list(stray)}, and no image has such an id. "
@@ -112,7 +119,7 @@ def corrected(ids: Array, labels: Array, side: Location) -> Array:
 
 
 def _lookup(side_ids: Array, side_labels: Array, side: Location) -> tuple["pd.Index[Any]", Array]:
-    table = pd.DataFrame({"id": _composed(side_ids), "label": side_labels.astype(object)}).drop_duplicates()
+    table = pd.DataFrame({"id": _nfc_index(side_ids), "label": side_labels.astype(object)}).drop_duplicates()
     index = pd.Index(table["id"])
     if not index.is_unique:
         raise InputError(
@@ -121,6 +128,16 @@ def _lookup(side_ids: Array, side_labels: Array, side: Location) -> tuple["pd.In
     return index, np.asarray(table["label"].to_numpy(), TEXT)
 
 
-def _composed(ids: Array) -> "pd.Index[Any]":
-    """File names from macOS spell an accent as a character of its own."""
-    return pd.Index([unicodedata.normalize("NFC", name) for name in ids.tolist()], dtype=object)
+def path_suffixes(path: str) -> list[str]:
+    """The names that a path could go by, the shortest first: ``c``, ``b/c`` and ``a/b/c``."""
+    steps = path.split("/")
+    return ["/".join(steps[-depth:]) for depth in range(1, len(steps) + 1)]
+
+
+def nfc(name: str) -> str:
+    """A name in Unicode's composed form. File names from macOS spell an accent as a character of its own."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _nfc_index(ids: Array) -> "pd.Index[Any]":
+    return pd.Index(list(map(nfc, ids.tolist())), dtype=object)

@@ -33,9 +33,8 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
             tempfile.TemporaryDirectory(prefix="firstsight-") as folder,
             dask.config.set(scheduler="threads"),
         ):
-            return (
-                ingest(sources, f"{folder}/features", **options | {"scheduler": None}).load().drop_encoding()
-            )
+            stored = ingest(sources, f"{folder}/features", **options | {"scheduler": None})
+            return stored.load().drop_encoding()
 
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     sides = [Location.of(path) for path in (settings.labels, settings.ids) if path]
@@ -54,7 +53,6 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
             features = ingest_pictures(pictures, output, settings)
         else:
             features = ingest_dumps([file for file in found if file not in sides] or found, output, settings)
-    log.info(
-        "%s holds %s images of %s features", output.store, *(f"{n:,}" for n in features["feature"].shape)
-    )
+    images, dims = features["feature"].shape
+    log.info("%s holds %s images of %s features", output.store, f"{images:,}", f"{dims:,}")
     return features
