@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from firstsight.kernels.trends.bursts import burst_levels
 from firstsight.kernels.trends.signals import SILENT
-from firstsight.pipelines.trends.counts import Tile, TimeGrid
-from firstsight.pipelines.trends.fit.outcomes import TOPIC_STRIDE
+from firstsight.pipelines.trends.counts import TOPIC_STRIDE, Tile, TimeGrid
 from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.model.voter import FLOOR
 from firstsight.pipelines.trends.scan.alerts import alert_rows
