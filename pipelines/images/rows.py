@@ -9,7 +9,7 @@ from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.encoders.loading import same_encoder
 from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.storage.errors import InputError
-from firstsight.storage.matrices.features import unfinite_error, unfinite_rows
+from firstsight.storage.matrices.features import nonfinite_error, nonfinite_rows
 from firstsight.storage.store.inputs import Input
 from firstsight.storage.store.plans import Block, Grid
 
@@ -54,9 +54,9 @@ def feature_args(features: Input, rows: slice) -> tuple[Any, Any]:
 def read_features(slab: Any, unchecked_ids: Any) -> Array:
     """Load features on a worker. Given the rows' ids, it also refuses NaN and infinite values."""
     values = np.asarray(slab)
-    if unchecked_ids is not None and len(bad := unfinite_rows(values)):
+    if unchecked_ids is not None and len(bad := nonfinite_rows(values)):
         names = [f'image "{name}"' for name in np.asarray(unchecked_ids)[bad[:5]]]
-        raise unfinite_error("the features dataset", names, len(bad))
+        raise nonfinite_error("the features dataset", names, len(bad))
     return values
 
 

@@ -1,4 +1,4 @@
-"""Queries or references, from files or arrays, cut into equal parts that workers can read."""
+"""The inputs of the series steps, from files or arrays, cut into equal parts that workers can read."""
 
 import io
 import math
@@ -22,14 +22,15 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike, find_files
 from firstsight.storage.matrices.class_names import TEXT
-from firstsight.storage.matrices.series import LabelHints, Piece, scan_series
+from firstsight.storage.matrices.reader import Rows
+from firstsight.storage.matrices.series import LabelHints, scan_series
 from firstsight.storage.schemas import Kind
 from firstsight.storage.store.manifest import sweep_parts
 from firstsight.storage.store.outputs import open_output
 from firstsight.storage.store.plans import Plan
 
-_MOST_ROWS = 2048  # a tile's side: 16 MB of float32
-_MOST_VALUES = 1 << 23  # of one side in a tile
+_MAX_PART_ROWS = 2048  # the distances between two parts then take 16 MB of float32
+_MAX_PART_VALUES = 1 << 23  # 64 MB of float64, for long series; a judgement
 
 Part = tuple[str, Any]
 """A fingerprint, and what a task passes to `part_values`."""
@@ -37,20 +38,25 @@ Part = tuple[str, Any]
 
 @dataclass(frozen=True)
 class SeriesSet:
+    """One input of a step. `labels` are its series' ids, and `classes` their class labels, if any."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     labels: NDArray[Any]
     parts: list[Part]
-    classes: NDArray[Any] | None = None  # each series' label, empty where it has none
+    classes: NDArray[Any] | None = None  # empty text for a series that has none
 
     @property
     def rows(self) -> int:
-        """In each part but the last."""
-        return min(_rows(self.shape), self.shape[0])
+        """The number of series in each part but the last."""
+        return min(_part_rows(self.shape), self.shape[0])
 
 
 class _Progress(NamedTuple):
-    """How far the files have been cut. `rest` is too short for a part so far."""
+    """What has been read so far. `rest` holds the series that do not yet fill a part.
+
+    It is immutable, so that a file can be read again from its start.
+    """
 
     rows: int = 0
     parts: tuple[Part, ...] = ()
@@ -59,20 +65,20 @@ class _Progress(NamedTuple):
     rest: NDArray[Any] | None = None
 
 
-def as_series_set(given: Any, name: str, layout: LabelHints, folder: Location | None) -> SeriesSet:
-    """The parts of files go to `folder`, or stay in memory if there is none."""
+def as_series_set(given: Any, name: str, hints: LabelHints, folder: Location | None) -> SeriesSet:
+    """Cut files or an array into parts. Those of files go to `folder`, or stay in memory if it is None."""
     if isinstance(given, str | os.PathLike):
         files = find_files(given)
         for file in files:
             check_visible(file)
-        read = partial(_read, files, name, layout, folder)
-        sides: list[SeriesSet] = list(run_tasks([(read, ())], f"Reading {name}"))
-        return sides[0]
+        read = partial(_read, files, name, hints, folder)
+        inputs: list[SeriesSet] = list(run_tasks([(read, ())], f"Reading {name}"))
+        return inputs[0]
     labelled = isinstance(given, xr.DataArray)
     values = given.data if labelled else given if hasattr(given, "dask") else np.asarray(given)
     if values.ndim not in (2, 3) or not len(values):
         raise InputError(f"{name} must have the shape (n, time) or (n, channel, time), not {values.shape}")
-    rows = _rows(values.shape)
+    rows = _part_rows(values.shape)
     pieces = (values[start : start + rows] for start in range(0, len(values), rows))
     parts = [(uuid.uuid4().hex if hasattr(part, "dask") else fingerprint(part), part) for part in pieces]
     labels = given[given.dims[0]].values if labelled else np.arange(len(values))
@@ -86,16 +92,16 @@ def deliver_with_parts(
     out: PathLike | None,
     description: str,
 ) -> xr.Dataset:
-    """The dataset of ``plan(folder)``, whose sides keep their parts in that folder of the store."""
+    """Compute ``plan(folder)``, which keeps the parts of its inputs in that folder of the output store."""
     with use_cluster(settings):
         if out is None:
             return deliver(plan(None)[0], None, False, "")
         with open_output(out, kind, settings.overwrite) as output:
             output.check_settings(settings.recorded())
             check_visible(output.lease.file, output.store)
-            planned, sides = plan(output.parts)
+            planned, inputs = plan(output.parts)
             result = write(output, planned, description)
-            sweep_parts(output, {mark for side in sides for mark, _ in side.parts})
+            sweep_parts(output, {digest for one in inputs for digest, _ in one.parts})
             return result
 
 
@@ -103,14 +109,14 @@ def part_values(part: Any) -> Any:
     return np.load(io.BytesIO(part.fs.cat_file(part.url))) if isinstance(part, Location) else part
 
 
-def _rows(shape: tuple[int, ...]) -> int:
-    return max(min(_MOST_ROWS, _MOST_VALUES // max(math.prod(shape[1:]), 1)), 1)
+def _part_rows(shape: tuple[int, ...]) -> int:
+    return max(min(_MAX_PART_ROWS, _MAX_PART_VALUES // max(math.prod(shape[1:]), 1)), 1)
 
 
-def _read(files: list[Location], name: str, layout: LabelHints, folder: Location | None) -> SeriesSet:
+def _read(files: list[Location], name: str, hints: LabelHints, folder: Location | None) -> SeriesSet:
     progress = _Progress()
     for file in files:
-        progress = scan_series(file, layout, partial(_cut, progress, file, name, folder))
+        progress = scan_series(file, hints, partial(_cut, progress, file, name, folder))
     count, parts, ids, classes, rest = progress
     if rest is None or not count:
         raise InputError(f"{files[0]} holds no series: fetch it again")
@@ -119,7 +125,7 @@ def _read(files: list[Location], name: str, layout: LabelHints, folder: Location
         labels = np.concatenate(ids).astype(object)
         if (repeated := pd.Index(labels).duplicated()).any():
             raise InputError(f"the {name} repeat the id {format_list(labels[repeated])}: give each its own")
-    last = [_kept(rest, folder)] if len(rest) else []
+    last = [_save_part(rest, folder)] if len(rest) else []
     known = np.concatenate(classes)
     return SeriesSet(
         (count, *rest.shape[1:]), rest.dtype, labels, [*parts, *last], known if (known != "").any() else None
@@ -127,10 +133,10 @@ def _read(files: list[Location], name: str, layout: LabelHints, folder: Location
 
 
 def _cut(
-    progress: _Progress, file: Location, name: str, folder: Location | None, pieces: Iterator[Piece]
+    progress: _Progress, file: Location, name: str, folder: Location | None, pieces: Iterator[Rows]
 ) -> _Progress:
     count, parts, ids, classes, rest = progress
-    for values, names, labels, place in pieces:
+    for values, names, labels, place, _ in pieces:
         _check(values, name, place)
         classes = (*classes, np.full(len(values), "", TEXT) if labels is None else labels)
         if rest is not None and rest.shape[1:] != values.shape[1:]:
@@ -140,13 +146,13 @@ def _cut(
             )
         count, ids = count + len(values), (*ids, names)
         rest = values if rest is None else np.concatenate([rest, values])
-        while len(rest) >= (size := _rows(values.shape)):
-            parts, rest = (*parts, _kept(rest[:size], folder)), rest[size:]
+        while len(rest) >= (size := _part_rows(values.shape)):
+            parts, rest = (*parts, _save_part(rest[:size], folder)), rest[size:]
     return _Progress(count, parts, ids, classes, rest)
 
 
 def _check(values: NDArray[Any], name: str, place: Callable[[int], str]) -> None:
-    """Queries are whole, references may have gaps anywhere, and series to classify may end early."""
+    """Queries may have no gaps, references may have them anywhere, and other series only at their ends."""
     if name not in ("queries", "references"):
         lengths_of(values, place)
         return
@@ -156,9 +162,9 @@ def _check(values: NDArray[Any], name: str, place: Callable[[int], str]) -> None
         raise InputError(f"{place(int(rows[0]))} has {fault}, which {name} may not: mend or delete it")
 
 
-def _kept(values: NDArray[Any], folder: Location | None) -> Part:
-    mark, content = fingerprint(values), io.BytesIO()
-    if folder and not (folder / mark).exists():
+def _save_part(values: NDArray[Any], folder: Location | None) -> Part:
+    digest, content = fingerprint(values), io.BytesIO()
+    if folder and not (folder / digest).exists():
         np.save(content, values)
-        (folder / mark).write(content.getvalue())
-    return mark, folder / mark if folder else values
+        (folder / digest).write(content.getvalue())
+    return digest, folder / digest if folder else values

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.images.word_files import Entry, word_entries
-from firstsight.storage.matrices.arrays import holds_arrays, open_arrays
+from firstsight.storage.matrices.arrays import Arrays, holds_arrays
 from firstsight.storage.matrices.class_names import name_key, name_words
-from firstsight.storage.matrices.feature_columns import filled_columns, has_header
-from firstsight.storage.matrices.labels import CLASS_NAMES, column_text
-from firstsight.storage.tables.columns import find_column
-from firstsight.storage.tables.numbers import number_columns, number_lists
-from firstsight.storage.tables.table import Table, read_table, scan_table
+from firstsight.storage.matrices.labels import CLASS_NAMES
+from firstsight.storage.matrices.reader import column_text, scan_matrix
+from firstsight.storage.tables.columns import find_column, require_column
+from firstsight.storage.tables.numbers import read_numbers
+from firstsight.storage.tables.table import Table, read_table
 
 Words = PathLike | Mapping[Any, Any]
 
@@ -27,8 +27,8 @@ _TABLE = re.compile(r"(?i)\.(csv|tsv|parquet|jsonl|ndjson|json)(\.\w+)?$")
 _NAMES = ("class", "class_name", "name", "names", "label", "word", "words", "token", "category")
 _VECTORS = ("vectors", "vector", "att", "attributes", "embeddings", "embedding")
 _DESCRIPTIONS = ("description", "descriptions", "text", "caption", "prompt")
-_MOST_CANDIDATES = 20_000  # vector files list the common words first
-_MOST_SUGGESTED = 50
+_MAX_CANDIDATES = 20_000  # words to consider, as vector files list the common ones first; a judgement
+_MAX_SUGGESTED = 50  # missing names that get suggestions, which are slow to find; a judgement
 
 
 def class_vectors(words: Words, names: Sequence[str]) -> NDArray[np.float64]:
@@ -40,9 +40,10 @@ def class_vectors(words: Words, names: Sequence[str]) -> NDArray[np.float64]:
             "Rename the classes, or add their vectors"
         )
     matrix = _matrix([found[name] for name in names], words)
-    if void := [name for name, sound in zip(names, _is_sound(matrix), strict=True) if not sound]:
+    if bad := [name for name, usable in zip(names, _is_usable(matrix), strict=True) if not usable]:
         raise InputError(
-            f"{_where(words)}: the vector of {format_list(void, 50)} is all zeros, or has gaps: give a real one"
+            f"{_where(words)}: the vector of {format_list(bad, 50)} is all zeros, or has gaps: "
+            "give a real one"
         )
     return matrix
 
@@ -50,21 +51,21 @@ def class_vectors(words: Words, names: Sequence[str]) -> NDArray[np.float64]:
 def vocabulary_vectors(words: Words, wanted: Sequence[str] | None) -> tuple[list[str], NDArray[np.float64]]:
     """Those of the wanted words that have a vector, or else the file's first ones; and their vectors."""
     if wanted is None:
-        first = itertools.islice(_entries(words, lambda _: True), _MOST_CANDIDATES)
+        first = itertools.islice(_entries(words, lambda _: True), _MAX_CANDIDATES)
         found = {token: [np.asarray(vector(), np.float64)] for token, vector in first}
     elif not (found := _look_up(words, wanted)):
         raise InputError(
             f"{_where(words)}: no vector for any word of the vocabulary, such as {format_list(wanted, 3)}"
         )
     matrix = _matrix(list(found.values()), words)
-    sound = _is_sound(matrix)
-    return list(itertools.compress(found, sound)), matrix[sound]
+    usable = _is_usable(matrix)
+    return list(itertools.compress(found, usable)), matrix[usable]
 
 
 def read_descriptions(file: Location) -> dict[str, str]:
     """From a table with a column of class names and one of descriptions."""
     table = read_table(file)
-    columns = (find_column(table.column_names, usual, file) for usual in (_NAMES, _DESCRIPTIONS))
+    columns = (require_column(table.column_names, usual, file) for usual in (_NAMES, _DESCRIPTIONS))
     found: dict[str, str] = {}
     for name, text in zip(*(column_text(table, column, file).tolist() for column in columns), strict=True):
         if text and found.setdefault(name_key(name), text) != text:
@@ -105,12 +106,13 @@ def _look_up(words: Words, names: Sequence[str]) -> dict[str, list[NDArray[Any]]
 def _matrix(vectors: Sequence[Sequence[NDArray[Any]]], words: Words) -> NDArray[np.float64]:
     if len(shapes := {part.shape for parts in vectors for part in parts}) > 1 or len(min(shapes)) != 1:
         raise InputError(
-            f"{_where(words)}: vectors have shapes {format_list(sorted(shapes))}: give flat lists of one length"
+            f"{_where(words)}: vectors have shapes {format_list(sorted(shapes))}: "
+            "give flat lists of one length"
         )
     return np.array([sum(parts) / len(parts) for parts in vectors])
 
 
-def _is_sound(matrix: NDArray[Any]) -> NDArray[Any]:
+def _is_usable(matrix: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.isfinite(matrix).all(axis=1) & matrix.any(axis=1))
 
 
@@ -119,11 +121,11 @@ def _whole_keys(name: str) -> tuple[str, str]:
 
 
 def _with_suggestions(missing: Sequence[str], words: Words) -> str:
-    """Reads the vocabulary again, which is cheaper than keeping it every time."""
-    hinted = {name: name_key(name) for name in missing[:_MOST_SUGGESTED]}
+    """The missing names, each with similar words. Only this error needs the vocabulary, so it is reread."""
+    hinted = {name: name_key(name) for name in missing[:_MAX_SUGGESTED]}
     pools: dict[str, list[str]] = {word[0]: [] for key in hinted.values() for word in key.split()}
     for token, _ in _entries(words, lambda start: start[:1].casefold() in pools):
-        if len(pool := pools.get(token[:1].casefold(), [])) < _MOST_CANDIDATES:
+        if len(pool := pools.get(token[:1].casefold(), [])) < _MAX_CANDIDATES:
             pool.append(token)
 
     def describe(name: str) -> str:
@@ -140,12 +142,9 @@ def _entries(words: Words, starts: Callable[[str], bool]) -> Iterator[Entry]:
     if isinstance(words, Mapping):
         return ((str(name), partial(np.asarray, vector)) for name, vector in words.items())
     file = Location.of(words)
-    if holds_arrays(file):
-        names, vectors = _array_attributes(file)
-    elif _TABLE.search(file.name):
-        names, vectors = scan_table(file, _table_attributes, header=has_header(file))
-    else:
+    if not (holds_arrays(file) or _TABLE.search(file.name)):
         return word_entries(file, starts)
+    names, vectors = scan_matrix(file, partial(_array_attributes, file), _table_attributes)
     first: dict[str, NDArray[Any]] = {}
     for name, vector in zip(names, vectors, strict=True):
         if not np.array_equal(first.setdefault(name, vector), vector, equal_nan=True):
@@ -153,16 +152,13 @@ def _entries(words: Words, starts: Callable[[str], bool]) -> Iterator[Entry]:
     return _entries(first, starts)
 
 
-def _array_attributes(file: Location) -> tuple[NDArray[Any], NDArray[Any]]:
-    with open_arrays(file) as arrays:
-        members = arrays.members
-        if not (names := find_column(list(members), (CLASS_NAMES, *_NAMES), file, required=False)) or not (
-            vectors := find_column(list(members), _VECTORS, file, required=False)
-        ):
-            raise InputError(
-                f'{file} holds {format_list(members)}: class vectors need arrays "names" and "vectors"'
-            )
-        text, matrix = members[names]().text(str(file)), members[vectors]().read(...)
+def _array_attributes(file: Location, arrays: Arrays) -> tuple[NDArray[Any], NDArray[Any]]:
+    names, vectors = (find_column(list(arrays), usual, file) for usual in ((CLASS_NAMES, *_NAMES), _VECTORS))
+    if not (names and vectors):
+        raise InputError(
+            f'{file} holds {format_list(arrays)}: class vectors need arrays "names" and "vectors"'
+        )
+    text, matrix = arrays[names]().text(str(file)), arrays[vectors]().read(...)
     matrix = matrix.T if names == CLASS_NAMES else matrix
     if matrix.ndim != 2 or len(matrix) != len(text):
         raise InputError(
@@ -173,18 +169,12 @@ def _array_attributes(file: Location) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def _table_attributes(table: Table) -> tuple[NDArray[Any], NDArray[Any]]:
     """A row per class: its name, in a column of a usual name or else the first, and its numbers."""
-    name = find_column(table.columns, _NAMES, table.file, required=False) or table.columns[0]
+    name = table.find(_NAMES) or table.columns[0]
     counters = ("id", "index", "class_id", "Unnamed: 0", "column0")
-    columns = [
-        c for c in filled_columns(table) if c != name and not find_column([c], counters, "", required=False)
-    ]
+    columns = [c for c in table.filled_columns() if c != name and not find_column([c], counters, table.file)]
     batches = table.rows.to_arrow_table().combine_chunks().to_batches()
     if not columns or not batches:
         raise InputError(
             f"{table.file} has no attributes: give a header, then a row of name and numbers per class"
         )
-    if len(columns) == 1:
-        vectors = number_lists(batches[0], columns[0], table.place, None)
-    else:
-        vectors = number_columns(batches[0], columns, table.place)
-    return column_text(batches[0], name, table.file), vectors
+    return column_text(batches[0], name, table.file), read_numbers(batches[0], columns, table.place)

@@ -18,11 +18,11 @@ from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import open_bytes, stage
 
 Entry = tuple[str, Callable[[], NDArray[Any]]]
-"""A token, and a function that gives its vector: most tokens are never wanted."""
+"""A token, and a function that parses its vector. Most vectors are never needed."""
 
 _NUMBER = re.compile(rb"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf)")
 _BOM = b"\xef\xbb\xbf"
-_LONGEST_LINE = 1 << 20
+_MAX_LINE_BYTES = 1 << 20  # a judgement, which keeps a file of another kind from filling memory
 
 
 def word_entries(file: Location, starts: Callable[[str], bool]) -> Iterator[Entry]:
@@ -41,7 +41,7 @@ def word_entries(file: Location, starts: Callable[[str], bool]) -> Iterator[Entr
             return
         # Latin-1 gives every byte back as it was, and a text stream knows all kinds of line end.
         text = io.TextIOWrapper(stream, "latin-1")
-        lines = (line.encode("latin-1") for line in iter(partial(text.readline, _LONGEST_LINE), ""))
+        lines = (line.encode("latin-1") for line in iter(partial(text.readline, _MAX_LINE_BYTES), ""))
         yield from _text(file, lines, 1 + bool(header), count, dims, starts)
 
 
@@ -94,7 +94,7 @@ def _binary(
     buffer, at, size = b"", 0, 4 * dims
     for found in range(count):
         while (space := buffer.find(b" ", at)) < 0 or space + 1 + size > len(buffer):
-            if len(buffer) - at > _LONGEST_LINE or not (more := stream.read(1 << 20)):
+            if len(buffer) - at > _MAX_LINE_BYTES or not (more := stream.read(1 << 20)):
                 raise _cut_short(file, count, found)
             buffer, at = buffer[at:] + more, 0
         token = buffer[at:space].strip().decode(errors="replace")

@@ -1,1 +1,1 @@
-"""Reading rows of numbers and their labels: image features and series."""
+"""Reading rows of numbers with their ids and labels. Image features and series both go through `reader`."""

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -19,31 +19,31 @@ from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import open_bytes, stage
 from firstsight.storage.matrices.class_names import as_text
 
-SOLE = "array"
-"""The name of the array in a .npy file."""
+NPY_NAME = "array"  # for the one array of a .npy file
 
 _SUFFIXES = {".npy", ".npz", ".h5", ".hdf5", ".hdf", ".mat"}
 _PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".joblib"}
-_UNPICKLE = "pickled, and loading that could run code: save numbers as floats and text with .astype(str)"
+_PICKLED = "pickled, and loading that could run code: save numbers as floats and text with .astype(str)"
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredArray:
     """An array in a file. ``read(index)`` gives part of it."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[Any], NDArray[Any]]
+    is_matlab: bool = False
 
     @property
     def is_numeric(self) -> bool:
         return self.dtype.kind in "fiub"
 
-    def transposed(self) -> "Stored":
+    def transposed(self) -> "StoredArray":
         def read(rows: Any) -> NDArray[Any]:
             return self.read((..., rows) if rows is not ... else ...).T
 
-        return Stored(self.shape[::-1], self.dtype, read)
+        return StoredArray(self.shape[::-1], self.dtype, read, self.is_matlab)
 
     def text(self, where: str) -> NDArray[Any]:
         """The array as a list of labels or ids."""
@@ -54,19 +54,24 @@ class Stored:
         return as_text(self.read(...).ravel(), where)
 
 
-@dataclass(frozen=True)
-class Arrays:
-    """The arrays of a file, by name. Each is opened when called for."""
+Arrays = dict[str, Callable[[], StoredArray]]
+"""A function that opens each array of a file, by name."""
 
-    members: Mapping[str, Callable[[], Stored]]
-    is_matlab: bool = False
+
+def in_memory(array: NDArray[Any], is_matlab: bool = False) -> StoredArray:
+    return StoredArray(array.shape, array.dtype, array.__getitem__, is_matlab)
+
+
+def array_text(arrays: Arrays, name: str | None, file: Location) -> NDArray[Any] | None:
+    """The labels or ids in the array of this name, if there is one."""
+    return arrays[name]().text(f'{file}: "{name}"') if name else None
 
 
 def holds_arrays(file: Location) -> bool:
     """Whether the file's name is that of an array file, compressed or not, rather than a table."""
     suffixes = PurePath(file.name.lower()).suffixes
     if _PICKLES.intersection(suffixes[-1:]):
-        raise InputError(f"{file} is {_UNPICKLE}, using numpy.savez")
+        raise InputError(f"{file} is {_PICKLED}, using numpy.savez")
     if suffixes[-1:] and suffixes[-1] in (".gz", ".zst", ".bz2", ".xz"):
         suffixes.pop()
     return bool(_SUFFIXES.intersection(suffixes[-1:]))
@@ -85,14 +90,14 @@ def open_arrays(file: Location) -> Iterator[Arrays]:
         if not start:
             raise InputError(f"{file} is empty: fetch it again, or leave it out")
         if start.startswith(b"\x80"):
-            raise InputError(f"{file} is {_UNPICKLE}")
+            raise InputError(f"{file} is {_PICKLED}")
         try:
             if start.startswith(b"\x93NUMPY"):
-                yield Arrays({SOLE: partial(_npy, path, str(file))})
+                yield {NPY_NAME: partial(_npy, path, str(file))}
             elif start.startswith(b"PK"):
                 archive = stack.enter_context(zipfile.ZipFile(path))
                 names = [name for name in archive.namelist() if name.endswith(".npy")]
-                yield Arrays({name[:-4]: partial(_unzipped, archive, name, scratch, file) for name in names})
+                yield {name[:-4]: partial(_unzipped, archive, name, scratch, file) for name in names}
             elif start.startswith((b"\x89HDF", b"MATLAB 7.3")):
                 import h5py
 
@@ -104,25 +109,23 @@ def open_arrays(file: Location) -> Iterator[Arrays]:
                     f"{file} is not NumPy, HDF5 or MATLAB data: it starts {start!r}. Fetch it again"
                 )
         except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-            if isinstance(error, InputError) or getattr(
-                error, "errno", None
-            ):  # the latter is the disk's fault
+            if isinstance(error, InputError) or getattr(error, "errno", None):  # errno blames the disk
                 raise
             raise InputError(f"{file} is damaged or cut short ({error}): fetch it again") from None
 
 
-def _npy(path: Path, where: str) -> Stored:
+def _npy(path: Path, where: str) -> StoredArray:
     with path.open("rb") as stream:
         old = np.lib.format.read_magic(stream) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         shape, _, dtype = read_header(stream)
     if dtype.hasobject:
-        raise InputError(f"{where} is {_UNPICKLE}")
-    # Mapped afresh for each piece, so that the pages of earlier ones do not stay with the process.
-    return Stored(shape, dtype, lambda index: np.array(np.load(path, mmap_mode="r")[index]))
+        raise InputError(f"{where} is {_PICKLED}")
+    # The file is mapped afresh for each read, so that pages read earlier do not stay in memory.
+    return StoredArray(shape, dtype, lambda index: np.array(np.load(path, mmap_mode="r")[index]))
 
 
-def _unzipped(archive: zipfile.ZipFile, name: str, scratch: Path, file: Location) -> Stored:
+def _unzipped(archive: zipfile.ZipFile, name: str, scratch: Path, file: Location) -> StoredArray:
     path = scratch / f"member{archive.namelist().index(name)}"
     if not path.exists():
         with archive.open(name) as source, path.open("wb") as target:
@@ -136,20 +139,22 @@ def _hdf5(root: Any, is_matlab: bool) -> Arrays:
     def characters(codes: NDArray[Any]) -> str:
         return codes.astype("<u2").tobytes().decode("utf-16-le").rstrip("\0 ")
 
-    def member(dataset: Any) -> Stored:
+    def member(dataset: Any) -> StoredArray:
+        array = StoredArray(dataset.shape, dataset.dtype, dataset.__getitem__, is_matlab)
         if not is_matlab:
-            return Stored(dataset.shape, dataset.dtype, dataset.__getitem__)
+            return array
         if h5py.check_ref_dtype(dataset.dtype):  # a cell array
             cells = [root[reference][...] for reference in dataset[...].ravel()]
-            return _held(np.array([characters(c) if c.dtype == "u2" else c.flat[0] for c in cells], object))
+            values = [characters(cell) if cell.dtype == "u2" else cell.flat[0] for cell in cells]
+            return in_memory(np.array(values, object))
         if dataset.attrs.get("MATLAB_class") == b"char":
-            return _held(np.array([characters(row) for row in dataset[...].T]))
-        return Stored(dataset.shape, dataset.dtype, dataset.__getitem__).transposed()
+            return in_memory(np.array([characters(row) for row in dataset[...].T]))
+        return array.transposed()  # MATLAB stores columns first
 
     paths: list[str] = []
     root.visit(paths.append)
     datasets = [path for path in paths if not path.startswith("#") and isinstance(root[path], h5py.Dataset)]
-    return Arrays({path: partial(member, root[path]) for path in datasets}, is_matlab)
+    return {path: partial(member, root[path]) for path in datasets}
 
 
 def _matlab(path: Path) -> Arrays:
@@ -157,19 +162,15 @@ def _matlab(path: Path) -> Arrays:
     from scipy.io import loadmat, whosmat
     from scipy.io.matlab import MatReadError
 
-    def member(name: str) -> Stored:
+    def member(name: str) -> StoredArray:
         array = np.asarray(loadmat(path, variable_names=[name])[name])
         if array.dtype.kind == "U":  # the rows of a character matrix are padded to one length
             array = np.strings.rstrip(array)
         elif array.dtype.kind == "O":
             array = np.array([next(np.asarray(cell).flat, None) for cell in array.flat], object)
-        return _held(array)
+        return in_memory(array, is_matlab=True)
 
     try:
-        return Arrays({name: partial(member, name) for name, *_ in whosmat(path)}, is_matlab=True)
+        return {name: partial(member, name) for name, *_ in whosmat(path)}
     except (MatReadError, IndexError, TypeError) as error:
         raise ValueError(error) from None
-
-
-def _held(array: NDArray[Any]) -> Stored:
-    return Stored(array.shape, array.dtype, array.__getitem__)

@@ -21,7 +21,7 @@ def name_words(name: str) -> list[str]:
 
 
 def name_key(name: str) -> str:
-    """The same for every spelling of a name.
+    """A key that is the same for every spelling of a name.
 
     >>> name_key("Lawn Mower") == name_key("lawn_mower") == name_key("lawn+mower")
     True
@@ -30,7 +30,7 @@ def name_key(name: str) -> str:
 
 
 def spelled_like(names: Iterable[str], classes: Collection[str]) -> list[str]:
-    """Each name as `classes` spell it. Its own spelling comes first, as two classes may differ only in case.
+    """Each name as `classes` spell it. An exact match wins, as two classes may differ only in case.
 
     >>> spelled_like(["Lawn Mower", "A", "otter"], ["lawn_mower", "A", "a"])
     ['lawn_mower', 'A', 'otter']
@@ -40,7 +40,7 @@ def spelled_like(names: Iterable[str], classes: Collection[str]) -> list[str]:
 
 
 def as_text(values: NDArray[Any], where: object) -> NDArray[Any]:
-    """Labels or ids of any type. A missing one is empty, and 3.0 is ``3``."""
+    """Labels or ids of any type as text. A missing one is empty, and 3.0 becomes ``3``."""
     if values.dtype.kind in "UTiub":
         return values.astype(TEXT)
     codes, distinct = pd.factorize(values.astype(object))

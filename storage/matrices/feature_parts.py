@@ -1,7 +1,8 @@
-"""The copy of each dump that ingest keeps with the store: its features as raw rows, and their names."""
+"""A part is the copy of a dump that ingest keeps with the store: raw rows of features, ids and labels."""
 
 import io
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,21 +11,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import file_fingerprint, fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices.class_names import TEXT
-from firstsight.storage.matrices.features import Layout, Pieces, scan_features
+from firstsight.storage.matrices.features import Layout, scan_features
 from firstsight.storage.matrices.labels import Benchmark
+from firstsight.storage.matrices.reader import Rows
 
 
 @dataclass(frozen=True)
 class Part:
-    """What a dump became.
+    """The description of a part.
 
     Attributes:
         name: Its folder among the store's parts.
-        columns: A fingerprint of the features' names, if only their order ties them to other dumps'.
+        columns: A fingerprint of the columns' names, if nothing but their order matches them to other dumps'.
     """
 
     name: str
@@ -61,42 +62,26 @@ class Names:
         (folder / "names.parquet").write(content.getvalue())
 
 
-def make_part(file: Location, layout: Layout, benchmark: Benchmark | None, parts: Location) -> Part:
+def make_part(file: Location, options: Layout, benchmark: Benchmark | None, parts: Location) -> Part:
     """Read a dump into a part, unless a run that was cut short already has."""
     digest = file_fingerprint(file)
-    name = fingerprint(digest, vars(layout), benchmark and (benchmark.names, benchmark.rows))
+    name = fingerprint(digest, vars(options), benchmark and (benchmark.names, benchmark.rows))
     folder = parts / name
     if done := (folder / "part.json").read():
         return Part(**json.loads(done))
 
-    def copy(pieces: Pieces) -> Part:
+    def copy(batches: Iterator[Rows]) -> Part:
         rows, ids, labels = 0, [], []
         with folder.fs.open((folder / "features").url, "wb") as target:
-            for piece in _benchmark_rows(pieces, benchmark, file) if benchmark else pieces:
-                target.write(piece.features.tobytes())
-                rows += len(piece.features)
-                ids += [] if piece.ids is None else [piece.ids]
-                labels += [] if piece.labels is None else [piece.labels]
+            for batch in benchmark.select(batches, file) if benchmark else batches:
+                target.write(batch.values.tobytes())
+                rows += len(batch.values)
+                ids += [] if batch.ids is None else [batch.ids]
+                labels += [] if batch.labels is None else [batch.labels]
         Names(*(np.concatenate(texts) if texts else None for texts in (ids, labels))).write(folder)
-        columns = fingerprint(piece.columns) if piece.columns else ""
-        return Part(name, digest, rows, piece.features.shape[1], piece.features.dtype.name, columns)
+        columns = fingerprint(batch.columns) if batch.columns else ""
+        return Part(name, digest, rows, batch.values.shape[1], batch.values.dtype.name, columns)
 
-    part = scan_features(file, layout, copy)
+    part = scan_features(file, options, copy)
     (folder / "part.json").write(json.dumps(asdict(part)).encode())
     return part
-
-
-def _benchmark_rows(pieces: Pieces, benchmark: Benchmark, file: Location) -> Pieces:
-    start = 0
-    for piece in pieces:
-        rows = np.arange(start, start := start + len(piece.features))
-        kept = slice(None) if benchmark.rows is None else np.isin(rows, benchmark.rows)
-        ids = None if piece.ids is None else piece.ids[kept]
-        yield piece._replace(
-            features=piece.features[kept], ids=ids, labels=benchmark.name(piece.labels, file)[kept]
-        )
-    if benchmark.rows is not None and benchmark.rows[-1] >= start:
-        raise InputError(
-            f"{benchmark.file} names image {benchmark.rows[-1] + 1:,}, and {file} has {start:,}: "
-            "name the benchmark's own files"
-        )

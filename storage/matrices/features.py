@@ -1,10 +1,13 @@
-"""Reading a dump of image features, a piece at a time, with the ids and labels inside it."""
+"""Reading a dump of image features as a matrix, with the ids and labels inside it."""
 
 import itertools
-import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from fnmatch import fnmatchcase
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -12,31 +15,32 @@ from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
-from firstsight.storage.matrices.arrays import Arrays, Stored, holds_arrays, open_arrays
-from firstsight.storage.matrices.feature_columns import (
-    FEATURES,
-    IDS,
-    LABELS,
-    choose_columns,
-    has_header,
-    refuse_summary_row,
-)
-from firstsight.storage.matrices.labels import column_text
-from firstsight.storage.tables.columns import find_column
-from firstsight.storage.tables.numbers import number_columns, number_lists
-from firstsight.storage.tables.table import Table, scan_table
-from firstsight.storage.trends.topics import as_names
+from firstsight.storage.matrices import reader
+from firstsight.storage.matrices.arrays import Arrays, array_text, in_memory
+from firstsight.storage.matrices.reader import BATCH_ROWS, LABELS, Rows
+from firstsight.storage.tables.columns import find_column, require_column
+from firstsight.storage.tables.table import Table
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-MOST_DIMS = 8192
-_BATCH_ROWS = 2048
-_PIECE = 1 << 21  # numbers
+MAX_DIMS = 8192  # a judgement: wider rows suggest raw pixels, or a matrix that is transposed
+
+# Usual names of columns and arrays, in order of preference.
+FEATURES = (
+    *("features", "feature", "embeddings", "embedding", "vectors", "vector"),
+    *("feats", "feat", "emb", "x", "data"),
+)
+IDS = (
+    *("id", "ids", "image_id", "image_ids", "img_id", "image", "image_name", "image_path", "image_files"),
+    *("filename", "filenames", "filepath", "file", "files", "path", "paths", "key", "keys", "url"),
+)
+_NUMBERED = re.compile(r"(.*?)(\d+)")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The columns or arrays that the user named. With `aside`, ids and labels may be in another file."""
+    """The columns or arrays that the user named. `aside` means that another file has ids or labels."""
 
     features: str | None = None
     ids: str | None = None
@@ -49,42 +53,30 @@ class Layout:
         def one(usual: Sequence[str], given: str | None, option: str) -> str | None:
             if given and self.aside:
                 usual, given = [given, *usual], None
-            return find_column(names, usual, file, given, option, required=False)
+            return find_column(names, usual, file, given, option)
 
         return one(IDS, self.ids, "--id-column"), one(LABELS, self.labels, "--label-column")
 
 
-class Piece(NamedTuple):
-    """Some rows of a dump. `columns` are the features' names, if only their order ties them to others."""
+def scan_features(file: Location, options: Layout, work: Callable[[Iterator[Rows]], T]) -> T:
+    """Call `work` on the dump's batches, perhaps twice. NaN and infinities are refused at the end."""
 
-    features: NDArray[Any]
-    ids: NDArray[Any] | None
-    labels: NDArray[Any] | None
-    columns: Sequence[str] = ()
+    def from_arrays(arrays: Arrays) -> T:
+        batches = _array_rows(arrays, file, options)
+        return work(_checked(batches, file, lambda rows: (f"row {row + 1}" for row in rows)))
 
+    def from_table(table: Table) -> T:
+        batches = _table_rows(table, options)
+        return work(_checked(batches, file, lambda rows: (place for place, _ in table.locate(rows))))
 
-Pieces = Iterator[Piece]
-
-
-def scan_features(file: Location, layout: Layout, work: Callable[[Pieces], T]) -> T:
-    """`work` on the dump's pieces, which it may have to start over. Bad values are refused at the end."""
-    if holds_arrays(file):
-        with open_arrays(file) as arrays:
-            pieces = _array_pieces(arrays, file, layout)
-            return work(_checked(pieces, file, lambda rows: (f"row {row + 1}" for row in rows)))
-
-    def scan(table: Table) -> T:
-        pieces = _table_pieces(table, layout)
-        return work(_checked(pieces, file, lambda rows: (place for place, _ in table.locate(rows))))
-
-    return scan_table(file, scan, header=has_header(file))
+    return reader.scan_matrix(file, from_arrays, from_table)
 
 
-def unfinite_rows(features: NDArray[Any]) -> NDArray[np.intp]:
+def nonfinite_rows(features: NDArray[Any]) -> NDArray[np.intp]:
     return np.flatnonzero(~np.isfinite(features).all(axis=1))
 
 
-def unfinite_error(where: object, places: Collection[object], count: int | None = None) -> InputError:
+def nonfinite_error(where: object, places: Collection[object], count: int | None = None) -> InputError:
     more = f" and {count - len(places):,} more" if count and count > len(places) else ""
     return InputError(
         f"{where}: features are NaN, infinite or missing in {', '.join(map(str, places))}{more}: "
@@ -92,117 +84,127 @@ def unfinite_error(where: object, places: Collection[object], count: int | None 
     )
 
 
-def _checked(pieces: Pieces, file: Location, places: Callable[[list[int]], Iterator[str]]) -> Pieces:
-    rows = count = 0
-    first: list[tuple[int, str]] = []
-    for piece in pieces:
-        if not 0 < (dims := piece.features.shape[1]) <= MOST_DIMS:
+def _checked(
+    batches: Iterable[Rows], file: Location, locate: Callable[[list[int]], Iterator[str]]
+) -> Iterator[Rows]:
+    """The batches as floats, up to the first with a bad value. The rest are read to count the bad rows."""
+    start = bad_count = 0
+    shown: dict[int, str] = {}
+    for rows in batches:
+        size = min(rows.values.itemsize, 8) if rows.values.dtype.kind == "f" else 4
+        values = np.ascontiguousarray(rows.values, f"f{size}").reshape(len(rows.values), -1)
+        if not 0 < values.shape[1] <= MAX_DIMS:
             raise InputError(
-                f"{file} has {dims:,} features per image, and the limit is 1 to {MOST_DIMS:,}: "
+                f"{file} has {values.shape[1]:,} features per image, and the limit is 1 to {MAX_DIMS:,}: "
                 "check that each row is an image, or reduce the features"
             )
-        bad = unfinite_rows(piece.features)
-        for at in bad[: 5 - len(first)]:
-            first.append((rows + int(at), "" if piece.ids is None else f' (id "{piece.ids[at]}")'))
-        if piece.ids is not None and len(blank := np.flatnonzero(piece.ids == "")):
-            raise InputError(f"{file} {next(places([rows + int(blank[0])]))}: the id is empty: give one")
-        rows, count = rows + len(piece.features), count + len(bad)
-        if not count:
-            yield piece
-    if count:
-        found = places([row for row, _ in first])
-        raise unfinite_error(
-            file, [place + name for place, (_, name) in zip(found, first, strict=True)], count
-        )
-    if not rows:
+        bad = nonfinite_rows(values)
+        for at in bad[: 5 - len(shown)]:
+            shown[start + int(at)] = "" if rows.ids is None else f' (id "{rows.ids[at]}")'
+        if rows.ids is not None and len(blank := np.flatnonzero(rows.ids == "")):
+            raise InputError(f"{rows.place(int(blank[0]))}: the id is empty: give one")
+        start, bad_count = start + len(values), bad_count + len(bad)
+        if not bad_count:
+            yield rows._replace(values=values)
+    if bad_count:
+        places = zip(locate(list(shown)), shown.values(), strict=True)
+        raise nonfinite_error(file, [place + name for place, name in places], bad_count)
+    if not start:
         raise InputError(f"{file} holds no images: fetch it again, or leave it out")
 
 
-def _array_pieces(arrays: Arrays, file: Location, layout: Layout) -> Pieces:
-    members = arrays.members
-    sides = layout.find(list(members), file)
-    rest = [name for name in members if name not in sides]
-    name = find_column(rest, FEATURES, file, layout.features, "--feature-column", required=len(rest) != 1)
-    features = members[name or rest[0]]()
-    ids, labels = (members[side]().text(f'{file}: "{side}"') if side else None for side in sides)
-    counts = {side: len(text) for side, text in zip(sides, (ids, labels), strict=True) if text is not None}
+def _array_rows(arrays: Arrays, file: Location, options: Layout) -> Iterator[Rows]:
+    named = options.find(list(arrays), file)
+    rest = [name for name in arrays if name not in named]
+    usual = rest if len(rest) == 1 else FEATURES
+    features = arrays[require_column(rest, usual, file, options.features, "--feature-column")]()
+    ids, labels = (array_text(arrays, name, file) for name in named)
+    counts = {name: len(text) for name, text in zip(named, (ids, labels), strict=True) if text is not None}
 
     shape = features.shape
     if len(shape) == 1 and features.dtype.kind == "f":
-        vector = features.read(...)[None]
-        features = Stored(vector.shape, vector.dtype, vector.__getitem__)
+        features = in_memory(features.read(...)[None])
     elif not features.is_numeric or len(shape) < 2 or sum(size != 1 for size in shape[1:]) > 1:
         raise InputError(
             f"{file} holds {features.dtype.name} of shape {shape}, not numbers of shape (image, feature): "
             "pass labels with --labels and ids with --ids, and save pictures as files in folders"
         )
-    elif arrays.is_matlab and set(counts.values()) == {shape[1]} and shape[0] != shape[1]:
+    elif features.is_matlab and set(counts.values()) == {shape[1]} and shape[0] != shape[1]:
         features = features.transposed()  # a column per image, as MATLAB users often have it
-    rows, dims = features.shape[0], math.prod(features.shape[1:])
-    for side, count in counts.items():
-        if count != rows:
+    for name, count in counts.items():
+        if count != (rows := features.shape[0]):
             raise InputError(
-                f'{file} has {rows:,} rows of features and {count:,} in "{side}": give one per row'
+                f'{file} has {rows:,} rows of features and {count:,} in "{name}": give one per row'
             )
-    step = max(_PIECE // max(dims, 1), 1)
-    for part in (slice(start, min(start + step, rows)) for start in range(0, rows, step)):
-        values = features.read(part).reshape(part.stop - part.start, dims)
-        yield Piece(
-            _floats(values), None if ids is None else ids[part], None if labels is None else labels[part]
-        )
+    return reader.array_rows(features, ids, labels, file)
 
 
-def _table_pieces(table: Table, layout: Layout) -> Pieces:
-    if None in layout.find(table.columns, table.file):  # JSON may leave a key out of its first objects
+def _table_rows(table: Table, options: Layout) -> Iterator[Rows]:
+    if None in options.find(table.columns, table.file):  # JSON may leave a key out of its first objects
         table.declare_all_keys()
-    ids, labels = layout.find(table.columns, table.file)
-    ids, columns, guessed = choose_columns(table, layout.features, ids, labels)
-    start, width, own_ids = 0, None, None
-    for batch in _batches(table, [*columns, *filter(None, (ids, labels))]):
-
-        def place(row: int, start: int = start) -> str:
-            return table.place(start + row)
-
-        if len(columns) == 1:
-            values = number_lists(batch, columns[0], place, width)
-        else:
-            values = number_columns(batch, columns, place)
-        if guessed and not start and not layout.features:
-            _refuse_counters(values, columns, table.file)
-        if table.format != "parquet":
-            with np.errstate(over="ignore"):  # refused as infinite
-                values = values.astype(np.float32)
-        own_ids = column_text(batch, ids, table.file) if ids else None
-        own_labels = column_text(batch, labels, table.file, as_names) if labels else None
-        yield Piece(_floats(values), own_ids, own_labels, columns if guessed else ())
-        start, width = start + len(values), values.shape[1]
-    if table.dialect:
-        refuse_summary_row(own_ids, table, start - 1)
+    ids, labels = options.find(table.columns, table.file)
+    ids, rest = reader.value_columns(table, ids, labels)
+    columns, is_guess = _feature_columns(table, rest, options.features)
+    batches = _arrow_batches(table, [*columns, *filter(None, (ids, labels))])
+    for number, rows in enumerate(reader.table_rows(table, batches, columns, ids, labels)):
+        if is_guess and not number and not options.features:
+            _refuse_counters(rows.values, columns, table.file)
+        with np.errstate(over="ignore"):  # refused as infinite
+            values = rows.values if table.format == "parquet" else rows.values.astype(np.float32)
+        yield rows._replace(values=values, columns=columns if is_guess else ())
 
 
-def _batches(table: Table, columns: list[str]) -> Iterator[Any]:
+def _feature_columns(table: Table, rest: list[str], given: str | None) -> tuple[list[str], bool]:
+    """Which of the `rest` hold the features, and whether they were taken for want of a better clue."""
+    if given and given not in rest and (matches := [c for c in rest if fnmatchcase(c, given)]):
+        return _numbered(matches) if len(_numbered(matches)) == len(matches) else matches, False
+    lists = [column for column in rest if table.types[column].endswith("]")]
+    find = require_column if len(lists) > 1 else find_column
+    named = find(rest, FEATURES, table.file, given, "--feature-column")
+    # Two separators tell a list in a cell from one number, as in a table of x, y and z.
+    if named and (given or named in lists or re.search(r"[\[ ]|,.*,", "".join(table.sample(named)[:1]))):
+        return [named], False
+    if lists:
+        return lists[:1], False
+    if not rest:
+        raise InputError(
+            f"{table.file} has no features, only {format_list(table.columns)}: pass it with --labels"
+        )
+    numbered = _numbered(rest)
+    has_unnamed = "column0" in rest or rest[-1] == f"column{len(table.filled_columns()) - 1}"
+    if 2 * len(numbered) <= len(rest) or has_unnamed:
+        return rest, len(rest) > 1
+    if ignored := sorted(set(rest) - set(numbered)):
+        log.warning(
+            "%s: the features are %s; ignored %s", table.file, format_list(numbered, 2), format_list(ignored)
+        )
+    return numbered, False
+
+
+def _numbered(columns: list[str]) -> list[str]:
+    """The columns that belong to a series such as f0, f1, f2, each series in the order of its numbers."""
+    parts = {column: match.groups() for column in columns if (match := _NUMBERED.fullmatch(column))}
+    stems = [stem for stem, count in Counter(stem for stem, _ in parts.values()).items() if count > 1]
+    series = [column for column, (stem, _) in parts.items() if stem in stems]
+    return sorted(series, key=lambda column: (stems.index(parts[column][0]), int(parts[column][1])))
+
+
+def _arrow_batches(table: Table, columns: list[str]) -> Iterator[Any]:
     """Arrow reads Parquet a page at a time. DuckDB holds a row group, which may be a million images."""
     if table.format != "parquet":
-        yield from table.batches(_BATCH_ROWS)
+        yield from table.batches(BATCH_ROWS)
         return
     try:
         with pq.ParquetFile(table.path, buffer_size=1 << 16, pre_buffer=False) as file:
-            yield from file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
+            yield from file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False)
     except (OSError, ValueError) as error:
         raise table.explain(error) from None
 
 
 def _refuse_counters(values: NDArray[Any], columns: Sequence[str], file: Location) -> None:
-    """A column of whole numbers among fractions is more likely a label or an index than a feature."""
-    whole = (values == np.round(values)).all(axis=0)
-    suspects = list(itertools.compress(columns, whole & (values != values[0]).any(axis=0)))
-    if suspects and 2 * whole.sum() < len(whole):
+    varies = (values != values[0]).any(axis=0)
+    if suspects := list(itertools.compress(columns, reader.odd_integer_columns(values) & varies)):
         raise InputError(
             f"{file}: {format_list(suspects)} holds whole numbers, unlike the other features: name it with "
             "--label-column or --id-column, or pass --feature-column '*' if it is a feature"
         )
-
-
-def _floats(values: NDArray[Any]) -> NDArray[Any]:
-    size = min(values.dtype.itemsize, 8) if values.dtype.kind == "f" else 4
-    return np.ascontiguousarray(values, f"f{size}")

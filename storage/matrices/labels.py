@@ -1,27 +1,24 @@
 """Labels and ids that come in a file of their own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
-from firstsight.storage.matrices.arrays import SOLE, holds_arrays, open_arrays
-from firstsight.storage.matrices.class_names import TEXT, as_text
-from firstsight.storage.matrices.feature_columns import IDS, LABELS
-from firstsight.storage.tables.columns import find_column
+from firstsight.storage.matrices.arrays import NPY_NAME, array_text, holds_arrays, open_arrays
+from firstsight.storage.matrices.class_names import TEXT
+from firstsight.storage.matrices.features import IDS
+from firstsight.storage.matrices.reader import HEADER_WORDS, LABELS, Rows, column_text
+from firstsight.storage.tables.columns import find_column, require_column
 from firstsight.storage.tables.table import read_table
-from firstsight.storage.trends.topics import as_names
+from firstsight.storage.tables.text import as_names
 
 CLASS_NAMES = "allclasses_names"
 """The array that marks an ``att_splits.mat`` of Xian, Lampert, Schiele and Akata."""
-
-_SHORT = 128  # bytes
 
 
 @dataclass(frozen=True)
@@ -32,30 +29,36 @@ class Benchmark:
     names: NDArray[Any]
     rows: NDArray[Any] | None
 
-    def name(self, numbers: NDArray[Any] | None, dump: Location) -> NDArray[Any]:
-        known = np.arange(1, len(self.names) + 1).astype(TEXT)
-        if numbers is None or not set(numbers) <= set(known):
-            raise InputError(
-                f"{dump} needs labels from 1 to {len(known)} to go with {self.file}: "
-                "name the benchmark's own files"
-            )
-        names: NDArray[Any] = self.names[numbers.astype(int) - 1]
-        return names
+    def select(self, batches: Iterator[Rows], dump: Location) -> Iterator[Rows]:
+        """The rows to take from a dump, with class names in place of its class numbers."""
+        cure = "name the benchmark's own files"
+        numbers, count = set(np.arange(1, len(self.names) + 1).astype(TEXT)), 0
+        for batch in batches:
+            if batch.labels is None or not set(batch.labels) <= numbers:
+                raise InputError(
+                    f"{dump} needs labels from 1 to {len(numbers)} to go with {self.file}: {cure}"
+                )
+            positions = np.arange(count, count := count + len(batch.values))
+            kept = slice(None) if self.rows is None else np.isin(positions, self.rows)
+            ids = None if batch.ids is None else batch.ids[kept]
+            labels = self.names[batch.labels[kept].astype(int) - 1]
+            yield batch._replace(values=batch.values[kept], ids=ids, labels=labels)
+        if self.rows is not None and (last := self.rows[-1] + 1) > count:
+            raise InputError(f"{self.file} names image {last:,}, and {dump} has {count:,}: {cure}")
 
 
 def read_benchmark(file: Location | None, splits: Sequence[str]) -> Benchmark | None:
-    """None for any other file."""
+    """The given splits of an ``att_splits.mat``, or None if `file` is anything else."""
     if file and file.name.lower().endswith(".mat"):
         with open_arrays(file) as arrays:
-            members = arrays.members
-            if CLASS_NAMES in members:
-                known = [name.removesuffix("_loc") for name in members if name.endswith("_loc")]
+            if CLASS_NAMES in arrays:
+                known = [name.removesuffix("_loc") for name in arrays if name.endswith("_loc")]
                 if unknown := [split for split in splits if split not in known]:
                     raise InputError(
                         f"{file} has no split {format_list(unknown)}: choose from {format_list(known, 9)}"
                     )
-                rows = [members[f"{split}_loc"]().read(...).ravel().astype(int) - 1 for split in splits]
-                names = members[CLASS_NAMES]().text(str(file))
+                rows = [arrays[f"{split}_loc"]().read(...).ravel().astype(int) - 1 for split in splits]
+                names = arrays[CLASS_NAMES]().text(str(file))
                 return Benchmark(str(file), names, np.unique(np.concatenate(rows)) if rows else None)
     if splits:
         raise InputError("--split needs a benchmark's list of splits: pass --labels att_splits.mat")
@@ -66,58 +69,31 @@ def read_labels(
     file: Location, id_column: str | None, label_column: str | None
 ) -> tuple[NDArray[Any] | None, NDArray[Any]]:
     """The ids, if the file has any, and the labels."""
-    found = _read(file, [(LABELS, label_column, "--label-column"), (IDS, id_column, "--id-column")])
-    return (found[1] if len(found) > 1 else None), found[0]
+    id_names = [id_column] if id_column else IDS
+    return _read_column(file, LABELS, label_column, "--label-column", id_names)
 
 
 def read_ids(file: Location, id_column: str | None) -> NDArray[Any]:
-    return _read(file, [(IDS, id_column, "--id-column")])[0]
+    return _read_column(file, IDS, id_column, "--id-column")[1]
 
 
-def column_text(
-    table: Any, column: str, file: Location, tidy: Callable[[Any], Any] = pc.utf8_trim_whitespace
-) -> NDArray[Any]:
-    """A column of labels or ids, from an Arrow table or batch."""
-    values = table.column(column)
-    if pa.types.is_nested(values.type):
-        raise InputError(f'{file}: "{column}" holds {values.type}: give one name or number per image')
-    if pa.types.is_floating(values.type) or pa.types.is_binary(values.type):
-        return as_text(values.to_numpy(zero_copy_only=False), f'{file}: "{column}"')
-    text = tidy(values.cast(pa.string()).fill_null(""))
-    # Going by bytes of one width is five times as quick as making a Python string of each.
-    if 0 < (width := pc.max(pc.binary_length(text)).as_py() or 0) <= _SHORT:
-        padded = pc.ascii_rpad(
-            text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text, width, "\0"
-        )
-        return np.frombuffer(padded.buffers()[2], f"S{width}", len(text)).astype(TEXT)
-    return np.asarray(text.to_numpy(zero_copy_only=False), TEXT)
-
-
-def _read(file: Location, wanted: Sequence[tuple[Sequence[str], str | None, str]]) -> list[NDArray[Any]]:
-    """The first wanted column, which may be a bare list, and any of the others that the file has."""
-
-    def choose(names: Sequence[str]) -> list[str]:
-        (usual, given, option), *others = wanted
-        first = find_column(names, usual, file, given, option)
-        rest = (
-            find_column(names, [given] if given else usual, file, required=False)
-            for usual, given, _ in others
-        )
-        return [first, *filter(None, rest)]
-
+def _read_column(
+    file: Location, usual: Sequence[str], given: str | None, option: str, id_names: Sequence[str] = ()
+) -> tuple[NDArray[Any] | None, NDArray[Any]]:
+    """Any ids under one of `id_names`, and the wanted column, which may be a bare list with no name."""
     if holds_arrays(file):
         with open_arrays(file) as arrays:
-            names = list(arrays.members)
-            chosen = names if len(names) == 1 else choose(names)
-            return [arrays.members[n]().text(f"{file}" if n == SOLE else f'{file}: "{n}"') for n in chosen]
-    table = read_table(file)
-    usual, given, _ = wanted[0]
-    # An id may be a file's name, so its accents keep their form.
-    tidy = as_names if usual is LABELS else pc.utf8_trim_whitespace
-    if table.num_columns == 1 and not find_column(
-        table.column_names, [given or "", *usual], file, required=False
-    ):
-        table = read_table(file, header=False)
-        return [column_text(table, table.column_names[0], file, tidy)]
-    first, *others = choose(table.column_names)
-    return [column_text(table, first, file, tidy), *(column_text(table, name, file) for name in others)]
+            names = list(arrays)
+            name = names[0] if len(names) == 1 else require_column(names, usual, file, given, option)
+            ids = find_column(names, id_names, file) if len(names) > 1 else None
+            wanted = arrays[name]().text(f"{file}" if name == NPY_NAME else f'{file}: "{name}"')
+            return array_text(arrays, ids, file), wanted
+    table = read_table(file, header_words=HEADER_WORDS)
+    names = table.column_names
+    if len(names) == 1 and not find_column(names, [given or "", *usual], file):
+        table = read_table(file, header=False, header_words=HEADER_WORDS)
+        name, ids = table.column_names[0], None
+    else:
+        name, ids = require_column(names, usual, file, given, option), find_column(names, id_names, file)
+    wanted = column_text(table, name, file, as_names) if usual is LABELS else column_text(table, name, file)
+    return column_text(table, ids, file) if ids else None, wanted

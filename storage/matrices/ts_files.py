@@ -1,6 +1,9 @@
 """The .ts format of the UEA and UCR archives: a header of @ lines, then a line for each series."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +15,30 @@ from numpy.typing import NDArray
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import text_lines
-from firstsight.storage.tables.amounts import as_numbers
+from firstsight.storage.matrices.class_names import TEXT
+from firstsight.storage.matrices.reader import BATCH_NUMBERS, Rows
+from firstsight.storage.tables.decimal_marks import as_numbers
 
 
-def ts_rows(file: Location, path: Path) -> Iterator[tuple[int, list[str], str | None]]:
-    """The line, the text of each channel and the label of each series of `file`, staged at `path`."""
+def ts_rows(file: Location, path: Path) -> Iterator[Rows]:
+    """The series of `file`, whose local copy is `path`. A first pass finds their channels and length."""
+    sizes = Counter(
+        (len(channels), 1 + max(text.count(",") for text in channels))
+        for _, channels, _ in _records(file, path)
+    )
+    if not sizes:
+        return
+    shape = sizes.most_common(1)[0][0][0], max(steps for _, steps in sizes)
+    records = _records(file, path)
+    while batch := list(islice(records, max(BATCH_NUMBERS // math.prod(shape), 1))):
+        places = [f"{file} line {line}" for line, _, _ in batch]
+        values = _values([channels for _, channels, _ in batch], shape, places)
+        labels = None if batch[0][2] is None else np.array([label for _, _, label in batch], TEXT)
+        yield Rows(values, None, labels, places.__getitem__)
+
+
+def _records(file: Location, path: Path) -> Iterator[tuple[int, list[str], str | None]]:
+    """For each series: its line number, the text of each channel, and its label."""
     lines = (
         (number, text)
         for number, line in enumerate(text_lines(file, path), 1)
@@ -47,7 +69,7 @@ def ts_rows(file: Location, path: Path) -> Iterator[tuple[int, list[str], str | 
         yield number, channels, label if labelled else None
 
 
-def ts_values(rows: list[list[str]], shape: tuple[int, int], places: list[str]) -> NDArray[Any]:
+def _values(rows: list[list[str]], shape: tuple[int, int], places: list[str]) -> NDArray[Any]:
     """Series of this (channel, time) shape, with NaN for ``?`` and after their ends."""
     for channels, where in zip(rows, places, strict=True):
         if len(channels) != shape[0]:

@@ -1,24 +1,23 @@
-"""Rows that cannot be counted. They stop the run with their lines, or are set aside in a file."""
+"""Rows that cannot be used. They stop the run with their line numbers, or are set aside in a file."""
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import tee
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.tables.dialects import Record
-from firstsight.storage.tables.table import Table, describe
+from firstsight.storage.tables.table import Table
 
 HEADER = b"file,place,reason,row\r\n"
 
 _CURE = "Mend the file, or pass --set-aside FILE to carry on without bad rows"
-_SHOWN = 10
+_SHOWN = 10  # bad rows that one message names
 
 
 @dataclass(frozen=True)
 class Check:
-    """Where the SQL `fails` holds, the cell is bad. A wide table's row has a cell for each of `columns`."""
+    """A cell is bad where the SQL condition `fails` holds. Each row gives one cell for each of `columns`."""
 
     fails: str
     columns: Sequence[str]
@@ -34,38 +33,33 @@ class BadRows:
 
     def unreadable(self, record: Record) -> None:
         if not self._set_aside:
-            raise InputError(f"{self._file} line {record.line}: {describe(record)}. {_CURE}")
+            raise InputError(f"{self._file} {record.describe_fault()}. {_CURE}")
         self._add(f"line {record.line}", str(record.fault), record.text)
 
     def sift(self, table: Table, source: str, checks: Sequence[Check]) -> bool:
-        """Whether there are bad cells in `source`, whose column ``cell`` counts the table's from 0."""
+        """Refuse or set aside the rows with a bad cell, and return whether there were any.
+
+        `source` is a view with a row for each cell to check, numbered from 0 in its column ``cell``.
+        """
         width = max(len(check.columns) for check in checks)
         which = " ".join(f"WHEN {check.fails} THEN {at}" for at, check in enumerate(checks))
-        cells = f"SELECT cell, CASE {which} END AS fault FROM {source} WHERE fault IS NOT NULL"
-        query = f"SELECT min(cell), arg_min(fault, cell) FROM ({cells}) GROUP BY cell // {width} ORDER BY 1"
-        found = table.db.execute(query).fetchnumpy().values()
-        cell, fault = (list(column[: None if self._set_aside else _SHOWN + 1]) for column in found)
-        if not cell:
-            return False
-
-        def faults() -> Iterator[tuple[int, str, str]]:
-            for at, index in zip(cell, fault, strict=True):
-                check = checks[index]
-                yield at // width, check.columns[at % len(check.columns)], check.reason
-
-        listed, rows = tee(faults())
-        located = zip(listed, table.locate(row for row, _, _ in rows), strict=True)
-        if self._set_aside:
-            for (_, column, reason), (place, text) in located:
-                self._add(place, f"{column} {reason}", text)
-            return True
-        (row, column, reason), (place, _) = next(located)
-        others = [place for _, (place, _) in located]
-        also = ", ".join(others[: _SHOWN - 1]) + (" and more" if len(others) >= _SHOWN else "")
-        raise InputError(
-            f'{self._file} {place}: "{table.cell(row, column)}" in "{column}" {reason}. '
-            f"{f'Also bad: {also}. ' if also else ''}{_CURE}"
-        )
+        bad = f"SELECT cell, CASE {which} END AS fault FROM {source} WHERE fault IS NOT NULL"
+        query = f"SELECT min(cell), arg_min(fault, cell) FROM ({bad}) GROUP BY cell // {width} ORDER BY 1"
+        limit = "" if self._set_aside else f"LIMIT {_SHOWN + 1}"
+        cells, faults = table.db.execute(f"{query} {limit}").fetchnumpy().values()
+        located = table.locate(cells // width)
+        for cell, fault, (place, text) in zip(cells, faults, located, strict=True):
+            check = checks[fault]
+            column = check.columns[cell % len(check.columns)]
+            if not self._set_aside:
+                others = [other for other, _ in located]
+                also = ", ".join(others[: _SHOWN - 1]) + (" and more" if len(others) >= _SHOWN else "")
+                raise InputError(
+                    f'{self._file} {place}: "{table.cell(cell // width, column)}" in "{column}" '
+                    f"{check.reason}. {f'Also bad: {also}. ' if also else ''}{_CURE}"
+                )
+            self._add(place, f"{column} {check.reason}", text)
+        return len(cells) > 0
 
     def content(self) -> bytes:
         """The rows that were set aside, as CSV to go under `HEADER`."""

@@ -1,45 +1,18 @@
-"""The names of a table's columns: finding the one for a role, and keeping them apart."""
+"""Finding a column by its name, and giving every column a name of its own."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, overload
 
 from firstsight.storage.errors import InputError, format_list
 
 
-@overload
 def find_column(
-    columns: Sequence[str],
-    usual: Sequence[str],
-    file: object,
-    given: str | None = None,
-    option: str | None = None,
-    *,
-    required: Literal[True] = True,
-) -> str: ...
-@overload
-def find_column(
-    columns: Sequence[str],
-    usual: Sequence[str],
-    file: object,
-    given: str | None = None,
-    option: str | None = None,
-    *,
-    required: bool,
-) -> str | None: ...
-def find_column(
-    columns: Sequence[str],
-    usual: Sequence[str],
-    file: object,
-    given: str | None = None,
-    option: str | None = None,
-    *,
-    required: bool = True,
+    columns: Sequence[str], usual: Sequence[str], file: object, given: str | None = None, option: str = ""
 ) -> str | None:
-    """The column that the user named, or else the first of the `usual` names that the table has.
+    """The column that the user has `given`, or else the first of the `usual` names, or else None.
 
-    Case, spaces and punctuation do not matter. `option` is how the user can name another.
+    Case, spaces and punctuation do not matter. `option` is how the user can name another column.
 
     >>> find_column(["Created At", "Text"], ["time", "created_at"], "posts.csv")
     'Created At'
@@ -47,14 +20,25 @@ def find_column(
     plain = {plain_name(column): column for column in reversed(columns)}
     keys = map(plain_name, [given] if given else usual)
     found = given if given in columns else next((plain[key] for key in keys if key in plain), None)
-    if found is None and (required or given):
-        cure = f"name it with {option}" if option else f'call it "{usual[0]}" in the header'
-        raise InputError(
-            f'{file} has no "{given or usual[0]}" column, only {format_list(columns, 12)}: {cure}'
-        )
+    if found is None and given:
+        raise _missing(columns, given, file, option)
     if found and f"{found} " in columns:  # see `distinct_names`
         raise InputError(f'{file} has two columns called "{found}": rename or delete one')
     return found
+
+
+def require_column(
+    columns: Sequence[str], usual: Sequence[str], file: object, given: str | None = None, option: str = ""
+) -> str:
+    """As `find_column`, but a table without the column is refused."""
+    if (found := find_column(columns, usual, file, given, option)) is None:
+        raise _missing(columns, usual[0], file, option)
+    return found
+
+
+def _missing(columns: Sequence[str], name: str, file: object, option: str) -> InputError:
+    cure = f"name it with {option}" if option else f'call it "{name}" in the header'
+    return InputError(f'{file} has no "{name}" column, only {format_list(columns, 12)}: {cure}')
 
 
 def plain_name(name: str) -> str:

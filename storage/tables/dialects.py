@@ -1,4 +1,4 @@
-"""How a text file lays out its table, and a slow walk through its records that knows their lines.
+"""Detecting the dialect of delimited text, and a slow parser that knows each record's line number.
 
 DuckDB's own sniffer is not used: it takes a bad row near the top for a title, and drops all before it.
 """
@@ -7,7 +7,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -17,19 +17,19 @@ from typing import Any
 from firstsight.storage.files.staging import MAX_LINE_BYTES, NOT_UTF8
 from firstsight.storage.tables.columns import plain_name
 
-AROUND_NAMES = ' "\ufeff'
-"""What may stand around a name where a header comes again."""
+AROUND_NAMES = ' "\ufeff'  # characters that may surround the names of a repeated header
 
 _SEPARATORS = ("\t", ";", ",", "|")
+# How much of a file decides its dialect, and how many rows a title may take. All three are judgements.
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 20
 _TITLE_ROWS = 20
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _VALUE = re.compile(r"\s*[-+.]?\d[-+\d\s.,:/TZe]*")  # a number or a time
-_USUAL_NAMES = {
-    *("time", "timestamp", "createdat", "datetime", "date", "day", "week", "onset"),
-    *("topic", "hashtag", "tag", "count", "value", "text", "id", "label", "class", "name"),
-    *("image", "filename", "path"),
+_NUMBERS = re.compile(r"[\[(]?(\s*[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?[,;]?(?![^\s\])]))+\s*[\])]?")
+_COMMON_HEADER_WORDS = {
+    *("time", "timestamp", "createdat", "datetime", "date", "day", "week"),
+    *("id", "name", "text", "count", "value", "tag", "label", "class", "filename", "path"),
 }
 
 csv.field_size_limit(MAX_LINE_BYTES)
@@ -46,10 +46,17 @@ class Dialect:
     backslashes: bool = False
 
     @cached_property
-    def marks(self) -> list[tuple[int, str]]:
-        """Cells that show the header where it comes again, in files that were joined; none if it has few."""
+    def signature(self) -> list[tuple[int, str]]:
+        """Two or three (position, name) pairs that identify a repeated header in joined files, or none."""
         words = [(at, name) for at, name in enumerate(self.header) if name and not _VALUE.fullmatch(name)]
         return words[:3] if words[1:] else []
+
+    def seems_to_have_header(self) -> bool:
+        """False if the first row is mostly numbers, other than pandas' column names 0, 1, 2 and so on."""
+        numbers = [cell for cell in self.header if _NUMBERS.fullmatch(cell) or cell.lower() == "nan"]
+        counting = [[str(start + at) for at in range(len(numbers))] for start in (0, 1)]
+        are_few = 2 * len(numbers) < len(self.header)
+        return numbers in counting or (are_few and all(map(str.isdecimal, numbers)))
 
 
 @dataclass(frozen=True)
@@ -61,10 +68,16 @@ class Record:
     cells: list[str]
     fault: str | None
 
+    def describe_fault(self) -> str:
+        start = self.text.strip()[:60].encode(errors="replace").decode()
+        return f"line {self.line}: {json.dumps(start, ensure_ascii=False)} cannot be read: {self.fault}"
 
-def sniff(text: Iterable[str]) -> Dialect:
-    """The separator that gives most rows the same width, and the first row that fills that width."""
 
+def sniff(text: Iterable[str], header_words: Collection[str]) -> Dialect:
+    """Choose the separator that gives most rows the same width. The header is the first row that fills it.
+
+    `header_words` are column names that the caller expects. They tell the header from a title as wide as it.
+    """
     lines, size = [], 0
     for line in islice(text, 10 * _SAMPLE_ROWS):
         lines.append(line)
@@ -105,20 +118,21 @@ def sniff(text: Iterable[str]) -> Dialect:
         for at, cells in full
         if _filled(cells) >= most - (not cells[0].strip()) or _filled(cells) > max(2, most // 2)
     )
-    skip, header = _named_header(rows, skip, full) or (skip, header)
+    words = {*_COMMON_HEADER_WORDS, *header_words}
+    skip, header = _header_below_title(rows, skip, full, words) or (skip, header)
     return Dialect(separator, tuple(cell.strip() for cell in header), skip, quoted)
 
 
-def _named_header(
-    rows: list[list[str] | None], first: int, full: list[tuple[int, list[str]]]
+def _header_below_title(
+    rows: list[list[str] | None], first: int, full: list[tuple[int, list[str]]], words: Collection[str]
 ) -> tuple[int, list[str]] | None:
-    """The header, if row `first` has no usual name and so may be a title as wide as the table."""
+    """A later row that has some of the `words`, if row `first` has none and so may be a title."""
 
     def has_values(cells: list[str] | None) -> bool:
         return any(map(_VALUE.fullmatch, cells or ()))
 
     for at, cells in full[:_TITLE_ROWS]:
-        usual = sum(plain_name(cell) in _USUAL_NAMES for cell in cells)
+        usual = sum(plain_name(cell) in words for cell in cells)
         if at >= first and usual and not has_values(cells):
             below = next((cells for later, cells in full if later > at), None)
             stands_out = usual > 1 or has_values(below) or not _filled(rows[at - 1] or [])
@@ -147,7 +161,12 @@ def best_quoting(dialect: Dialect, records: Callable[[Dialect], Iterator[Record]
 
 def delimited_records(lines: Iterable[str], dialect: Dialect, header: bool) -> Iterator[Record]:
     """The rows below the header, if there is one."""
-    width, marks = len(dialect.header), dialect.marks if header else []
+    width, signature = len(dialect.header), dialect.signature if header else []
+
+    def repeats_header(cells: list[str]) -> bool:
+        matches = (cells[at].strip(AROUND_NAMES) == name for at, name in signature)
+        return bool(signature) and len(cells) >= width and all(matches)
+
     if dialect.backslashes:
         lines = (re.sub(r'\\(["\\])', lambda found: found[1].replace('"', '""'), line) for line in lines)
     for line, text, cells in islice(
@@ -155,11 +174,7 @@ def delimited_records(lines: Iterable[str], dialect: Dialect, header: bool) -> I
     ):
         if cells is None:
             yield Record(line, text, [], "a quote is not closed where its cell ends")
-        elif (
-            marks and len(cells) >= width and all(cells[at].strip(AROUND_NAMES) == name for at, name in marks)
-        ):
-            continue
-        elif _filled(cells):
+        elif _filled(cells) and not repeats_header(cells):
             fits = len(cells) == width or (len(cells) > width and not _filled(cells[width:]))
             fault = None if fits else f"it has {len(cells)} cells, and the table has {width} columns"
             yield Record(line, text, cells[:width], encoding_fault(text) or fault)
@@ -178,7 +193,7 @@ def json_records(lines: Iterable[str]) -> Iterator[Record]:
 def write_tidy(
     records: Iterable[Record], path: Path, dialect: Dialect | None, set_aside: Callable[[Record], None]
 ) -> None:
-    """Write the records that have no fault, with even line ends and quoting; as JSON if with no `dialect`."""
+    """Write the readable records with uniform line ends and quoting, or as JSON if `dialect` is None."""
     with path.open("w", encoding="utf-8", newline="") as copy:
         writer = csv.writer(copy, delimiter=dialect.separator if dialect else ",", quoting=csv.QUOTE_ALL)
         for record in records:
@@ -192,7 +207,7 @@ def write_tidy(
 
 
 def _rows(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[tuple[int, str, list[str] | None]]:
-    """Each row's first line, its text, and its cells or None."""
+    """Each row's first line number, its text, and its cells, which are None if its quotes do not match."""
     taken: list[str] = []
 
     def take() -> Iterator[str]:

@@ -13,13 +13,13 @@ from firstsight.storage.files.staging import open_bytes
 Format = Literal["parquet", "json lines", "json", "json pages", "delimited"]
 """JSON pages are arrays of objects, one after another, as an API's answers are saved."""
 
-SAMPLE_BYTES = 1 << 20
+SAMPLE_BYTES = 1 << 20  # enough to tell the format by; a judgement
 
 _ERROR_PAGE = r'<(!doctype|html|head|body|\?xml|error|h1)|\{\s*"error"\s*:\s*"[^{}]*\}\s*$'
 
 
 def find_format(file: Location, path: Path) -> Format:
-    """For `file`, which is staged at `path`."""
+    """The format of `file`, whose local copy is `path`. Anything but a table is refused."""
     with open_bytes(file, path) as stream:
         start = stream.read(SAMPLE_BYTES)
     if start.startswith(b"PAR1"):
@@ -47,6 +47,7 @@ def find_format(file: Location, path: Path) -> Format:
 
 
 def json_types(objects: list[dict[str, Any]]) -> dict[str, str]:
+    """A DuckDB type for each key: text, or a list of numbers or of text."""
     seen: dict[str, set[str]] = {}
     for entry in objects:
         for key, value in entry.items():

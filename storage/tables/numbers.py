@@ -9,31 +9,39 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.tables.amounts import DecimalMarkStats, as_numbers, is_doubtful
+from firstsight.storage.tables.decimal_marks import DecimalMarkStats, as_numbers, is_ambiguous
 
 
-def number_columns(batch: Any, columns: Sequence[str], place: Callable[[int], str]) -> NDArray[Any]:
-    """Shape (row, column), with NaN for an empty cell. `place` names a row of the batch for a message."""
+def read_numbers(
+    batch: Any, columns: Sequence[str], place: Callable[[int], str], width: int | None = None
+) -> NDArray[Any]:
+    """An Arrow batch's columns as an array of shape (row, number), with NaN for an empty cell.
+
+    A single column may hold lists, or text such as ``[0.1, 0.2]``, all of one `width`. `place` names a row
+    of the batch for a message.
+    """
     arrays = [batch.column(column) for column in columns]
+    if len(arrays) == 1 and (lists := _as_lists(arrays[0])) is not None:
+        return _from_lists(lists, columns[0], place, width)
     if len({array.type for array in arrays}) > 1:
-        numeric = all(is_numeric(array) for array in arrays)
+        numeric = all(_is_numeric(array) for array in arrays)
         arrays = [array.cast(pa.float64() if numeric else pa.string(), safe=False) for array in arrays]
     rows = batch.num_rows
     values = _numbers(pa.concat_arrays(arrays), lambda at: (place(at % rows), columns[at // rows]))
     return values.reshape(len(columns), rows).T
 
 
-def number_lists(batch: Any, column: str, place: Callable[[int], str], width: int | None) -> NDArray[Any]:
-    """The same from a column of lists, or of text such as ``[0.1, 0.2]``. `width` is their length."""
-    lists = batch.column(column)
-    if isinstance(lists, pa.ExtensionArray):  # such as a tensor
-        lists = lists.storage
-    if lists.type in (pa.string(), pa.large_string(), pa.string_view()):
-        lists = pc.split_pattern_regex(
-            pc.utf8_trim(lists.cast(pa.string()), "[](){} \t\r\n"), r"\s*[,;]\s*|\s+"
-        )
-    elif not hasattr(lists, "value_lengths"):
-        return number_columns(batch, [column], place)
+def _as_lists(cells: Any) -> Any:
+    """The cells as lists, or None if each holds one number."""
+    if isinstance(cells, pa.ExtensionArray):  # such as a tensor
+        cells = cells.storage
+    if cells.type in (pa.string(), pa.large_string(), pa.string_view()):
+        inside = pc.utf8_trim(cells.cast(pa.string()), "[](){} \t\r\n")
+        return pc.split_pattern_regex(inside, r"\s*[,;]\s*|\s+")
+    return cells if hasattr(cells, "value_lengths") else None
+
+
+def _from_lists(lists: Any, column: str, place: Callable[[int], str], width: int | None) -> NDArray[Any]:
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     size = int(np.bincount(lengths).argmax()) if width is None else width
     if len(odd := np.flatnonzero((lengths != size) | (lengths == 0))):
@@ -44,7 +52,7 @@ def number_lists(batch: Any, column: str, place: Callable[[int], str], width: in
     return _numbers(lists.flatten(), lambda at: (place(at // size), column)).reshape(-1, size)
 
 
-def is_numeric(array: Any) -> bool:
+def _is_numeric(array: Any) -> bool:
     checks = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
     return any(check(array.type) for check in checks)
 
@@ -54,7 +62,7 @@ def _numbers(values: Any, locate: Callable[[int], tuple[str, str]]) -> NDArray[A
         try:
             values = values.cast(pa.float64(), safe=False)
         except pa.ArrowInvalid:
-            values = _as_people_write(values, locate)
+            values = _parse_with_marks(values, locate)
         except pa.ArrowNotImplementedError:
             place, column = locate(0)
             raise InputError(f'{place}: "{column}" holds {values.type}: give plain numbers') from None
@@ -62,11 +70,11 @@ def _numbers(values: Any, locate: Callable[[int], tuple[str, str]]) -> NDArray[A
     return numbers
 
 
-def _as_people_write(cells: Any, locate: Callable[[int], tuple[str, str]]) -> Any:
+def _parse_with_marks(cells: Any, locate: Callable[[int], tuple[str, str]]) -> Any:
     cells, stats = cells.cast(pa.string()), DecimalMarkStats()
     stats.add(cells)
-    if (decimal := stats.settle("point")) is None:
-        bad = pc.and_(is_doubtful(cells), pc.match_substring(cells, ","))
+    if (decimal := stats.decide("point")) is None:
+        bad = pc.and_(is_ambiguous(cells), pc.match_substring(cells, ","))
     else:
         numbers = as_numbers(cells, decimal)
         bad = pc.and_(numbers.is_null(), pc.not_equal(pc.utf8_trim_whitespace(cells), ""))

@@ -1,4 +1,4 @@
-"""DuckDB, set up so that it fetches nothing and holds little, and users' text made safe for it."""
+"""DuckDB connections that download nothing and use bounded memory, and quoting for SQL."""
 
 import tempfile
 import uuid
@@ -8,6 +8,8 @@ from pathlib import Path
 import duckdb
 
 Database = duckdb.DuckDBPyConnection
+
+_BASE_MB, _THREAD_MB = 400, 200  # a judgement, so that several tasks fit in a laptop's memory
 
 
 def connect(threads: int = 1) -> Database:
@@ -34,8 +36,8 @@ def thread_count(db: Database) -> int:
 
 
 def limit_memory(db: Database, columns: int = 0) -> None:
-    """Past this DuckDB spills to disk. It cannot spill the vectors that each thread holds for each column."""
-    db.execute(f"SET memory_limit = '{400 + thread_count(db) * (200 + columns // 2)}MB'")
+    """Make DuckDB spill to disk past a limit, which allows for each thread's vector of each column."""
+    db.execute(f"SET memory_limit = '{_BASE_MB + thread_count(db) * (_THREAD_MB + columns // 2)}MB'")
 
 
 def identifier(name: str) -> str:

@@ -1,4 +1,4 @@
-"""The one way in for tables: CSV, TSV, JSON Lines and Parquet, compressed or not, on any URL.
+"""The reader for all tables: CSV, TSV, JSON Lines and Parquet, compressed or not, on any URL.
 
 Cells of delimited text and JSON scalars stay text, so that ``NA``, ``007`` and ``1e5`` survive; an empty
 cell is null. JSON lists are lists of doubles or of text. Parquet keeps its types. Blank rows are left out.
@@ -7,8 +7,8 @@ cell is null. JSON lists are lists of doubles or of text. Parquet keeps its type
 import json
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ import pyarrow as pa
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import stage, text_lines
-from firstsight.storage.tables.columns import distinct_names
+from firstsight.storage.tables.columns import distinct_names, find_column
 from firstsight.storage.tables.dialects import (
     Dialect,
     Record,
@@ -36,9 +36,9 @@ from firstsight.storage.tables.table_sql import delimited_sql, json_sql, objects
 
 T = TypeVar("T")
 
-MAX_COLUMNS = 20_000
+MAX_COLUMNS = 20_000  # a judgement: DuckDB holds a vector for each, which it cannot spill to disk
 
-_SAMPLE_ROWS = 2048
+_SAMPLE_ROWS = 2048  # DuckDB's vector size
 _READ_ERRORS = (
     duckdb.Error,  # itself, for damage inside a Parquet file
     duckdb.ConversionException,
@@ -55,11 +55,16 @@ class UntidyError(InputError):
 class Table:
     """An open table. In `db` it is the view ``rows``; each query reads the file again."""
 
-    def __init__(self, file: Location, scratch: Path, db: Database, header: bool, encoding: str) -> None:
-        self.file, self.scratch, self.db, self._header = file, scratch, db, header
-        self._source = self.path = stage(file, scratch, encoding)
-        self.format = find_format(file, self.path)
-        self.dialect = sniff(text_lines(file, self.path)) if self.format == "delimited" else None
+    def __init__(
+        self, file: Location, path: Path, db: Database, header: bool | None, header_words: Collection[str]
+    ) -> None:
+        self.file, self.scratch, self.db = file, path.parent, db
+        self._source = self.path = path
+        self.format = find_format(file, path)
+        self.dialect = sniff(text_lines(file, path), header_words) if self.format == "delimited" else None
+        if header is None:
+            header = not self.dialect or self.dialect.seems_to_have_header()
+        self.has_header = header
         self._tidied, self._has_lines = False, True
 
     @cached_property
@@ -87,13 +92,13 @@ class Table:
         if self.format == "parquet":
             query = parquet_sql(self.path)
         elif self.dialect:
-            self._make_room(len(self.dialect.header))
-            if self._header and (fault := encoding_fault("".join(self.dialect.header))):
+            self._allow_columns(len(self.dialect.header))
+            if self.has_header and (fault := encoding_fault("".join(self.dialect.header))):
                 raise InputError(f"{self.file}: the header cannot be read: {fault}")
-            query = delimited_sql(self.path, self.dialect, self._header, self._tidied)
+            query = delimited_sql(self.path, self.dialect, self.has_header, self._tidied)
         else:
             types = types or json_types(self.objects) or {"column0": "VARCHAR"}
-            self._make_room(len(types))
+            self._allow_columns(len(types))
             names = distinct_names(list(types))
             if alike := [key for key, name in zip(types, names, strict=True) if key != name]:
                 raise InputError(
@@ -102,7 +107,7 @@ class Table:
             query = json_sql(self.path, self.format, types)
         self._view(query)
 
-    def _make_room(self, columns: int) -> None:
+    def _allow_columns(self, columns: int) -> None:
         if columns > MAX_COLUMNS:
             raise InputError(
                 f"{self.file} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}: "
@@ -111,7 +116,7 @@ class Table:
         limit_memory(self.db, columns)
 
     def reshape(self, columns: str, keeps_rows: bool = True) -> None:
-        """Put a selection from the table in its place. Unless it `keeps_rows`, rows lose their lines."""
+        """Replace the view by a SELECT from it. Unless that `keeps_rows`, messages cannot name lines."""
         self._has_lines &= keeps_rows
         self._view(f"SELECT {columns} FROM ({self._query})")
 
@@ -125,8 +130,21 @@ class Table:
     def columns(self) -> list[str]:
         return list(self.types)
 
+    def filled_columns(self) -> list[str]:
+        """The columns, less the nameless, empty ones that separators at the end of each line make."""
+        columns = self.columns
+        while (
+            len(columns) > 1 and columns[-1] == f"column{len(columns) - 1}" and not self.sample(columns[-1])
+        ):
+            columns.pop()
+        return columns
+
+    def find(self, usual: Sequence[str], given: str | None = None, option: str = "") -> str | None:
+        """`find_column` among all the columns."""
+        return find_column(self.columns, usual, self.file, given, option)
+
     def batches(self, rows: int = 8192, query: str = "FROM rows") -> Iterator[pa.RecordBatch]:
-        """The table, or a query on it, in pieces, in order."""
+        """The table, or a query on it, in order."""
         try:
             yield from self.db.sql(query).to_arrow_reader(rows)
         except OSError as error:  # how Arrow passes on DuckDB's errors
@@ -151,15 +169,13 @@ class Table:
         query = f"SELECT {identifier(column)}::VARCHAR FROM rows LIMIT 1 OFFSET {row}"
         return str(self.db.execute(query).fetchall()[0][0] or "")[:80]
 
-    def records(self) -> Iterator[Record]:
-        """A slow walk through a text file. Those records with no fault are the table's rows."""
+    def records(self, dialect: Dialect | None = None) -> Iterator[Record]:
+        """Parse a text file slowly, in Python. The records that have no fault are the table's rows."""
+        lines = text_lines(self.file, self._source)
         if self.dialect:
-            yield from self._records(self.dialect)
+            yield from delimited_records(lines, dialect or self.dialect, self.has_header)
         elif self.format == "json lines":
-            yield from json_records(text_lines(self.file, self._source))
-
-    def _records(self, dialect: Dialect) -> Iterator[Record]:
-        return delimited_records(text_lines(self.file, self._source), dialect, self._header)
+            yield from json_records(lines)
 
     def locate(self, rows: Iterable[int]) -> Iterator[tuple[str, str]]:
         """Each row's place, as in ``line 41``, and text if it has one. Rows count from 0 and must ascend."""
@@ -168,19 +184,19 @@ class Table:
             record = next((record for at, record in records if at == row), None) if self._has_lines else None
             yield (f"line {record.line}", record.text) if record else (f"row {row + 1}", "")
 
-    def place(self, row: int) -> str:
-        """The start of a message about a row, as in ``posts.csv line 41``."""
-        return f"{self.file} {next(self.locate([row]))[0]}"
+    def place(self, row: int, start: int = 0) -> str:
+        """Where row ``start + row`` is, for a message, as in ``posts.csv line 41``."""
+        return f"{self.file} {next(self.locate([start + row]))[0]}"
 
     def tidy(self, set_aside: Callable[[Record], None]) -> None:
-        """Read from a copy with even line ends and quoting, and without the records that have a fault."""
+        """Switch to a copy with uniform line ends and quoting. Unreadable records go to `set_aside`."""
         if self.dialect:
-            self.dialect = best_quoting(self.dialect, self._records)
+            self.dialect = best_quoting(self.dialect, self.records)
         self.path, self._tidied = self.scratch / "tidy", True
         write_tidy(self.records(), self.path, self.dialect, set_aside)
 
     def explain(self, error: Exception) -> InputError | OSError:
-        """DuckDB's refusal, in the user's terms. A full disk is no fault of the file, and may pass."""
+        """DuckDB's error in the user's terms. A full disk stays an OSError, so that it can be retried."""
         reason = str(error).partition("\n")[0].replace(str(self.path), self.file.name)
         if re.search(r"IO Error.*(Could not write|No space left|quota exceeded|File too large)", reason):
             return OSError(reason)
@@ -189,66 +205,50 @@ class Table:
         return UntidyError(message) if may_tidy else InputError(message)
 
 
-@contextmanager
-def open_table(
-    file: Location,
-    threads: int = 1,
-    header: bool = True,
-    tidy: Callable[[Record], None] | None = None,
-    encoding: str = "utf-8",
-) -> Iterator[Table]:
-    """A table of any size. Without a `header`, delimited columns are ``column0``, ``column1`` and so on.
-
-    With `tidy`, a text file is read through `Table.tidy`. Prefer `scan_table`, which does that when needed.
-    """
-    with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch, connect(threads) as db:
-        table = Table(file, Path(scratch), db, header, encoding)
-        try:
-            if tidy:
-                table.tidy(tidy)
-            table.declare()
-            yield table
-        except duckdb.Error as error:
-            if type(error) not in _READ_ERRORS:
-                raise
-            raise table.explain(error) from None
-
-
 def scan_table(
     file: Location,
     work: Callable[[Table], T],
+    *,
     threads: int = 1,
-    header: bool = True,
+    header: bool | None = True,
+    header_words: Collection[str] = (),
     set_aside: Callable[[Record], None] | None = None,
     encoding: str = "utf-8",
 ) -> T:
-    """`work` on the open table. It starts over, on a tidied copy, if the file proves untidy.
+    """Open a table and call `work` on it. If DuckDB refuses the text, `work` runs again on a tidied copy.
 
-    A record that cannot be read goes to `set_aside`; without that, it is refused with its line.
+    Args:
+        header: Whether delimited text has one; None to guess. Without it, columns are ``column0`` and so on.
+        header_words: Column names that the caller expects, which tell the header from a title above it.
+        set_aside: Takes each record that cannot be read. By default the first one is refused, with its line.
     """
 
     def refuse(record: Record) -> None:
-        raise InputError(f"{file} line {record.line}: {describe(record)}. Mend or delete the line")
+        raise InputError(f"{file} {record.describe_fault()}. Mend or delete the line")
 
-    try:
-        with open_table(file, threads, header, None, encoding) as table:
-            return work(table)
-    except UntidyError:
-        with open_table(file, threads, header, set_aside or refuse, encoding) as table:
-            return work(table)
+    def attempt(tidy: bool) -> T:
+        with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch, connect(threads) as db:
+            table = Table(file, stage(file, Path(scratch), encoding), db, header, header_words)
+            try:
+                if tidy:
+                    table.tidy(set_aside or refuse)
+                table.declare()
+                return work(table)
+            except duckdb.Error as error:
+                if type(error) not in _READ_ERRORS:
+                    raise
+                raise table.explain(error) from None
+
+    with suppress(UntidyError):
+        return attempt(tidy=False)
+    return attempt(tidy=True)
 
 
-def read_table(file: Location, header: bool = True) -> pa.Table:
+def read_table(file: Location, header: bool = True, header_words: Collection[str] = ()) -> pa.Table:
     """A small table, whole."""
 
     def read(table: Table) -> pa.Table:
         table.declare_all_keys()
         return table.rows.to_arrow_table()
 
-    return scan_table(file, read, header=header)
-
-
-def describe(record: Record) -> str:
-    """What is wrong with a record, for a message."""
-    start = record.text.strip()[:60].encode(errors="replace").decode()
-    return f"{json.dumps(start, ensure_ascii=False)} cannot be read: {record.fault}"
+    return scan_table(file, read, header=header, header_words=header_words)

@@ -17,12 +17,12 @@ def parquet_sql(path: Path) -> str:
 
 
 def delimited_sql(path: Path, dialect: Dialect, header: bool, is_tidy: bool) -> str:
-    """Blank rows are left out, and so is the header where it comes again. `is_tidy` as from `write_tidy`."""
+    """Blank rows and repeated headers are left out. `is_tidy` means that `write_tidy` wrote the file."""
     names = distinct_names(dialect.header if header else [""] * len(dialect.header))
     cells, quote = list(map(identifier, names)), literal('"' if dialect.quoted or is_tidy else "")
-    # What comes before each OR is cheap, and settles nearly every row.
+    # The test before each OR is a cheap one that accepts nearly every row, so the exact one seldom runs.
     wanted = f"coalesce({', '.join(cells)}) >= '!' OR trim(concat({', '.join(cells)})) <> ''"
-    if header and (marks := [(cells[at], literal(name)) for at, name in dialect.marks]):
+    if header and (marks := [(cells[at], literal(name)) for at, name in dialect.signature]):
         again = " AND ".join(f"trim({cell}, {literal(AROUND_NAMES)}) = {name}" for cell, name in marks)
         first, name = marks[0]
         ends = " OR ".join(f"suffix({first}, {end})" for end in (name, *map(literal, AROUND_NAMES)))

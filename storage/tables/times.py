@@ -23,33 +23,33 @@ _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%b %d %Y"
 
 @dataclass(frozen=True)
 class TimeOptions:
-    """What a file may leave unsaid: the zone of times that have none, and the order in 01/02/2024."""
+    """The zone for times that state none, and the order of day and month in a date such as 01/02/2024."""
 
     timezone: str = "UTC"
     date_order: DateOrder | None = None
 
 
-def time_sql(table: Table, column: str, clock: TimeOptions, series: str | None = None) -> str:
+def time_sql(table: Table, column: str, options: TimeOptions, series: str | None = None) -> str:
     """SQL for a column's times, to select from all of ``rows``: null where a cell is not a time.
 
-    If the table has one row for each time in a series, `series` is SQL for what tells its series apart.
+    If the table holds series with one row for each time, `series` is SQL for the key of a row's series.
     """
     name, kind = identifier(column), table.types[column]
     if kind == "TIMESTAMP WITH TIME ZONE":
-        return _sane(_naive(name), is_cheap=True)
+        return _in_range(_naive_utc(name), is_cheap=True)
     if kind == "DATE" or kind.startswith("TIMESTAMP"):
-        wall, is_local = _sane(name, is_cheap=True), "true" if kind != "DATE" else "false"
+        wall, is_local = _in_range(name, is_cheap=True), "true" if kind != "DATE" else "false"
     else:
         text, sample = f"{name}::VARCHAR", table.sample(column)
         if sample and all(re.fullmatch(_COMPACT, value) for value in sample):
-            wall = _sane(f"try_strptime(rpad(trim({text}), 14, '0'), '%Y%m%d%H%M%S')")
+            wall = _in_range(f"try_strptime(rpad(trim({text}), 14, '0'), '%Y%m%d%H%M%S')")
             is_local = f"length(trim({text})) > 8"
         elif kind != "VARCHAR":
-            return _epoch(name)
+            return _parse_epoch(name)
         else:
-            wall = _written(table, column, sample, clock)
+            wall = _parse_text(table, column, sample, options)
             is_local = f"contains({text}, ':') AND NOT regexp_matches({text}, {literal(_HAS_ZONE)})"
-    return wall if clock.timezone == "UTC" else _localised(table, wall, is_local, clock.timezone, series)
+    return wall if options.timezone == "UTC" else _localised(table, wall, is_local, options.timezone, series)
 
 
 def not_a_time(table: Table, column: str) -> str:
@@ -59,20 +59,20 @@ def not_a_time(table: Table, column: str) -> str:
     return "is not a time from 1900 to 2199, such as 2024-03-01T12:00:00Z or seconds since 1970"
 
 
-def _sane(time: str, is_cheap: bool = False) -> str:
-    """Null outside our years. A lambda names the value, which `CASE` alone would compute for each use."""
-    sane = "CASE WHEN {0} >= TIMESTAMP '1900-01-01' AND {0} < TIMESTAMP '2200-01-01' THEN {0} END"
+def _in_range(time: str, is_cheap: bool = False) -> str:
+    """Null outside 1900 to 2199. A lambda binds a costly value, which `CASE` would compute at each use."""
+    check = "CASE WHEN {0} >= TIMESTAMP '1900-01-01' AND {0} < TIMESTAMP '2200-01-01' THEN {0} END"
     value = f"try_cast({time} AS TIMESTAMP)"
-    return sane.format(value) if is_cheap else f"list_transform([{value}], lambda v: {sane.format('v')})[1]"
+    return check.format(value) if is_cheap else f"list_transform([{value}], lambda v: {check.format('v')})[1]"
 
 
-def _naive(instant: str) -> str:
-    """A cast would go through a calendar, at several times the cost."""
+def _naive_utc(instant: str) -> str:
+    """Drop an instant's zone. A cast would do the same through a calendar, at several times the cost."""
     return f"make_timestamp(epoch_us({instant}))"
 
 
-def _epoch(value: str) -> str:
-    """Seconds to nanoseconds, told apart by size. Smaller numbers are steps or a spreadsheet's days."""
+def _parse_epoch(value: str) -> str:
+    """Unix time from 1973 to 2199, whose size shows its unit. Smaller numbers are more likely not times."""
     n = '"whole number"'  # it must not hide the column's name
     return f"""make_timestamp(list_transform([try_cast({value} AS BIGINT)], lambda {n}: CASE
         WHEN {n} BETWEEN 100_000_000 AND 7_258_000_000 THEN (try_cast({value} AS DOUBLE) * 1e6)::BIGINT
@@ -82,38 +82,41 @@ def _epoch(value: str) -> str:
     END)[1])"""
 
 
-def _written(table: Table, column: str, sample: list[str], clock: TimeOptions) -> str:
-    """Each form in turn, starting with that of the first cell: a row costs only the forms it fails."""
+def _parse_text(table: Table, column: str, sample: list[str], options: TimeOptions) -> str:
+    """Try each form of time in turn. That of the first cell comes first, so most rows try only one."""
     text = identifier(column)
     dates = list(_DATES)
     if any(re.match(_NUMERIC_DATE, value) for value in sample):
-        order = clock.date_order or _settle_order(table, column)
+        order = options.date_order or _infer_date_order(table, column)
         for mark in "/.-":
             fields = mark.join(f"%{letter}" for letter in order)
             dates = [fields, fields.replace("%y", "%Y"), *dates]
     formats = [date + time for date in dates for time in _CLOCKS] + ["%Y%m%d %H%M%S"]
     # Abbreviations such as CST and BST stand for several zones, and DuckDB would pick one.
-    zoned = _naive(f"try_cast({text} AS TIMESTAMPTZ)")
+    zoned = _naive_utc(f"try_cast({text} AS TIMESTAMPTZ)")
     plain = f"try_cast({text} AS TIMESTAMP)"  # quicker, but it drops an offset
     iso = f"""CASE WHEN {text} LIKE '____-__-_____:__:__' THEN {plain}
         WHEN {text} LIKE '____-__-%Z' THEN {plain}
         WHEN {text} LIKE '____-__-%' AND NOT suffix({text}, 'T') THEN {zoned} END"""
     forms = {
         "iso": f"CASE WHEN {text} >= '19' AND {text} < '22' THEN {iso} END",
-        "twitter": _sane(f"try_strptime({text}, '{_TWITTER}')"),
-        "epoch": _epoch(f"replace({text}, ',', '.')"),
-        "other": _sane(_loosely(text, formats)),
+        "twitter": _in_range(f"try_strptime({text}, '{_TWITTER}')"),
+        "epoch": _parse_epoch(f"replace({text}, ',', '.')"),
+        "other": _in_range(_parse_free_form(text, formats)),
     }
     first = sample[0] if sample else ""
     if re.fullmatch(_NUMBER, first):
-        forms = {"epoch": _epoch(text), "comma": forms.pop("epoch")} | forms
+        forms = {"epoch": _parse_epoch(text), "comma": forms.pop("epoch")} | forms
     elif first[:1].isalpha():
         forms = {"twitter": ""} | forms
     return f"coalesce({', '.join(forms.values())})"
 
 
-def _loosely(text: str, formats: list[str]) -> str:
-    """The offset is applied here: with ``%z`` in a format, DuckDB takes 31 February for 2 March."""
+def _parse_free_form(text: str, formats: list[str]) -> str:
+    """Normalise the spelling, then try the strptime `formats`.
+
+    An offset is split off and applied apart: with ``%z`` in a format, DuckDB takes 31 February for 2 March.
+    """
     plain = f"upper(trim({text}))"
     for pattern, replacement in (
         (r"[\s\p{Zs}]+", " "),
@@ -132,8 +135,8 @@ def _loosely(text: str, formats: list[str]) -> str:
     return f"list_transform([string_split({plain}, '|')], lambda f: {time})[1]"
 
 
-def _settle_order(table: Table, column: str) -> DateOrder:
-    """The order of day and month that the whole column bears out."""
+def _infer_date_order(table: Table, column: str) -> DateOrder:
+    """The order of day and month, from the values over 12 in the whole column. Doubt is refused."""
     name = identifier(column)
     starts = f"SELECT DISTINCT regexp_extract(trim({name}), {literal(_NUMERIC_DATE)}) AS date FROM rows"
     dates = table.db.execute(f"FROM ({starts}) WHERE date <> '' ORDER BY date").fetchall()
@@ -157,7 +160,10 @@ def _settle_order(table: Table, column: str) -> DateOrder:
 
 
 def _localised(table: Table, wall: str, is_local: str, timezone: str, series: str | None) -> str:
-    """Null in the hour that clocks skip. In the hour that they repeat, the order of the rows decides."""
+    """Convert the wall-clock times that are local to UTC. Those in the hour that clocks skip become null.
+
+    In the hour that clocks repeat, the second pass starts where the rows step back in time.
+    """
     zone = literal(timezone)
     later = f"timezone({zone}, {wall})"
     earlier = f"(timezone({zone}, {wall} - INTERVAL 3 HOUR)::TIMESTAMP + INTERVAL 3 HOUR)"

@@ -1,4 +1,4 @@
-"""A long or wide table of counts as a part."""
+"""Writing a long or wide table of counts as a part."""
 
 import logging
 from collections.abc import Iterator
@@ -11,22 +11,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.tables.amounts import Decimal, DecimalMarkStats, as_numbers, is_doubtful
 from firstsight.storage.tables.bad_rows import BadRows, Check
+from firstsight.storage.tables.decimal_marks import DecimalMark, DecimalMarkStats, as_numbers, is_ambiguous
 from firstsight.storage.tables.sql import copy_to, identifier, literal
 from firstsight.storage.tables.table import Table
-from firstsight.storage.tables.times import not_a_time, time_sql
+from firstsight.storage.tables.text import as_names, name_sql
+from firstsight.storage.tables.times import time_sql
 from firstsight.storage.trends.layouts import CountColumns, ReadOptions
-from firstsight.storage.trends.parts import (
-    DumpSummary,
-    passes,
-    save_batches,
-    seconds_sql,
-    strays,
-    view_parsed,
-)
+from firstsight.storage.trends.parts import DumpSummary, save_batches, seconds_sql, sift_parsed
 from firstsight.storage.trends.steps import find_step
-from firstsight.storage.trends.topics import as_names, name_sql
 
 log = logging.getLogger(__name__)
 
@@ -34,28 +27,25 @@ MAX_COUNT = 2**53  # doubles hold whole numbers exactly up to here
 
 _ABSENT = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-"])
 _SUM = r"(?i)^(totals?|grand.total|sum|all)$"
-_CELLS_AT_ONCE = 1 << 18
+_CELLS_AT_ONCE = 1 << 18  # a few MB for each batch; a judgement
 
 
 def write_counts(
     table: Table, layout: CountColumns, reading: ReadOptions, bad: BadRows, path: Path
 ) -> DumpSummary:
-    db, cells = table.db, _Cells(table, layout, reading)
+    db, cells = table.db, _CountParser(table, layout, reading)
     cells.save(parsed := table.scratch / "parsed")
-    view_parsed(table, parsed)
     checks = [
-        Check("time IS NULL", [layout.time], not_a_time(table, layout.time)),
-        *strays(table, layout.time),
         Check("topic = ''", [layout.topic or ""], "is not a topic"),
         Check("isnan(count)", layout.counts, "is not a number"),
         Check("count < 0", layout.counts, "is negative, which a count cannot be"),
         Check(f"count >= {MAX_COUNT}", layout.counts, "is not below the limit of 2^53"),
     ]
     query = whole = "FROM parsed"
-    if bad.sift(table, "parsed", checks):
+    if is_good := sift_parsed(table, parsed, layout.time, bad, checks):
         row = f"cell // {len(layout.counts)}"
-        query = f"FROM parsed WHERE {row} NOT IN (SELECT {row} FROM parsed WHERE NOT ({passes(checks)}))"
-    if sums := _sums_of_others(table, query, cells.sums):
+        query = f"FROM parsed WHERE {row} NOT IN (SELECT {row} FROM parsed WHERE NOT ({is_good}))"
+    if sums := _find_total(table, query, cells.sums):
         log.warning("%s: left out %s, which is the sum of the other topics", table.file, literal(sums))
         query = f"FROM ({query}) WHERE topic <> {literal(sums)}"
     if reading.cumulative and not layout.has_others:  # a reading that comes twice is still one
@@ -64,13 +54,13 @@ def write_counts(
         copy_to(db, f"SELECT time, topic, count FROM ({query})", path)
     else:
         path.hardlink_to(parsed)
-    return _described(table, path, layout.names[0] if layout.named_by_file else None)
+    return _summarise(table, path, layout.names[0] if layout.named_by_file else None)
 
 
-class _Cells:
-    """The table's cells, row by row. A count is NaN where it cannot be read.
+class _CountParser:
+    """Turns each of a table's counts into a row of time, topic and count, with NaN for a bad count.
 
-    `sums` are the topics that it has met whose names suggest a sum of the others.
+    `sums` collects the topics with a name such as Total, which may be the sum of the others.
     """
 
     def __init__(self, table: Table, layout: CountColumns, reading: ReadOptions) -> None:
@@ -85,26 +75,26 @@ class _Cells:
         self._query = f"SELECT {seconds_sql(time)} AS time, {topic} AS topic, {', '.join(cells)} FROM rows"
 
     def save(self, path: Path) -> None:
-        """Only the whole file settles its decimal mark. If that proves to be the comma, it is read again."""
+        """Parse with a decimal point, and again if the whole file shows that it has decimal commas."""
         stats = DecimalMarkStats()
         self._save(path, self._decimal or "point", None if self._decimal else stats)
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         semicolons = self._table.dialect is not None and self._table.dialect.separator == ";"
-        if (decimal := stats.settle(None if semicolons else "point")) is None:
-            raise self._doubt()
+        if (decimal := stats.decide(None if semicolons else "point")) is None:
+            raise self._ambiguity_error()
         if decimal == "comma":
             self._save(path, decimal, None)
 
-    def _save(self, path: Path, decimal: Decimal, stats: DecimalMarkStats | None) -> None:
+    def _save(self, path: Path, decimal: DecimalMark, stats: DecimalMarkStats | None) -> None:
         def parsed() -> Iterator[pa.RecordBatch]:
-            for time, topic, written in self._written():
+            for time, topic, written in self._unparsed():
                 if stats and self._is_text:
                     stats.add(written)
                 yield pa.record_batch({"time": time, "topic": topic, "count": self._counts(written, decimal)})
 
         save_batches(parsed(), path, ["topic", "count"])
 
-    def _written(self) -> Iterator[tuple[Any, Any, Any]]:
+    def _unparsed(self) -> Iterator[tuple[Any, Any, Any]]:
         width = len(self._layout.counts)
         for batch in self._table.batches(max(_CELLS_AT_ONCE // width, 256), self._query):
             time, topic, *columns = batch.columns
@@ -123,7 +113,7 @@ class _Cells:
                 written,
             )
 
-    def _counts(self, written: pa.Array, decimal: Decimal) -> Any:
+    def _counts(self, written: pa.Array, decimal: DecimalMark) -> Any:
         counts = as_numbers(written, decimal) if self._is_text else written
         if not (unread := counts.is_null(nan_is_null=True)).true_count:
             return counts
@@ -135,10 +125,10 @@ class _Cells:
             unread = pc.is_in(pc.ascii_lower(pc.utf8_trim_whitespace(written.fill_null(""))), _ABSENT)
         return pc.if_else(unread, None, counts)
 
-    def _doubt(self) -> InputError:
+    def _ambiguity_error(self) -> InputError:
         before = 0
-        for _, _, written in self._written():
-            if (at := pc.index(is_doubtful(written), True).as_py()) >= 0:
+        for _, _, written in self._unparsed():
+            if (at := pc.index(is_ambiguous(written), True).as_py()) >= 0:
                 break
             before += len(written)
         row, column = divmod(before + at, len(self._layout.counts))
@@ -148,8 +138,8 @@ class _Cells:
         )
 
 
-def _sums_of_others(table: Table, cells: str, suspects: set[str]) -> str | None:
-    """The topic that a pivot table adds for its margin: at every time, the sum of several others."""
+def _find_total(table: Table, cells: str, suspects: set[str]) -> str | None:
+    """The suspect, if any, that is the sum of several other topics at every time, as in a pivot table."""
     for topic in sorted(suspects):
         own = f"topic = {literal(topic)}"
         query = f"""SELECT bool_and(abs(whole - 2 * own) <= 1e-6 * whole) AND max(own) > 0 AND max(others) > 1
@@ -160,7 +150,7 @@ def _sums_of_others(table: Table, cells: str, suspects: set[str]) -> str | None:
     return None
 
 
-def _described(table: Table, path: Path, topic_of_file: str | None) -> DumpSummary:
+def _summarise(table: Table, path: Path, topic_of_file: str | None) -> DumpSummary:
     db, cells = table.db, f"read_parquet({literal(path)})"
 
     def stamps(where: str = "true") -> NDArray[np.int64]:

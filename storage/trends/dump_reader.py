@@ -1,4 +1,4 @@
-"""Reading a dump of posts or counts into its part."""
+"""Reading a dump of posts or counts into a part, the Parquet file that ingest keeps in its place."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from firstsight.storage.tables.bad_rows import BadRows
 from firstsight.storage.tables.table import Table, scan_table
 from firstsight.storage.trends.count_parts import write_counts
 from firstsight.storage.trends.layouts import PostColumns, ReadOptions, recognise
+from firstsight.storage.trends.onsets import HEADER_WORDS
 from firstsight.storage.trends.parts import DumpSummary
 from firstsight.storage.trends.post_parts import write_posts
 
@@ -17,7 +18,7 @@ def write_part(
     file: Location, target: Location, reading: ReadOptions, aside: Location | None, threads: int
 ) -> DumpSummary:
     """Read a dump. Its bad rows go to `aside`; without that, they are refused."""
-    # `scan_table` starts over only on unreadable text, which shows before any cell is sifted.
+    # `work` runs again only after unreadable text, which is found before any row is set aside.
     bad = BadRows(file, set_aside=aside is not None)
 
     def work(table: Table) -> DumpSummary:
@@ -37,7 +38,14 @@ def write_part(
         publish(path, target)
         return part
 
-    part = scan_table(file, work, threads, set_aside=bad.unreadable, encoding=reading.encoding)
+    part = scan_table(
+        file,
+        work,
+        threads=threads,
+        header_words=HEADER_WORDS,
+        set_aside=bad.unreadable,
+        encoding=reading.encoding,
+    )
     if aside and bad.count:
         aside.write(bad.content())
     return replace(part, set_aside=bad.count)

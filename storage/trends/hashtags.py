@@ -63,7 +63,7 @@ def hashtags(texts: pa.Array) -> pa.Array:
 
 
 def _signs(texts: pa.Array) -> tuple[NDArray[Any], ...]:
-    """All the bytes, where each text starts in them, where each # is, and which text that is in."""
+    """The bytes of all the texts, the offset of each text and of each #, and the text that each # is in."""
     _, starts, content = texts.buffers()
     offsets = np.frombuffer(starts, np.int64, len(texts) + 1, 8 * texts.offset)
     data, offsets = np.frombuffer(content or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]

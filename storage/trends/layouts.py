@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from firstsight.storage.errors import InputError, format_list
-from firstsight.storage.tables.columns import find_column
+from firstsight.storage.tables.columns import find_column, require_column
 from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.times import TIME_NAMES, TimeOptions
 from firstsight.storage.trends.onsets import TOPIC_NAMES
 from firstsight.storage.trends.platforms import IS_EVENT, unwrap
 
-MAX_WIDE_TOPICS = 10_000
+MAX_WIDE_TOPICS = 10_000  # a judgement: the query that reads a wide table grows with its columns
 
 _TIME_NAMES = (*TIME_NAMES, "time_us", "start", "period", "minute", "hour", "day", "week")
 _COUNT_NAMES = ("count", "counts", "tweet_count", "n", "value", "volume", "mentions", "views", "rate")
@@ -43,7 +43,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class PostColumns:
-    """A row for each post. Its topics are in `topic` if that is given, and else come from `text`."""
+    """A table with a row for each post. The topics are in the column `topic`, or else come from `text`."""
 
     time: str
     text: str | None
@@ -53,7 +53,7 @@ class PostColumns:
 
 @dataclass(frozen=True)
 class CountColumns:
-    """A row for each time. The topic is in a column, or `names` gives one for each column in `counts`.
+    """A table of counts. A long one has a `topic` column. Otherwise `names` gives each column's topic.
 
     With `has_others`, further columns may tell apart the rows of one topic and time, as regions do.
     """
@@ -69,10 +69,15 @@ class CountColumns:
 def recognise(table: Table, reading: ReadOptions) -> PostColumns | CountColumns:
     named = [reading.time_column, reading.topic_column, reading.text_column, reading.id_column]
     unwrap(table, [name for name in named if name])
-    usual = find_column(table.columns, _TEXT_NAMES + _COUNT_NAMES, table.file, required=False)
+    usual = table.find(_TEXT_NAMES + _COUNT_NAMES)
     if IS_EVENT not in table.types and (reading.wide or not usual or set(named) - {None, *table.columns}):
         table.declare_all_keys()
-    elif table.objects and IS_EVENT not in table.types and _lacks_ids(table):
+    elif (
+        table.objects
+        and IS_EVENT not in table.types
+        and table.find(_TEXT_NAMES)
+        and not table.find(_ID_NAMES)
+    ):
         # Ids may start after the objects that were sampled. Asking for the key costs less than a pass.
         table.declare(table.types | {"id": "VARCHAR"})
     time = _time_column(table, reading)
@@ -89,14 +94,14 @@ def recognise(table: Table, reading: ReadOptions) -> PostColumns | CountColumns:
     def find(role: str, usual: tuple[str, ...]) -> str | None:
         given = getattr(reading, f"{role}_column")
         free = table.columns if given else [name for name in rest if name not in named]
-        return find_column(free, usual, table.file, given, f"--{role}-column", required=False)
+        return find_column(free, usual, table.file, given, f"--{role}-column")
 
     topic, text, post_id = find("topic", TOPIC_NAMES), find("text", _TEXT_NAMES), find("id", _ID_NAMES)
     count = find("count", _COUNT_NAMES + _COUNT_NAMES_WITHOUT_TEXT)
     # Beside a text, a number such as views describes the post, unless it is plainly a topic's count.
     is_plain = reading.count_column or (topic and count and count.casefold() == "count")
     if text and (reading.text_column or not is_plain):
-        short = find_column(rest, ("text",), table.file, required=False)
+        short = find_column(rest, ("text",), table.file)
         if short and short != text and not reading.text_column:  # only long posts have a full_text
             table.reshape(
                 f"* REPLACE (coalesce({table.text(text)}, {table.text(short)}) AS {identifier(text)})"
@@ -116,19 +121,11 @@ def recognise(table: Table, reading: ReadOptions) -> PostColumns | CountColumns:
     raise _unclear(table, rest)
 
 
-def _lacks_ids(table: Table) -> bool:
-    text, ids = (
-        find_column(table.columns, names, table.file, required=False) for names in (_TEXT_NAMES, _ID_NAMES)
-    )
-    return bool(text and not ids)
-
-
 def _time_column(table: Table, reading: ReadOptions) -> str:
-    """A spreadsheet may have the date in one column and the time of day in another. They are joined."""
+    """Find the column of times. A date and a time of day in separate columns are joined into one."""
     usual = (*_TIME_NAMES, "column0", "Unnamed: 0", "__index_level_0__")  # or a data frame's unnamed index
-    time = find_column(table.columns, usual, table.file, reading.time_column, "--time-column")
-    date = find_column(table.columns, ("date", "day"), table.file, required=False)
-    hour = find_column(table.columns, ("hour", "time_of_day"), table.file, required=False)
+    time = require_column(table.columns, usual, table.file, reading.time_column, "--time-column")
+    date, hour = table.find(("date", "day")), table.find(("hour", "time_of_day"))
 
     def looks_like(column: str, pattern: str) -> bool:
         return any(re.fullmatch(pattern, value) for value in table.sample(column)[:1])
@@ -138,7 +135,7 @@ def _time_column(table: Table, reading: ReadOptions) -> str:
     elif hour and hour != time and not reading.wide and looks_like(time, _DATE_ALONE):
         clock, parts, date = table.text(hour), [hour], time
         if looks_like(hour, r"\d\d?"):
-            minute = find_column(table.columns, ("minute",), table.file, required=False)
+            minute = table.find(("minute",))
             clock += f" || ':' || lpad(trim({table.text(minute)}), 2, '0')" if minute else " || ':00'"
             parts += [minute] if minute else []
     else:
@@ -158,7 +155,7 @@ def _wide(table: Table, time: str, columns: list[str]) -> CountColumns:
 
 
 def _are_numbers(table: Table, columns: list[str]) -> bool:
-    """Whether most of each column's first cells are. The others are refused later, with their lines."""
+    """Whether most of each column's first cells are numbers. Any others become bad rows later."""
     head = table.rows.limit(50).to_arrow_table().select(columns).to_pydict().values()
     votes = [
         [bool(re.fullmatch(r"(?i)[-+\d.,e'\s]+|n/?a|nan", str(v))) for v in c if v is not None] for c in head
@@ -167,7 +164,7 @@ def _are_numbers(table: Table, columns: list[str]) -> bool:
 
 
 def _refuse_repeats(table: Table, time: str, rest: list[str], others: list[str]) -> None:
-    """Times that keep repeating show that one of the other columns holds the topic."""
+    """Refuse a table whose times keep repeating: one of its other columns must hold the topic."""
     if others:
         query = f"SELECT count(*) >= 2 * count(DISTINCT {identifier(time)}) AND count(*) > 0 FROM rows"
         if table.db.execute(query).fetchall()[0][0]:

@@ -6,21 +6,22 @@ import pyarrow.compute as pc
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
-from firstsight.storage.tables.columns import find_column
+from firstsight.storage.tables.columns import require_column
 from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table, scan_table
+from firstsight.storage.tables.text import as_names
 from firstsight.storage.tables.times import TIME_NAMES, TimeOptions, not_a_time, time_sql
-from firstsight.storage.trends.topics import as_names
 
 TOPIC_NAMES = ("topic", "hashtag", "tag", "term", "keyword", "query", "trend", "page", "article", "ticker")
+HEADER_WORDS = ("topic", "hashtag", "onset")  # these tell a header from a title above it
 
 
 def read_onsets(path: PathLike, clock: TimeOptions | None = None) -> pd.DataFrame:
     """Columns ``topic`` (text) and ``onset`` (naive UTC), in the file's order."""
 
     def read(table: Table) -> pd.DataFrame:
-        topic = find_column(table.columns, (*TOPIC_NAMES, "name"), table.file)
-        onset = find_column(table.columns, ("onset", "onset_time", *TIME_NAMES, "start"), table.file)
+        topic = require_column(table.columns, (*TOPIC_NAMES, "name"), table.file)
+        onset = require_column(table.columns, ("onset", "onset_time", *TIME_NAMES, "start"), table.file)
         time = time_sql(table, onset, clock or TimeOptions())
         rows = f"""SELECT {table.text(topic)} AS topic, {time} AS onset,
             {identifier(onset)}::VARCHAR AS written FROM rows"""
@@ -36,4 +37,4 @@ def read_onsets(path: PathLike, clock: TimeOptions | None = None) -> pd.DataFram
         frame: pd.DataFrame = pa.table({"topic": names, "onset": times}).filter(given).to_pandas()
         return frame.astype({"onset": "datetime64[ns]"})
 
-    return scan_table(Location.of(path), read)
+    return scan_table(Location.of(path), read, header_words=HEADER_WORDS)

@@ -1,8 +1,8 @@
-"""A dump as a sparse Parquet part, which does not depend on the bucket size or on other dumps.
+"""A part is the Parquet file that ingest makes of a dump, whatever the bucket size and the other dumps.
 
-Posts have ``time, id, topics`` and counts have ``time, topic, count``. Time is in seconds since 1970.
-Rows whose time is null stand for events, and an empty name among a post's topics for none.
-A count is null where a wide table's cell is empty.
+A part of posts has the columns ``time, id, topics``, and one of counts ``time, topic, count``. Time is in
+seconds since 1970, and is null for an event such as a deletion. An empty name among a post's topics is
+no topic. A count is null where a wide table's cell is empty.
 """
 
 from collections.abc import Iterable
@@ -14,24 +14,25 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from firstsight.storage.tables.bad_rows import Check
+from firstsight.storage.tables.bad_rows import BadRows, Check
 from firstsight.storage.tables.sql import literal
 from firstsight.storage.tables.table import Table
+from firstsight.storage.tables.times import not_a_time
 from firstsight.storage.trends.steps import DAY, Step
 
-MAX_GAP_YEARS = 10
+MAX_GAP_YEARS = 10  # a judgement: a longer gap points to wrong times, such as zeros read as 1970
 MAX_GAP = MAX_GAP_YEARS * 365 * DAY
 
 
 @dataclass(frozen=True)
 class DumpSummary:
-    """What reading a dump showed.
+    """What a dump holds.
 
     Attributes:
         kind: ``hashtags`` or ``posts`` for posts, by where their topics come from; else ``counts``.
         rows: How many were taken in. `first` and `last` are the times of the earliest and the latest.
         events: Rows that are not posts.
-        topic: Set if the file's name gives it.
+        topic: The one topic of a table that takes it from its file's name.
     """
 
     kind: str
@@ -46,7 +47,7 @@ class DumpSummary:
 
 
 def save_batches(batches: Iterable[pa.RecordBatch], path: Path, repeating: list[str]) -> None:
-    """Write a part, with a dictionary for each of the `repeating` columns."""
+    """Write a part, with dictionary encoding for the `repeating` columns."""
     options = {
         "compression": "lz4",
         "use_dictionary": repeating,
@@ -61,23 +62,28 @@ def save_batches(batches: Iterable[pa.RecordBatch], path: Path, repeating: list[
             writer.write_batch(batch)
 
 
-def view_parsed(table: Table, path: Path) -> None:
-    """The view ``parsed`` gives the result of the one pass over the file, with the number of each row."""
+def sift_parsed(table: Table, path: Path, time: str, bad: BadRows, checks: list[Check]) -> str | None:
+    """Check the Parquet file that a table was parsed into, which becomes the view ``parsed``.
+
+    The times, from the table's column `time`, are checked first, and then the caller's `checks`.
+    If bad rows were set aside, the result is a SQL condition that holds for the good cells.
+    """
     table.db.execute(
         f"CREATE VIEW parsed AS SELECT *, file_row_number AS cell FROM read_parquet({literal(path)})"
     )
+    missing = "time IS NULL AND NOT event" if "event" in table.db.view("parsed").columns else "time IS NULL"
+    checks = [Check(missing, [time], not_a_time(table, time)), *_stray_times(table, time), *checks]
+    if not bad.sift(table, "parsed", checks):
+        return None
+    return " AND ".join(f"({check.fails}) IS NOT TRUE" for check in checks)
 
 
 def seconds_sql(time: str) -> str:
     return f"floor(epoch({time}))::BIGINT"
 
 
-def passes(checks: list[Check]) -> str:
-    return " AND ".join(f"({check.fails}) IS NOT TRUE" for check in checks)
-
-
-def strays(table: Table, column: str) -> list[Check]:
-    """A check for times that a gap of many years parts from most of the file, such as zeros read as 1970."""
+def _stray_times(table: Table, column: str) -> list[Check]:
+    """A check for the times that are separated from most of the file by more than `MAX_GAP`, if any are."""
     if not table.db.execute(f"SELECT max(time) - min(time) > {MAX_GAP} FROM parsed").fetchall()[0][0]:
         return []
     query = f"SELECT min(time), max(time), count(*) FROM parsed WHERE time NOT NULL GROUP BY time // {DAY}"

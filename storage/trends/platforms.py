@@ -13,7 +13,11 @@ IS_EVENT = "not a post"
 
 @dataclass(frozen=True)
 class _Platform:
-    """`select` gives the table from the JSON `keys`. If `paged`, a line holds many of its rows."""
+    """One platform's JSON, which `matches` recognises from an object.
+
+    `select` and `is_event` are SQL over the `keys`, which map to DuckDB types. If `paged`, one object holds
+    many rows.
+    """
 
     matches: Callable[[dict[str, Any]], bool]
     keys: Mapping[str, str]

@@ -1,4 +1,4 @@
-"""A table of posts as a part."""
+"""Writing a table of posts as a part."""
 
 import re
 from pathlib import Path
@@ -7,24 +7,18 @@ import pyarrow as pa
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.threads import thread_map
-from firstsight.storage.tables.bad_rows import BadRows, Check
+from firstsight.storage.tables.bad_rows import BadRows
 from firstsight.storage.tables.sql import copy_to, identifier, literal, thread_count
 from firstsight.storage.tables.table import Table
-from firstsight.storage.tables.times import not_a_time, time_sql
+from firstsight.storage.tables.text import name_sql
+from firstsight.storage.tables.times import time_sql
 from firstsight.storage.trends.hashtags import hashtags
 from firstsight.storage.trends.layouts import PostColumns, ReadOptions
-from firstsight.storage.trends.parts import (
-    DumpSummary,
-    passes,
-    save_batches,
-    seconds_sql,
-    strays,
-    view_parsed,
-)
+from firstsight.storage.trends.parts import DumpSummary, save_batches, seconds_sql, sift_parsed
 from firstsight.storage.trends.platforms import IS_EVENT
-from firstsight.storage.trends.topics import name_sql, watched_sql
+from firstsight.storage.trends.topics import watched_sql
 
-_TEXT_AT_ONCE = 32 << 20  # characters
+_BATCH_CHARACTERS = 32 << 20  # of text searched for hashtags at once; a judgement
 
 
 def write_posts(
@@ -46,13 +40,8 @@ def write_posts(
         copy_to(table.db, f"{posts}, {topics} AS topics FROM rows", parsed)
     else:
         _copy_with_hashtags(table, posts, str(layout.text), parsed)
-    view_parsed(table, parsed)
-    checks = [
-        Check("time IS NULL AND NOT event", [layout.time], not_a_time(table, layout.time)),
-        *strays(table, layout.time),
-    ]
-    if bad.sift(table, "parsed", checks):
-        copy_to(table.db, f"SELECT * EXCLUDE cell FROM parsed WHERE {passes(checks)}", path)
+    if is_good := sift_parsed(table, parsed, layout.time, bad, []):
+        copy_to(table.db, f"SELECT * EXCLUDE cell FROM parsed WHERE {is_good}", path)
     else:
         path.hardlink_to(parsed)
     rows, first, last, events = table.db.execute(
@@ -67,7 +56,7 @@ def _copy_with_hashtags(table: Table, posts: str, text: str, path: Path) -> None
         return batch.drop_columns("text").append_column("topics", hashtags(batch["text"]))
 
     length = max(map(len, table.sample(text)), default=1)
-    rows = min(max(_TEXT_AT_ONCE // max(length, 1), 2048), 131_072)
+    rows = min(max(_BATCH_CHARACTERS // max(length, 1), 2048), 131_072)
     batches = table.batches(rows, f"{posts}, {table.text(text)} AS text FROM rows")
     save_batches(thread_map(tagged, batches, thread_count(table.db)), path, ["topics.list.element"])
 

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 DAY = 86_400
-FIRM_GAPS = 10
+FIRM_GAPS = 10  # gaps between times that it takes to trust a step; a judgement
 
+# The steps, in seconds, that schedulers and exports commonly use. Times may stray from one by a tenth of it.
 _ROUND = np.array([1, 2, 5, 10, 15, 20, 30])
 _USUAL = np.concatenate(
     [_ROUND, 60 * _ROUND, [180, 3600, 7200, 10_800, 14_400, 21_600, 43_200, DAY, 7 * DAY, 30 * DAY]]
@@ -16,9 +17,12 @@ _USUAL = np.concatenate(
 
 @dataclass(frozen=True)
 class Step:
-    """`seconds` is 0 if the stamps show no step. `seen` counts the gaps of about that length.
+    """The sampling interval of a table.
 
-    A step is `firm` if nearly all gaps have it. Otherwise the table may be a sparse one with a finer step.
+    Attributes:
+        seconds: Its length, or 0 if the times show none. `seen` counts the gaps of about that length.
+        firm: Whether nearly all gaps have it. Otherwise the table may be a sparse one with a finer step.
+        nudge: Seconds to add to a time before rounding it down to the step; None if times need no rounding.
     """
 
     seconds: int = 0
@@ -27,21 +31,21 @@ class Step:
     nudge: int | None = None
 
     def snap(self, bucket: int) -> tuple[int, int]:
-        """Seconds to add to a stamp, and a unit to round it down to, for buckets of this many seconds.
+        """Seconds to add to a time, and a unit to round it down to, for buckets of this many seconds.
 
-        Stamps wander with a scheduler's delays and with summer time. Taken as they are, two rows would
+        Times wander with a scheduler's delays and with summer time. Taken as they are, two rows would
         share a bucket and leave the next one empty.
         """
         unit = min(self.seconds, DAY)
         return (0, 1) if self.nudge is None or bucket % unit else (self.nudge, unit)
 
     def passes_for(self, other: "Step") -> bool:
-        """Whether this may be `other`, as a few rows show it that were late or met a change of clocks."""
+        """Whether this step rests on few gaps and is near enough to `other` to be a noisy reading of it."""
         return self.seen < FIRM_GAPS and abs(self.seconds - other.seconds) <= other.seconds / 10
 
 
 def find_step(stamps: NDArray[np.int64], one_topic: NDArray[np.int64]) -> Step:
-    """From the sorted, distinct seconds of all rows, and of the topic that has the most.
+    """Infer the step from the sorted, distinct times of all rows, and those of the busiest topic.
 
     Topics that are polled in turn each have a phase of their own, so one topic shows the step best.
     """
@@ -55,7 +59,7 @@ def find_step(stamps: NDArray[np.int64], one_topic: NDArray[np.int64]) -> Step:
 
 
 def find_nudge(stamps: NDArray[np.int64], step: int) -> int | None:
-    """`Step.nudge` for sorted stamps; None if they need no snapping."""
+    """`Step.nudge` for sorted times. If they fall on both sides of a step's edge, it moves all past it."""
     unit = min(step, DAY)
     if step % unit or (unit < DAY and not (np.diff(stamps) % unit).any()):
         return None

@@ -1,17 +1,16 @@
-"""How topics are spelled, and the watched words in a post, whatever their case and Unicode form."""
+"""Folding the case and Unicode form of topics, and finding a watchlist's words in posts."""
 
 import unicodedata
 from collections.abc import Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import read_lines
 from firstsight.storage.tables.sql import Database, literal
 
-MAX_WATCHED = 20_000
+MAX_WATCHED = 20_000  # a judgement: each entry gets a row in the counts store
 
 URL = r"(?i:https?://|www\.|\w\.[a-z]{2,}/)[!-~\pL\pM\pN]*"
 # In scripts that are written without spaces, a word may start at any letter.
@@ -28,22 +27,6 @@ def fold(text: str) -> str:
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
     # Turkish capital İ folds to i with a second dot. The selector only asks for an emoji's look.
     return folded.replace("i\u0307", "i").replace("\ufe0f", "")
-
-
-def name_sql(cell: str) -> str:
-    """SQL for a topic that a cell names: as it is written, but for spaces around it and accents' forms."""
-    return f"nfc_normalize(trim({cell}))"
-
-
-def as_names(cells: pa.Array) -> pa.Array:
-    """As `name_sql`, for an array with no nulls."""
-    names = pc.utf8_trim_whitespace(cells)
-    if pc.all(pc.string_is_ascii(names), min_count=0).as_py():
-        return names
-    names = names.combine_chunks() if isinstance(names, pa.ChunkedArray) else names
-    foreign = pc.invert(pc.string_is_ascii(names))
-    composed = [unicodedata.normalize("NFC", name) for name in names.filter(foreign).to_pylist()]
-    return pc.replace_with_mask(names, foreign, pa.array(composed, names.type))
 
 
 def watched_sql(db: Database, text: str, watchlist: Sequence[str]) -> str:

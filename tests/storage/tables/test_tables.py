@@ -11,8 +11,8 @@ import pytest
 
 from firstsight import InputError
 from firstsight.storage.files.locations import Location
-from firstsight.storage.tables.columns import find_column
-from firstsight.storage.tables.table import open_table, read_table
+from firstsight.storage.tables.columns import find_column, require_column
+from firstsight.storage.tables.table import read_table, scan_table
 
 ROWS = [{"topic": "NA", "n": "007"}, {"topic": "null", "n": "1e5"}, {"topic": "é", "n": None}]
 CSV = "topic,n\nNA,007\nnull,1e5\né,\n"
@@ -28,7 +28,7 @@ PACKERS = {
 def read(tmp_path):
     def read(content, name="t.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(Location.of(tmp_path / name), **options).to_pylist()
+        return read_table(Location.of(tmp_path / name), header_words=["topic"], **options).to_pylist()
 
     return read
 
@@ -138,8 +138,12 @@ def test_a_broken_file_is_refused_with_its_place(read, content, message):
 
 def test_a_full_disk_is_not_blamed_on_the_file(tmp_path):
     (tmp_path / "t.csv").write_text(CSV)
-    with pytest.raises(OSError, match="File too large"), open_table(Location.of(tmp_path / "t.csv")):
+
+    def fill_the_disk(table):
         raise duckdb.IOException('IO Error: Could not write file "part": File too large')
+
+    with pytest.raises(OSError, match="File too large"):
+        scan_table(Location.of(tmp_path / "t.csv"), fill_the_disk)
 
 
 def test_list_columns_stream_in_batches(tmp_path):
@@ -147,14 +151,15 @@ def test_list_columns_stream_in_batches(tmp_path):
     pq.write_table(pa.table({"v": vectors}), tmp_path / "t.parquet")
     (tmp_path / "t.jsonl").write_text("".join(f'{{"v": {vector}}}\n' for vector in vectors))
     for name in ("t.parquet", "t.jsonl"):
-        with open_table(Location.of(tmp_path / name)) as table:
-            batches = list(table.batches(2048))
+        batches = scan_table(Location.of(tmp_path / name), lambda table: list(table.batches(2048)))
         assert len(batches) == 3
         assert [vector for batch in batches for vector in batch["v"].to_pylist()] == vectors
 
 
 def test_a_column_is_found_in_any_case_or_the_error_lists_what_there_is():
     assert find_column(["Date", "Created At"], ["time", "created_at", "date"], "f") == "Created At"
-    assert find_column(["a"], ["time"], "f", required=False) is None
+    assert find_column(["a"], ["time"], "f") is None
+    with pytest.raises(InputError, match='f has no "time" column, only "a": call it "time" in the header'):
+        require_column(["a"], ["time"], "f")
     with pytest.raises(InputError, match='f has no "when" column, only "time": name it with --time-column'):
         find_column(["time"], ["time"], "f", "when", "--time-column")

@@ -7,37 +7,37 @@ from typing import Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Decimal = Literal["point", "comma"]
+DecimalMark = Literal["point", "comma"]
 
 _SPACES = r"\p{Zs}'\x{2019}"
-_MARKS: dict[Decimal, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
+_MARKS: dict[DecimalMark, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
 
 
-def as_numbers(cells: pa.Array, decimal: Decimal) -> pa.Array:
+def as_numbers(cells: pa.Array, decimal: DecimalMark) -> pa.Array:
     """Doubles from text; null where a cell is not a number with this decimal mark."""
     mark, thousands = _MARKS[decimal]
-    if not _holds(cells, thousands):
+    if not _may_contain(cells, thousands):
         with suppress(pa.ArrowInvalid):
             return (cells if mark == "." else pc.replace_substring(cells, mark, ".")).cast(pa.float64())
     text = _tidy(cells)
     plain = pc.replace_substring(pc.replace_substring_regex(text, f"[{thousands}{_SPACES}]", ""), mark, ".")
-    return pc.if_else(_fits(text, decimal), plain, None).cast(pa.float64())
+    return pc.if_else(_is_number(text, decimal), plain, None).cast(pa.float64())
 
 
 @dataclass
 class DecimalMarkStats:
-    """What cells show of their decimal mark. `doubtful` ones, such as 1,234, fit both."""
+    """A tally of the cells that need a decimal point, need a comma, or are ambiguous, as 1,234 is."""
 
     points: int = 0
     commas: int = 0
-    doubtful: int = 0
-    doubtful_commas: int = 0
+    ambiguous: int = 0
+    ambiguous_commas: int = 0
     ends_in_zero: bool = False
     largest_unmarked: float = 0
 
     def add(self, cells: pa.Array) -> None:
-        has_points, has_commas = _holds(cells, "."), _holds(cells, ",")
-        if (self.points and not has_commas) or (self.commas and not has_points):  # nothing to the contrary
+        has_points, has_commas = _may_contain(cells, "."), _may_contain(cells, ",")
+        if (self.points and not has_commas) or (self.commas and not has_points):  # these cells agree
             self.points += has_points and len(cells)
             self.commas += has_commas and len(cells)
             return
@@ -45,41 +45,43 @@ class DecimalMarkStats:
         if has_points or has_commas:
             is_marked = pc.match_substring_regex(cells, "[.,]")
             marked, unmarked = _tidy(cells.filter(is_marked)), cells.filter(pc.invert(is_marked))
-            point, comma = _fits(marked, "point"), _fits(marked, "comma")
-            doubtful = marked.filter(pc.and_(point, comma))
-            self.points += point.true_count - len(doubtful)
-            self.commas += comma.true_count - len(doubtful)
-            self.doubtful += len(doubtful)
-            self.doubtful_commas += pc.match_substring(doubtful, ",").true_count
-            self.ends_in_zero |= bool(pc.ends_with(doubtful, "0").true_count)
+            point, comma = _is_number(marked, "point"), _is_number(marked, "comma")
+            ambiguous = marked.filter(pc.and_(point, comma))
+            self.points += point.true_count - len(ambiguous)
+            self.commas += comma.true_count - len(ambiguous)
+            self.ambiguous += len(ambiguous)
+            self.ambiguous_commas += pc.match_substring(ambiguous, ",").true_count
+            self.ends_in_zero |= bool(pc.ends_with(ambiguous, "0").true_count)
         may_matter = not self.largest_unmarked or (pc.max(pc.binary_length(unmarked)).as_py() or 0) > 3
         if may_matter and self.largest_unmarked < 1000:
             largest = pc.max(as_numbers(unmarked, "point")).as_py() or 0
             self.largest_unmarked = max(self.largest_unmarked, largest)
 
-    def settle(self, usual: Decimal | None) -> Decimal | None:
-        """The mark that the cells bear out; None if it matters and they do not.
+    def decide(self, usual: DecimalMark | None) -> DecimalMark | None:
+        """The decimal mark, or None if the cells leave it open and their values depend on it.
 
-        `usual` is for where numbers such as 1.234 are the only evidence.
+        `usual` is the answer where numbers such as 1.234 are the only evidence.
         """
-        if self.points or self.commas or not self.doubtful:
+        if self.points or self.commas or not self.ambiguous:
             return "comma" if self.commas > self.points else "point"
-        # A program that writes 700 with no decimals would not write 1.4 as 1,400.
+        # Beside a plain 700, the comma in 1,400 marks thousands: 1.4 would have no trailing zeros.
         groups = (
-            self.doubtful_commas == self.doubtful and self.ends_in_zero and 1 <= self.largest_unmarked < 1000
+            self.ambiguous_commas == self.ambiguous
+            and self.ends_in_zero
+            and 1 <= self.largest_unmarked < 1000
         )
-        return usual if groups or not self.doubtful_commas else None
+        return usual if groups or not self.ambiguous_commas else None
 
 
-def is_doubtful(cells: pa.Array) -> pa.Array:
+def is_ambiguous(cells: pa.Array) -> pa.Array:
     text = _tidy(cells)
     return pc.and_(
-        pc.match_substring_regex(text, "[.,]"), pc.and_(_fits(text, "point"), _fits(text, "comma"))
+        pc.match_substring_regex(text, "[.,]"), pc.and_(_is_number(text, "point"), _is_number(text, "comma"))
     )
 
 
-def _holds(cells: pa.Array, mark: str) -> bool:
-    """Whether any cell may. One search of all the bytes is far quicker than one in each cell."""
+def _may_contain(cells: pa.Array, mark: str) -> bool:
+    """Whether the array's buffer has the mark. That one search is far quicker than one in each cell."""
     content = cells.buffers()[2]
     return content is not None and mark.encode() in content.to_pybytes()
 
@@ -88,7 +90,7 @@ def _tidy(cells: pa.Array) -> Any:
     return pc.replace_substring(pc.utf8_trim_whitespace(cells), "\N{MINUS SIGN}", "-")
 
 
-def _fits(text: pa.Array, decimal: Decimal) -> Any:
+def _is_number(text: pa.Array, decimal: DecimalMark) -> Any:
     mark, thousands = _MARKS[decimal]
     gap = f"[{thousands}{_SPACES}]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({gap}\d{{3}})+|[1-9]\d?({gap}\d\d)+{gap}\d{{3}})"  # the last as in India
