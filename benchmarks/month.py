@@ -19,11 +19,12 @@ import xarray as xr
 from timing import in_process, machine, seconds, table
 
 from firstsight.pipelines.production.health import check_health
-from firstsight.pipelines.production.models import refit, scan_onwards, take_up_model
+from firstsight.pipelines.production.models import refit, use_model
 from firstsight.pipelines.production.sent import send_new_alerts
 from firstsight.pipelines.production.settings import RECENT, RefitSettings, UpdateSettings
 from firstsight.pipelines.trends.ingest.step import ingest
 from firstsight.pipelines.trends.run_steps import report_run
+from firstsight.pipelines.trends.scan.step import scan
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.history import START, between, make_history
@@ -37,7 +38,7 @@ def update(dumps, out):
     counts = f"{out}/counts.zarr"
     steps = [
         lambda: ingest(dumps, counts),
-        lambda: scan_onwards(counts, take_up_model(out, None), f"{out}/scores.zarr", UpdateSettings()),
+        lambda: scan(counts, use_model(out, None), f"{out}/scores.zarr", overwrite=True, keep_past=True),
         lambda: (send_new_alerts(out, lambda rows: None, UpdateSettings()), check_health(counts, out)),
         lambda: report_run(counts, out, **RECENT),
     ]

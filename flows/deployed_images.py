@@ -2,17 +2,15 @@
 
 from prefect import flow
 
-from firstsight.flows.images import label_images
-from firstsight.flows.notices import logs_to_prefect, publish, report_freshness
-from firstsight.flows.steps import run_ingest, run_step
-from firstsight.pipelines.images.fit.step import fit as fit_model
-from firstsight.pipelines.images.ingest.step import ingest
+from firstsight.flows.images import ingest_and_fit, ingest_new, label_images
+from firstsight.flows.notices import deployed_run, publish, report_freshness
+from firstsight.flows.steps import run_step
 from firstsight.pipelines.images.report.summaries import cluster_summary, prediction_summary
-from firstsight.pipelines.images.run_steps import discovers, encoded_like
-from firstsight.pipelines.images.settings import ImageFitSettings, ImageIngestSettings
+from firstsight.pipelines.images.run_steps import discovers
+from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.production.settings import ImagePredictSettings, ImageTrainSettings
-from firstsight.pipelines.runtime.cluster_class import Cluster, start_cluster
+from firstsight.pipelines.runtime.cluster_class import Cluster
 from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.runtime.settings import Url
 from firstsight.pipelines.show import describe
@@ -35,11 +33,9 @@ def fit(
         settings: The options of ingest and fit.
         cluster: A Dask cluster to start for this run.
     """
-    settings, folder = settings or ImageTrainSettings(), RunFolder(out)
-    model = folder.store("model")
-    with logs_to_prefect(), start_cluster(cluster, settings):
-        features = run_ingest(ingest, sources, folder.store("train"), **settings.given(ImageIngestSettings))
-        run_step("fit", fit_model, features, words, model, **settings.given(ImageFitSettings))
+    settings = settings or ImageTrainSettings()
+    with deployed_run(cluster, settings):
+        model = ingest_and_fit(sources, words, RunFolder(out), settings)
     publish("images-fit", {"Model": describe(model), "Outputs": model})
 
 
@@ -62,14 +58,13 @@ def predict(
     """
     settings, folder = settings or ImagePredictSettings(), RunFolder(out)
     model = model or folder.store("model")
-    with logs_to_prefect(), start_cluster(cluster, settings):
-        options = encoded_like(model) | settings.given(ImageIngestSettings)
-        features = run_ingest(ingest, sources, folder.store("features"), **options)
+    with deployed_run(cluster, settings):
+        features = ingest_new(sources, model, folder, settings.given(ImageIngestSettings))
         age = report_freshness(
             out, run_step("check input", Freshness.of_store, features, settings.stale_after)
         )
-        found = label_images(features, model, folder, settings, settings.report)
-        sections = {"Input": age, "Predictions": prediction_summary(found)}
+        label_images(features, model, folder, settings, settings.report)
+        sections = {"Input": age, "Predictions": prediction_summary(folder.open("predictions"))}
         if discovers(model, settings):
             sections["Groups"] = cluster_summary(folder.open("clusters"))
         outputs = [folder.store("predictions"), *[folder.report] * settings.report]

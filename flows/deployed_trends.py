@@ -6,25 +6,23 @@ from functools import partial
 
 from prefect import flow
 
-from firstsight.flows.notices import announce, announce_alerts, logs_to_prefect, publish, report_freshness
-from firstsight.flows.steps import run_ingest, run_step
+from firstsight.flows.notices import announce, announce_alerts, deployed_run, publish, report_freshness
+from firstsight.flows.steps import run_step
+from firstsight.flows.trends import update_counts, update_scores, write_report
 from firstsight.pipelines.production import models
 from firstsight.pipelines.production.health import check_health
 from firstsight.pipelines.production.sent import send_new_alerts
 from firstsight.pipelines.production.settings import RECENT, RefitSettings, UpdateSettings
 from firstsight.pipelines.reports.exports import as_table
-from firstsight.pipelines.runtime.cluster_class import Cluster, start_cluster
+from firstsight.pipelines.runtime.cluster_class import Cluster
 from firstsight.pipelines.runtime.run_folder import RunFolder, full_path
 from firstsight.pipelines.runtime.settings import Url
 from firstsight.pipelines.show import show
 from firstsight.pipelines.show_settings import ShortList
-from firstsight.pipelines.trends.ingest.step import ingest
-from firstsight.pipelines.trends.run_steps import report_run
-from firstsight.pipelines.trends.settings import ReportSettings, TrendIngestSettings
 
 log = logging.getLogger(__name__)
 
-_TOP = 20
+_TOP = 20  # alerts in a run's summary; a judgement of what fits on a screen
 
 
 @flow(name="firstsight-trends-refit", persist_result=False)
@@ -45,10 +43,8 @@ def refit(
         cluster: A Dask cluster to start for this run.
     """
     settings, out = settings or RefitSettings(), full_path(out, "out")
-    with logs_to_prefect(), start_cluster(cluster, settings):
-        counts = run_ingest(
-            ingest, sources, RunFolder(out).store("counts"), **settings.given(TrendIngestSettings)
-        )
+    with deployed_run(cluster, settings):
+        counts = update_counts(sources, onsets, RunFolder(out), settings)
         result = run_step("refit", models.refit, counts, onsets, out, settings)
         log.log(logging.WARNING if result.objection else logging.INFO, "%s", result)
     publish("trends-refit", {"Refit": str(result)})
@@ -62,6 +58,7 @@ def update(
     model: Url | None = None,
     settings: UpdateSettings | None = None,
     cluster: Cluster | None = None,
+    onsets: Url | None = None,
 ) -> None:
     """Take in new dumps, score them, and send each new alert as an event.
 
@@ -71,20 +68,21 @@ def update(
         model: A model to use, in place of the folder's latest.
         settings: The options of ingest, scan and the report.
         cluster: A Dask cluster to start for this run.
+        onsets: A table of past trends to leave out of the dumps. By default, that of the folder's last fit.
     """
     settings, out = settings or UpdateSettings(), full_path(out, "out")
     folder = RunFolder(out)
     scores = folder.store("scores")
-    with logs_to_prefect(), start_cluster(cluster, settings):
-        own = run_step("take up model", models.take_up_model, out, model)
-        counts = run_ingest(ingest, sources, folder.store("counts"), **settings.given(TrendIngestSettings))
-        run_step("scan", models.scan_onwards, counts, own, scores, settings)
+    with deployed_run(cluster, settings):
+        run_step("copy model", models.use_model, out, model)
+        counts = update_counts(sources, onsets, folder, settings)
+        update_scores(counts, folder, settings, keep_past=not settings.overwrite)
         sent = run_step("send alerts", send_new_alerts, out, partial(announce_alerts, out), settings)
         health = run_step("check health", check_health, counts, out, settings.stale_after)
         log.info("%s", health)
         age = report_freshness(out, health.freshness)
         if settings.report:
-            run_step("report", report_run, counts, out, **RECENT | settings.given(ReportSettings))
+            write_report(counts, folder, settings, **RECENT)
     top = show(scores, **{"top": _TOP} | settings.given(ShortList), since="1d")
     publish(
         "trends-update",

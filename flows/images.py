@@ -1,12 +1,11 @@
-"""The images job as a flow: ingest both sets of images, fit, predict, discover, report."""
+"""The images job as a flow. Its stages are plain functions, which the deployments call too."""
 
-import os
 from typing import Any
 
 import xarray as xr
 from prefect import flow
 
-from firstsight.flows.server.temporary import some_server
+from firstsight.flows.server.launcher import prefect_server
 from firstsight.flows.steps import run_ingest, run_step
 from firstsight.pipelines.images.discover.step import discover
 from firstsight.pipelines.images.fit.step import fit
@@ -22,7 +21,7 @@ from firstsight.pipelines.images.settings import (
     LabellingSettings,
     PredictSettings,
 )
-from firstsight.pipelines.runtime.run_folder import RunFolder, Sources, existing, full_path
+from firstsight.pipelines.runtime.run_folder import PathLike, RunFolder, Sources, existing_path, full_path
 from firstsight.pipelines.runtime.settings import Settings
 
 
@@ -44,23 +43,32 @@ def images_flow(
         settings: The options of the steps.
     """
     settings, folder = settings or ImageRunSettings(), RunFolder(out)
+    model = ingest_and_fit(train, words, folder, settings)
+    features = ingest_new(new, model, folder, settings.for_new_images())
+    label_images(features, model, folder, settings)
 
+
+def ingest_and_fit(sources: list[str], words: str | None, folder: RunFolder, settings: Settings) -> str:
+    """Ingest labelled images, and fit the folder's model on them. Returns the model's path."""
     model = folder.store("model")
-    labelled = run_ingest(ingest, train, folder.store("train"), **settings.given(ImageIngestSettings))
-    run_step("fit", fit, labelled, words, model, **settings.given(ImageFitSettings))
-    options = encoded_like(labelled) | settings.for_new_images()
-    unlabelled = run_ingest(ingest, new, folder.store("features"), **options)
-    label_images(unlabelled, model, folder, settings)
+    features = run_ingest(ingest, sources, folder.store("train"), **settings.given(ImageIngestSettings))
+    run_step("fit", fit, features, words, model, **settings.given(ImageFitSettings))
+    return model
+
+
+def ingest_new(sources: list[str], model: str, folder: RunFolder, options: dict[str, Any]) -> str:
+    """Ingest images to label, with the encoder of the model's training images. Returns the store's path."""
+    return run_ingest(ingest, sources, folder.store("features"), **encoded_like(model) | options)
 
 
 def label_images(
     features: str, model: str, folder: RunFolder, settings: LabellingSettings, with_report: bool = True
-) -> xr.Dataset:
-    """Predict, discover and report, as tasks of the current flow. Gives the predictions."""
-    # These follow the model, which `fit` replaces only for new data or on request.
+) -> None:
+    """Predict, discover and report."""
+    # These outputs are derived from the model, which is replaced only for new data or on request.
     derived = {"overwrite": True}
     store, clusters = folder.store("predictions"), None
-    found = run_step("predict", predict, features, model, store, **settings.given(PredictSettings) | derived)
+    run_step("predict", predict, features, model, store, **settings.given(PredictSettings) | derived)
     if discovers(model, settings):
         clusters = folder.store("clusters")
         run_step(
@@ -68,23 +76,18 @@ def label_images(
         )
     if with_report:
         run_step("report", report, store, features, clusters, folder.report, **settings.given(Settings))
-    return found
 
 
 def run(
-    train: Sources,
-    new: Sources,
-    words: str | os.PathLike[str] | None = None,
-    out: str | os.PathLike[str] | None = None,
-    **options: Any,
+    train: Sources, new: Sources, words: PathLike | None = None, out: PathLike | None = None, **options: Any
 ) -> xr.Dataset:
     """Run the flow, writing its stores and ``report.html`` in the folder `out`, and open the predictions.
 
     The options are the fields of `ImageRunSettings`.
     """
     settings, folder = ImageRunSettings.parse(options), full_path(out, "out")
-    vectors = None if words is None else existing(full_path(words, "words"))[0]
+    vectors = None if words is None else existing_path(words, "words")
     sources = existing_images(train, settings.labels), existing_images(new, settings.new_labels)
-    with some_server():
+    with prefect_server():
         images_flow(*sources, folder, vectors, settings)
     return RunFolder(folder).open("predictions")

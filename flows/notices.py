@@ -1,4 +1,4 @@
-"""What a deployed run tells the Prefect server: logs, artifacts and events."""
+"""What a deployment's run tells the Prefect server: logs, artifacts and events."""
 
 import json
 import logging
@@ -18,31 +18,35 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 
 from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.reports.exports import as_json
+from firstsight.pipelines.runtime.cluster_class import Cluster, start_cluster
+from firstsight.pipelines.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def logs_to_prefect() -> Iterator[None]:
-    """Show the steps' messages with the run, since nobody watches its terminal."""
+def deployed_run(cluster: Cluster | None, settings: Settings) -> Iterator[None]:
+    """Run steps on the `cluster`, if one is given, and show their messages in Prefect's UI."""
     ours, handler = logging.getLogger("firstsight"), APILogHandler()
     level = ours.level
     ours.setLevel(logging.INFO)
     ours.addHandler(handler)
     try:
-        yield
+        with start_cluster(cluster, settings):
+            yield
     finally:
         ours.removeHandler(handler)
         ours.setLevel(level)
 
 
 def publish(key: str, sections: Mapping[str, str]) -> None:
-    """An artifact. Each section is a code block, in which Markdown leaves topics and paths as text."""
+    """Attach a summary to the run. Sections are code blocks, so Markdown leaves topics and paths as text."""
     blocks = (f"### {title}\n\n{textwrap.indent(text, '    ')}\n" for title, text in sections.items())
     create_markdown_artifact("\n".join(blocks), key=key)
 
 
 def announce(name: str, folder: str, payload: dict[str, Any]) -> None:
+    """Send the event ``firstsight.<name>``, about a run's folder."""
     _send([_event(name, folder, payload, uuid.uuid4())])
 
 
@@ -55,7 +59,7 @@ def report_freshness(folder: str, freshness: Freshness) -> str:
 
 
 def announce_alerts(folder: str, alerts: pd.DataFrame) -> None:
-    """An alert always gets the same event id, so the server keeps one event however often it is sent."""
+    """Send an event for each alert. Its id never changes, so the server keeps one however often it comes."""
     _send(
         [
             _event("alert", folder, row, uuid.uuid5(uuid.NAMESPACE_URL, f"{folder}#{row['id']}"))

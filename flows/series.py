@@ -1,59 +1,71 @@
-"""The series steps as flows."""
+"""The series steps as flows, which are also their deployments."""
 
-import os
 from typing import Any
 
 import xarray as xr
 from prefect import flow
 
-from firstsight.flows.server.temporary import some_server
+from firstsight.flows.notices import deployed_run, publish
+from firstsight.flows.server.launcher import prefect_server
 from firstsight.flows.steps import run_step
-from firstsight.pipelines.runtime.run_folder import existing, full_path
-from firstsight.pipelines.series.classify import classify
+from firstsight.pipelines.runtime.cluster_class import Cluster
+from firstsight.pipelines.runtime.run_folder import PathLike, existing_path, full_path
+from firstsight.pipelines.runtime.settings import Url
+from firstsight.pipelines.series.classify import classify, classify_summary
 from firstsight.pipelines.series.distances import distances
 from firstsight.pipelines.series.settings import ClassifySettings, DistancesSettings
+from firstsight.pipelines.show import describe
 
 
 @flow(name="firstsight-series-classify", persist_result=False)
-def classify_flow(train: str, test: str, out: str, settings: ClassifySettings | None = None) -> None:
+def classify_flow(
+    train: Url, test: Url, out: Url, settings: ClassifySettings | None = None, cluster: Cluster | None = None
+) -> None:
     """Label series by a vote of labelled ones.
 
     Args:
         train: Files of labelled series.
         test: The series to label.
-        out: The store to write.
-        settings: The options of the step.
+        out: The Zarr store to write.
+        settings: How the series are read, and how they vote.
+        cluster: A Dask cluster to start for this run.
     """
-    run_step(
-        "classify", classify, train, test, out, **(settings or ClassifySettings()).given(ClassifySettings)
-    )
+    settings, out = settings or ClassifySettings(), full_path(out, "out")
+    with deployed_run(cluster, settings):
+        run_step("classify", classify, train, test, out, **settings.given(ClassifySettings))
+    publish("series-classify", {"Labels": classify_summary(xr.open_zarr(out, chunks=None)), "Outputs": out})
 
 
 @flow(name="firstsight-series-distances", persist_result=False)
 def distances_flow(
-    queries: str, references: str, out: str, settings: DistancesSettings | None = None
+    queries: Url,
+    references: Url,
+    out: Url,
+    settings: DistancesSettings | None = None,
+    cluster: Cluster | None = None,
 ) -> None:
     """Write the shifted distance from every query to every reference.
 
     Args:
-        queries: Files of series of one length.
-        references: Files of series at least as long.
-        out: The store to write.
-        settings: The options of the step.
+        queries: Series of one length, a row each.
+        references: Series at least as long.
+        out: The Zarr store to write.
+        settings: How the series are read.
+        cluster: A Dask cluster to start for this run.
     """
-    options = (settings or DistancesSettings()).given(DistancesSettings)
-    run_step("distances", distances, queries, references, out, **options)
+    settings = settings or DistancesSettings()
+    with deployed_run(cluster, settings):
+        run_step("distances", distances, queries, references, out, **settings.given(DistancesSettings))
+    publish("series-distances", {"Distances": describe(out), "Outputs": out})
 
 
-def run(
-    train: str | os.PathLike[str], test: str | os.PathLike[str], out: str | os.PathLike[str], **options: Any
-) -> xr.Dataset:
+def run(train: PathLike, test: PathLike, out: PathLike, **options: Any) -> xr.Dataset:
     """Run `classify` as a flow, and open its store. The options are the fields of `ClassifySettings`."""
     if options.get("labels") is not None:
         options["labels"] = full_path(options["labels"], "labels")
     settings, store = ClassifySettings.parse(options), full_path(out, "out")
-    known, new = existing(full_path(train, "train"))[0], existing(full_path(test, "test"))[0]
-    with some_server():
+    known, new = existing_path(train, "train"), existing_path(test, "test")
+    with prefect_server():
         classify_flow(known, new, store, settings)
     result: xr.Dataset = xr.open_zarr(store)
     return result

@@ -13,7 +13,7 @@ from firstsight.pipelines.runtime.run_folder import is_store
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = [5.0, 30.0, 120.0]
+_RETRY_SECONDS = [5.0, 30.0, 120.0]  # a judgement: together they outlast a restart or a dead run's lease
 
 Result = TypeVar("Result")
 
@@ -21,9 +21,9 @@ Result = TypeVar("Result")
 def _is_transient(_task: Any, _run: Any, state: Any) -> bool:
     error = state.result(raise_on_failure=False)
     # Deployments share a folder and wait their turn. A person at a terminal is told at once.
-    if passing := is_transient(error, wait_for_others=deployment.id is not None):
+    if transient := is_transient(error, wait_for_others=deployment.id is not None):
         log.warning("Trying again after: %s", error)
-    return passing
+    return transient
 
 
 def run_step(name: str, step: Callable[..., Result], *paths: Any, **options: Any) -> Result:
@@ -44,7 +44,7 @@ def run_step(name: str, step: Callable[..., Result], *paths: Any, **options: Any
 
 
 def run_ingest(ingest: Callable[..., Any], sources: list[str], store: str, **options: Any) -> str:
-    """The store that holds the sources: `store`, brought up to date, unless they are a store themselves."""
+    """Ingest the sources into `store`, and return its path. A source that is a store is used as it is."""
 
     def step() -> str:
         if is_store(sources):

@@ -1,20 +1,27 @@
-"""The trends job as a flow: ingest, fit, scan, backtest, report."""
+"""The trends job as a flow. Its stages are plain functions, which the deployments call too."""
 
-import os
 from functools import partial
 from typing import Any
 
 import xarray as xr
 from prefect import flow
 
-from firstsight.flows.server.temporary import some_server
+from firstsight.flows.server.launcher import prefect_server
 from firstsight.flows.steps import run_ingest, run_step
-from firstsight.pipelines.runtime.run_folder import RunFolder, Sources, existing, full_path
+from firstsight.pipelines.runtime.run_folder import (
+    PathLike,
+    RunFolder,
+    Sources,
+    existing,
+    existing_path,
+    full_path,
+)
+from firstsight.pipelines.runtime.settings import Settings
 from firstsight.pipelines.trends.fit.step import fit
 from firstsight.pipelines.trends.run_steps import (
-    adopt_model,
     backtest_if_possible,
-    ingest_without,
+    copy_model,
+    ingest_dumps,
     report_run,
 )
 from firstsight.pipelines.trends.scan.step import scan
@@ -24,8 +31,6 @@ from firstsight.pipelines.trends.settings import (
     TrendIngestSettings,
     TrendRunSettings,
 )
-
-Path = str | os.PathLike[str]
 
 
 @flow(name="firstsight-trends", persist_result=False)
@@ -47,25 +52,39 @@ def trends_flow(
     """
     settings, folder = settings or TrendRunSettings(), RunFolder(out)
     settings.check_sources(onsets, model)
-    own, ingest = folder.store("model"), partial(ingest_without, [onsets, f"{out}/report.html"])
-    counts = run_ingest(ingest, sources, folder.store("counts"), **settings.given(TrendIngestSettings))
+    counts, own_model = update_counts(sources, onsets, folder, settings), folder.store("model")
     if model:
-        run_step("copy model", adopt_model, model, own, settings.overwrite)
+        run_step("copy model", copy_model, model, own_model, settings.overwrite)
     else:
-        run_step("fit", fit, counts, onsets, own, **settings.for_fitting())
-    # What follows is derived from the model, which is replaced only for new data or on request.
-    derived = {"overwrite": True}
-    run_step("scan", scan, counts, own, folder.store("scores"), **settings.given(ScanSettings) | derived)
+        run_step("fit", fit, counts, onsets, own_model, **settings.for_fitting())
+    update_scores(counts, folder, settings)
     if settings.backtest and not model:
-        run_step("backtest", backtest_if_possible, counts, onsets, out, **settings.for_fitting() | derived)
-    run_step("report", report_run, counts, out, **settings.given(ReportSettings))
+        options = settings.for_fitting() | {"overwrite": True}
+        run_step("backtest", backtest_if_possible, counts, onsets, out, **options)
+    write_report(counts, folder, settings)
+
+
+def update_counts(sources: list[str], onsets: str | None, folder: RunFolder, settings: Settings) -> str:
+    """Ingest the dumps that are new to the folder. Returns the path of the counts."""
+    ingest = partial(ingest_dumps, folder, onsets)
+    return run_ingest(ingest, sources, folder.store("counts"), **settings.given(TrendIngestSettings))
+
+
+def update_scores(counts: str, folder: RunFolder, settings: Settings, keep_past: bool = False) -> None:
+    """Scan with the folder's model. A new model scores all history again, unless told to `keep_past`."""
+    options = settings.given(ScanSettings) | {"overwrite": True, "keep_past": keep_past}
+    run_step("scan", scan, counts, folder.store("model"), folder.store("scores"), **options)
+
+
+def write_report(counts: str, folder: RunFolder, settings: Settings, **defaults: Any) -> None:
+    run_step("report", report_run, counts, folder.path, **defaults | settings.given(ReportSettings))
 
 
 def run(
     sources: Sources,
-    onsets: Path | None = None,
-    model: Path | None = None,
-    out: Path | None = None,
+    onsets: PathLike | None = None,
+    model: PathLike | None = None,
+    out: PathLike | None = None,
     **options: Any,
 ) -> xr.Dataset:
     """Run the flow, writing its stores and ``report.html`` in the folder `out`, and open the scores.
@@ -74,9 +93,9 @@ def run(
     """
     settings, folder = TrendRunSettings.parse(options), full_path(out, "out")
     settings.check_sources(onsets, model)
-    table = None if onsets is None else existing(full_path(onsets, "onsets"))[0]
+    table = None if onsets is None else existing_path(onsets, "onsets")
     fitted = None if model is None else full_path(model, "model")
     dumps = existing(sources)
-    with some_server():
+    with prefect_server():
         trends_flow(dumps, folder, table, fitted, settings)
     return RunFolder(folder).open("scores")

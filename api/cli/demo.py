@@ -16,7 +16,7 @@ def register(root: typer.Typer, summary: str) -> None:
 def demo(
     out: Annotated[str, typer.Argument(metavar="OUT", help="The folder to write.")], **options: Any
 ) -> None:
-    from firstsight.flows.server.temporary import start_early
+    from firstsight.flows.server.launcher import start_early
 
     start_early()
     from firstsight.flows.demo import demo

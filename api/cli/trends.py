@@ -90,7 +90,7 @@ def run(
     **options: Any,
 ) -> None:
     """Ingest, fit, scan, backtest and report, as a Prefect flow."""
-    from firstsight.flows.server.temporary import start_early
+    from firstsight.flows.server.launcher import start_early
 
     start_early()
     from firstsight.pipelines.trends.run_steps import run_summary

@@ -1,4 +1,4 @@
-"""The process behind `flows.server`. It prints its address, and serves until its input is closed."""
+"""The server process that `launcher` starts. It serves on a socket that it inherits, until stdin closes."""
 
 import gc
 import os
@@ -8,33 +8,32 @@ import threading
 import time
 from typing import Any
 
-_STOP_SECONDS = 3
+# How long each kind of server may take to store its last events. Judgements: a person waits for the first.
+_STOP_SECONDS = {"ephemeral": 3, "full": 30}
 
 
-def main() -> None:
-    listener = socket.create_server(("127.0.0.1", 0))
-    print(f"http://127.0.0.1:{listener.getsockname()[1]}/api", flush=True)
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # nobody reads on, and a full pipe would block
+def main(descriptor: str, kind: str) -> None:
     servers: list[Any] = []
-    threading.Thread(target=_stop_with_parent, args=[servers], daemon=True).start()
+    threading.Thread(target=_stop_with_parent, args=[servers, _STOP_SECONDS[kind]], daemon=True).start()
 
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000)  # imports make many lasting objects, which it would walk again and again
     import uvicorn
     from prefect.server.api.server import create_app
 
-    servers.append(uvicorn.Server(uvicorn.Config(create_app(ephemeral=True, final=True), log_level="error")))
-    servers[0].run([listener])
+    app = create_app(ephemeral=kind == "ephemeral", final=True)
+    servers.append(uvicorn.Server(uvicorn.Config(app, log_level="error")))
+    servers[0].run([socket.socket(fileno=int(descriptor))])
     os._exit(0)
 
 
-def _stop_with_parent(servers: list[Any]) -> None:
-    """The pipe closes however the parent ends. A server that is up gets time to store its last events."""
+def _stop_with_parent(servers: list[Any], seconds: float) -> None:
+    """The pipe closes however the parent ends. A server that is up gets `seconds` to shut down."""
     os.read(sys.stdin.fileno(), 1)
     if servers and servers[0].started:
         servers[0].should_exit = True
-        time.sleep(_STOP_SECONDS)
+        time.sleep(seconds)
     os._exit(0)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""The trend models of a folder: a refit adds one if it validates, and an update takes up the latest."""
+"""The trend models of a folder: a refit adds one if it validates, and an update uses the latest."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +10,8 @@ from firstsight.pipelines.runtime.settings import spell_seconds
 from firstsight.pipelines.trends.fit.figures import share
 from firstsight.pipelines.trends.fit.step import fit
 from firstsight.pipelines.trends.model.model import TrendModel
-from firstsight.pipelines.trends.run_steps import adopt_model
-from firstsight.pipelines.trends.scan.step import scan
-from firstsight.pipelines.trends.settings import ScanSettings, TrendFitSettings
+from firstsight.pipelines.trends.run_steps import copy_model
+from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.schemas.trends import MODEL
@@ -24,7 +23,10 @@ Figures = dict[str, Any]
 
 @dataclass(frozen=True)
 class Refit:
-    """`model` is the one that applies from now on. `objection` says why that is not the new one."""
+    """What a refit came to: the path of the model now in use, and the new model's validation figures.
+
+    `objection` says why the new model was rejected, if it was.
+    """
 
     model: str
     figures: Figures
@@ -32,9 +34,9 @@ class Refit:
 
     def __str__(self) -> str:
         found = self.figures
-        verdict = f"Rejected: {self.objection}" if self.objection else "Accepted"
+        decision = f"Rejected: {self.objection}" if self.objection else "Accepted"
         return (
-            f"{verdict}.\nOn {found['trends']:,} held-out trends: {found['tpr'] or 0:.0%} flagged in time, "
+            f"{decision}.\nOn {found['trends']:,} held-out trends: {found['tpr'] or 0:.0%} flagged in time, "
             f"{found['late'] or 0:.0%} late, mean lead {spell_seconds(found['mean_lead_seconds'] or 0)}, "
             f"{found['false_alarms'] or 0:.2g} false alerts per topic and day.\nModel in use: {self.model}"
         )
@@ -43,16 +45,16 @@ class Refit:
 def refit(counts: str, onsets: str | None, out: str, settings: RefitSettings) -> Refit:
     """Fit a model, and add it to ``models/`` if it validates. Earlier ones stay, so no reader loses one."""
     fitted, current = fit(counts, onsets, **settings.given(TrendFitSettings)), _current(out)
-    figures, mark = fitted.attrs["validation"], TrendModel.read(fitted).fingerprint()
+    figures, fingerprint = fitted.attrs["validation"], TrendModel.read(fitted).fingerprint()
     if reason := objection(figures, open_any(current).attrs["validation"] if current else None, settings):
         if not current:
             raise InputError(f"{out} has no model yet, and this one does not validate: {reason}")
         return Refit(current, figures, reason)
-    if not current or TrendModel.read(current).fingerprint() != mark:
+    if not current or TrendModel.read(current).fingerprint() != fingerprint:
         latest = _latest(out)
         number = int(latest.name.removesuffix(".zarr")) + 1 if latest else 1
         current = RunFolder(out).store(f"models/{number:06}")
-        deliver_whole(lambda: fitted, MODEL, fitted.attrs["settings"], mark, current, overwrite=False)
+        deliver_whole(lambda: fitted, MODEL, fitted.attrs["settings"], fingerprint, current, overwrite=False)
     return Refit(current, figures, None)
 
 
@@ -69,7 +71,7 @@ def objection(new: Figures, old: Figures | None, settings: RefitSettings) -> str
             "Check the onsets, allow more false alarms, or lower min_caught"
         )
     # The two were judged on different data, so only intervals that do not overlap tell them apart.
-    if old and old["trends"] and _early(new)[2] < _early(old)[1]:
+    if old and old["trends"] and _recall_interval(new)[2] < _recall_interval(old)[1]:
         return (
             f"it flags {new['tpr']:.0%} of trends by their onset, clearly less than the {old['tpr']:.0%} "
             "of the model in use. Check the onsets and the new dumps"
@@ -77,29 +79,19 @@ def objection(new: Figures, old: Figures | None, settings: RefitSettings) -> str
     return None
 
 
-def take_up_model(out: str, given: str | None) -> str:
+def use_model(out: str, given: str | None) -> str:
     """Make the folder's ``model.zarr`` the given model, or else the latest that validated."""
     own, wanted = RunFolder(out).store("model"), given or _current(out)
     if wanted is None:
         raise InputError(
             f"{out} has no model: run the refit deployment on this folder first, or name a model"
         )
-    adopt_model(wanted, own, overwrite=True)
+    copy_model(wanted, own, overwrite=True)
     return own
 
 
-def scan_onwards(counts: str, model: str, scores: str, settings: ScanSettings) -> None:
-    """Bring the scores up to date. A new model takes over at their last bucket, unless told to overwrite."""
-    scan(
-        counts,
-        model,
-        scores,
-        **settings.given(ScanSettings) | {"overwrite": True},
-        keep_past=not settings.overwrite,
-    )
-
-
-def _early(figures: Figures) -> tuple[float, float, float]:
+def _recall_interval(figures: Figures) -> tuple[float, float, float]:
+    """The share of trends flagged by their onset, and the ends of its 95% Wilson interval."""
     return share(figures["tpr"] * figures["trends"], figures["trends"])
 
 
@@ -110,6 +102,6 @@ def _latest(out: str) -> Location | None:
 
 
 def _current(out: str) -> str | None:
-    """A folder from `trends run` has a model before its first refit."""
+    """The model in use: the latest in ``models/``, or else one that `trends run` left in the folder."""
     store = _latest(out) or Location(RunFolder(out).store("model"))
     return None if read_attrs(store) is None else store.url

@@ -14,13 +14,12 @@ import xarray as xr
 from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.show import short_list, show
 from firstsight.pipelines.show_settings import ShortList
+from firstsight.pipelines.trends.run_steps import SENT_LOG
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.inputs import open_any
 from firstsight.storage.store.lease import Lease
 from firstsight.storage.store.ledger import Ledger, first_change
-
-LOG = "alerts_sent.parquet"
 
 _PROGRESS = "_progress.json"  # readers of a Parquet folder skip such a name
 _FILE = "%Y-%m-%d.parquet"
@@ -31,8 +30,9 @@ def send_new_alerts(out: str, send: Callable[[pd.DataFrame], None], settings: Sh
 
     Sending comes first so that a crash between the two loses nothing: the same ids are sent once more.
     """
-    folder, log = RunFolder(out), Location.of(out) / LOG
-    lease = Lease(Location.of(out) / f".{LOG}.lease", log)
+    folder = RunFolder(out)
+    log = folder.file(SENT_LOG)
+    lease = Lease(folder.file(f".{SENT_LOG}.lease"), log)
     try:
         # The ledger is read first: alerts that change from here on are looked at again next time.
         ledger = Ledger.read(Location(store := folder.store("scores")))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import xarray as xr
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.locations import Location, PathLike, find_files
+from firstsight.storage.files.locations import Location, find_files
+from firstsight.storage.files.locations import PathLike as PathLike
 from firstsight.storage.store.drafts import read_attrs
 from firstsight.storage.store.inputs import open_store
 
@@ -16,26 +17,35 @@ Sources = PathLike | Iterable[PathLike]
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder that holds a flow's stores and its report."""
+
     path: PathLike
 
+    def file(self, name: str) -> Location:
+        return Location.of(self.path) / name
+
     def store(self, name: str) -> str:
-        return (Location.of(self.path) / f"{name}.zarr").url
+        return self.file(f"{name}.zarr").url
 
     @property
     def report(self) -> str:
-        return str(Location.of(self.path) / "report.html")
+        return str(self.file("report.html"))
 
     def open(self, name: str) -> xr.Dataset:
         return open_store(Location(self.store(name)))
 
 
 def existing(sources: Sources) -> list[str]:
-    """The sources as full paths, once each is known to name something: a flow is slow to start."""
+    """The sources as full paths. A missing one is refused here, before the slow start of a flow."""
     paths = [sources] if isinstance(sources, str | os.PathLike) else sources
     urls = [Location.of(path).url for path in paths]
     if not is_store(urls):
         find_files(urls)
     return urls
+
+
+def existing_path(path: PathLike, option: str) -> str:
+    return existing(full_path(path, option))[0]
 
 
 def is_store(sources: Sequence[str]) -> bool:

@@ -1,6 +1,7 @@
-"""The steps that only `trends run` needs."""
+"""What the flows of the trends job add to its steps, so that all of them can share one folder."""
 
 import logging
+import os
 from typing import Any
 
 from firstsight.pipelines.reports.exports import as_table
@@ -8,9 +9,10 @@ from firstsight.pipelines.runtime.blocks import deliver_whole, made_from
 from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.show import show
 from firstsight.pipelines.trends.backtest.step import backtest
-from firstsight.pipelines.trends.ingest.step import ingest
+from firstsight.pipelines.trends.ingest.step import ingest_files
 from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.report.step import report
+from firstsight.pipelines.trends.settings import TrendIngestSettings
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike, find_files
 from firstsight.storage.schemas.trends import MODEL
@@ -19,16 +21,28 @@ from firstsight.storage.store.inputs import Input
 
 log = logging.getLogger(__name__)
 
-_TOP = 10
+SENT_LOG = "alerts_sent.parquet"
+
+_ONSETS_NOTE = "_onsets.txt"  # ingest skips a name that starts with an underscore
+_TOP = 10  # alerts printed after a run; a judgement of what fits in a terminal
 
 
-def ingest_without(others: list[str | None], sources: list[str], out: str, **options: Any) -> None:
-    """Ingest, leaving out a run's other files, such as its onsets, which may lie among the dumps."""
-    left_out = {Location.of(path) for path in others if path}
-    ingest([file.url for file in find_files(sources) if file not in left_out], out, **options)
+def ingest_dumps(folder: RunFolder, onsets: str | None, sources: list[str], out: str, **options: Any) -> None:
+    """Ingest, leaving out the table of onsets and the run's own outputs, which may lie among the dumps.
+
+    The folder keeps the path of the last onsets that it was given, for later runs that fit no model.
+    """
+    note = folder.file(_ONSETS_NOTE)
+    table = Location.of(onsets).url if onsets else os.fsdecode(note.read() or b"")
+    others = {table, folder.file("report.html").url}
+    sent = f"{folder.file(SENT_LOG).url}/"
+    dumps = [file for file in find_files(sources) if file.url not in others and not file.url.startswith(sent)]
+    ingest_files(dumps, out, TrendIngestSettings.parse(options))
+    if onsets:
+        note.write_if_changed(os.fsencode(table))
 
 
-def adopt_model(model: str, out: str, overwrite: bool = False) -> None:
+def copy_model(model: str, out: str, overwrite: bool = False) -> None:
     """Copy a model into the run's folder, so that the folder explains its own scores."""
     wanted = TrendModel.read(model).fingerprint()
     if read_attrs(Location.of(out)) is not None:
@@ -43,26 +57,19 @@ def adopt_model(model: str, out: str, overwrite: bool = False) -> None:
 
 
 def backtest_if_possible(counts: str, onsets: str | None, out: str, **options: Any) -> None:
-    """A backtest holds out more data than a fit does, so it can lack the history where a fit did not."""
+    """Backtest, or else warn: it holds out more data than a fit, so history may be too short only for it."""
     try:
         backtest(counts, onsets, out, **options)
     except InputError as error:
         log.warning("The report has no backtest: %s", error)
 
 
-def report_run(counts: str, out: str, **options: Any) -> None:
-    """The folder's report, with its backtest if that has the same data and settings as its model."""
+def report_run(counts: str, out: PathLike, **options: Any) -> None:
+    """Write the folder's report. Its backtest is shown only if made from the model's data and settings."""
     folder = RunFolder(out)
-    model, judged = folder.store("model"), folder.store("backtest")
-    page = (Location.of(out) / "report.html").url
-    report(
-        folder.store("scores"),
-        counts,
-        model,
-        judged if made_from(judged) == made_from(model) else None,
-        page,
-        **options,
-    )
+    model, stored = folder.store("model"), folder.store("backtest")
+    matching = stored if made_from(stored) == made_from(model) else None
+    report(folder.store("scores"), counts, model, matching, folder.report, **options)
 
 
 def run_summary(out: PathLike) -> str:
@@ -70,4 +77,4 @@ def run_summary(out: PathLike) -> str:
     scores = RunFolder(out).store("scores")
     count = len(show(scores))
     table = f"{as_table(show(scores, top=_TOP))}\n" if count else ""
-    return f"{table}{count:,} alerts in all. Open {Location.of(out) / 'report.html'}"
+    return f"{table}{count:,} alerts in all. Open {RunFolder(out).report}"

@@ -2,17 +2,21 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from prefect import flow, get_client
 
 import firstsight
-from firstsight.flows import steps
+from firstsight.flows import deployed_trends, steps
 from firstsight.storage.files.locations import Location
+
+from support.history import between
 
 
 def test_a_run_on_s3_and_a_cluster_equals_the_single_steps(trend_run, prefect_server, bucket, scheduler, cli):
@@ -78,6 +82,30 @@ def test_only_a_fault_that_is_transient_is_retried(prefect_server, monkeypatch, 
     with pytest.raises(fault):
         flow(lambda: steps.run_step("step", step), name="failing")()
     assert len(made) == calls
+
+
+@pytest.mark.parametrize("header", ["onset", "time"])  # with the second, the table could pass for posts
+def test_the_deployments_leave_out_onsets_and_their_own_outputs_among_the_dumps(
+    fitted, prefect_server, tmp_path, header
+):
+    sources, out, onsets = [str(tmp_path)], tmp_path / "out", tmp_path / "onsets.csv"
+    fitted.onsets[:20].rename(columns={"onset": header}).to_csv(onsets, index=False)
+    (tmp_path / "past.parquet").write_bytes(between(fitted.counts, 0, 2))
+    deployed_trends.refit(sources, str(out), str(onsets))
+    (tmp_path / "new.parquet").write_bytes(between(fitted.counts, 2, 3))
+    deployed_trends.update(sources, str(out))
+    assert (out / "report.html").exists()
+    assert len(pd.read_parquet(out / "alerts_sent.parquet")) > 0
+    deployed_trends.update(sources, str(out), settings={"report": False})
+    assert xr.open_zarr(out / "counts.zarr")["count"].sum() == fitted.counts["count"].sum()
+
+
+def test_an_update_with_a_model_from_elsewhere_can_be_told_of_the_onsets(fitted, prefect_server, tmp_path):
+    dumps = shutil.copytree(fitted.root, tmp_path / "dumps", ignore=shutil.ignore_patterns("out"))
+    model, onsets = str(fitted.root / "out/models/000001.zarr"), str(dumps / "onsets.parquet")
+    deployed_trends.update([str(dumps)], str(tmp_path / "out"), model, {"report": False}, onsets=onsets)
+    found = xr.open_zarr(tmp_path / "out/counts.zarr")["count"].sum()
+    assert found == pd.read_parquet(dumps / "past.parquet")["count"].sum()
 
 
 def test_the_demo_needs_no_server_and_finds_most_trends_of_the_new_day(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 import firstsight
 from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.production.health import check_health
-from firstsight.pipelines.production.models import objection, refit, scan_onwards, take_up_model
+from firstsight.pipelines.production.models import objection, refit, use_model
 from firstsight.pipelines.production.sent import send_new_alerts
 from firstsight.pipelines.production.settings import RefitSettings, UpdateSettings
 from firstsight.pipelines.trends.scan.alerts import alerts
@@ -24,9 +24,8 @@ def update(out, dump=None, send=lambda rows: None, **options):
     if dump:
         (file := out.parent / f"{len(dump)}.parquet").write_bytes(dump)
         firstsight.trends.ingest(file, out / "counts.zarr")
-    scan_onwards(
-        str(out / "counts.zarr"), take_up_model(str(out), None), str(out / "scores.zarr"), UpdateSettings()
-    )
+    model = use_model(str(out), None)
+    firstsight.trends.scan(out / "counts.zarr", model, out / "scores.zarr", overwrite=True, keep_past=True)
     return send_new_alerts(str(out), send, UpdateSettings(**options))
 
 
@@ -122,7 +121,7 @@ def test_a_model_must_catch_trends_and_not_be_clearly_worse(tpr, late, reason):
 
 def test_an_update_needs_a_model(tmp_path):
     with pytest.raises(firstsight.InputError, match="run the refit deployment"):
-        take_up_model(str(tmp_path), None)
+        use_model(str(tmp_path), None)
 
 
 def test_health_gives_the_last_days_rate_and_the_age_of_the_input(fitted, out):

@@ -60,9 +60,14 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
         ``count(topic, time)``, ``covered(time)`` and ``total(time)``, read lazily from the store.
     """
     settings = TrendIngestSettings.parse(options)
+    return ingest_files(find_files(sources), out, settings)
+
+
+def ingest_files(files: list[Location], out: PathLike | None, settings: TrendIngestSettings) -> xr.Dataset:
+    """As `ingest`, for files that have been found already."""
     aside = Location.of(settings.set_aside) if settings.set_aside else None
     watchlist = Location.of(settings.watchlist) if settings.watchlist else None
-    files = [file for file in find_files(sources) if file not in (aside, watchlist)]
+    files = [file for file in files if file not in (aside, watchlist)]
     if aside:
         check_set_aside(aside)
     if out is None:
