@@ -18,8 +18,6 @@ from firstsight.storage.matrices.class_names import as_text, name_key
 from firstsight.storage.schemas.images import MATCHES, PREDICTIONS
 from firstsight.storage.store.inputs import DatasetLike, Input
 
-_READ = ("embedding", "label", "novelty")
-
 
 def search(predictions: DatasetLike, word: str, words: Words | None = None, **options: Any) -> xr.Dataset:
     """The images nearest to any word or phrase, the nearest first.
@@ -33,15 +31,12 @@ def search(predictions: DatasetLike, word: str, words: Words | None = None, **op
     with use_cluster(settings):
         source = Input(predictions, PREDICTIONS, indexed=False)
         check_visible(source.store)
-        names, vectors, middle = name_space(source)
-        query = unit(_vector(word, words, source, names, vectors)[None] - middle)[0].astype(np.float32)
-        tasks = [
-            (
-                _nearest,
-                (query, middle, settings.top, rows.start, *(source.slab(name, image=rows) for name in _READ)),
-            )
-            for rows in row_blocks(source).values()
-        ]
+        names, vectors, centre = name_space(source)
+        query = unit(_vector(word, words, source, names, vectors)[None] - centre)[0].astype(np.float32)
+        tasks = []
+        for rows in row_blocks(source).values():
+            slabs = [source.slab(name, image=rows) for name in ("embedding", "label", "novelty")]
+            tasks.append((_nearest, (query, centre, settings.top, rows.start, *slabs)))
         best = pd.DataFrame()
         for found in run_tasks(tasks, "Searching"):
             best = pd.concat([best, found]).nlargest(settings.top, "similarity")
@@ -50,7 +45,7 @@ def search(predictions: DatasetLike, word: str, words: Words | None = None, **op
 
 
 def name_space(predictions: Input) -> tuple[list[str], Array, Array]:
-    """The model's class names, the seen first; their vectors; and the point that angles are measured from."""
+    """The class names, the seen first; their vectors; and the seen ones' mean, the origin for cosines."""
     dataset = predictions.dataset
     if missing := [name for name in ("embedding", "seen_vector", "unseen_vector") if name not in dataset]:
         raise InputError(
@@ -83,10 +78,10 @@ def _vector(word: str, words: Words | None, source: Input, names: list[str], vec
     return np.asarray(vector)
 
 
-def _nearest(query: Array, middle: Array, top: int, start: int, *slabs: Any) -> pd.DataFrame:
-    """A block's best rows, by their number in the whole dataset."""
+def _nearest(query: Array, centre: Array, top: int, start: int, *slabs: Any) -> pd.DataFrame:
+    """A block's `top` rows by cosine similarity, indexed by their row number in the whole dataset."""
     embedding, label, novelty = map(np.asarray, slabs)
-    centred = embedding - middle
+    centred = embedding - centre
     lengths = np.sqrt(np.einsum("ij,ij->i", centred, centred))
     similarity = centred @ query / np.where(lengths > 0, lengths, 1)
     rows = np.argsort(-similarity, kind="stable")[:top]

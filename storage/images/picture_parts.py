@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from firstsight.storage.files.locations import Location, for_each
+from firstsight.storage.files.locations import Location
+from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.outputs import Output
 
 _RECORD = "pictures.parquet"
@@ -79,14 +80,14 @@ def write_part(parts: Location, tag: str, entries: Sequence[Entry], features: ND
 def stray_entries(parts: Location, tag: str, used: Collection[str]) -> list[Entry]:
     """The entries in this encoder's parts that are not `used`, such as those of an interrupted run."""
     names = [n for n in parts.children() if n.startswith(tag) and n.endswith(".parquet") and n not in used]
-    found = for_each(lambda name: _entries(_read(parts / name)), names)
+    found = thread_map(lambda name: _entries(_read(parts / name)), names)
     return [entry for entries in found for entry in entries]
 
 
 def part_features(parts: Location, names: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.float32]:
     """Shape (picture, dim): for each picture, row ``rows[i]`` of the part ``names[i]``."""
     distinct = sorted(set(names.tolist()))
-    features = for_each(lambda name: _read(parts / name)["features"].to_pylist(), distinct)
+    features = thread_map(lambda name: _read(parts / name)["features"].to_pylist(), distinct)
     held = dict(zip(distinct, features, strict=True))
     content = b"".join(held[name][row] for name, row in zip(names.tolist(), rows.tolist(), strict=True))
     return np.frombuffer(content, np.float32).reshape(len(rows), -1)

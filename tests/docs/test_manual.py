@@ -67,8 +67,7 @@ def test_the_reference_is_that_of_the_code():
 def test_a_page_runs_from_top_to_bottom(page, cli, prefect_server, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(encoding, "picture_encoder", Colours)
-    monkeypatch.setattr(text_encoder, "need_encoders", lambda *_: None)
-    monkeypatch.setattr(text_encoder, "load_once", lambda *_: manual_files.Letters)
+    monkeypatch.setattr(text_encoder, "load_once", lambda *_, **__: manual_files.Letters)
     monkeypatch.setattr(training, "encoders_installed", lambda: True)
     names = {}
     for needed in BRINGS.get(page, []):

@@ -21,7 +21,7 @@ _LIBRARIES = ("torch", "transformers", "sentence_transformers")
 _QUIET = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "DISABLE_SAFETENSORS_CONVERSION": "1",  # or they ask a web service to convert pickled weights
-    "USE_HUB_KERNELS": "0",  # code from the hub
+    "USE_HUB_KERNELS": "0",  # or they may download code from the hub, and run it
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_VERBOSITY": "error",
     "TRANSFORMERS_VERBOSITY": "error",
@@ -37,28 +37,29 @@ def encoders_installed() -> bool:
     return all(map(find_spec, _LIBRARIES))
 
 
-def need_encoders(purpose: str, otherwise: str = "") -> None:
-    if not encoders_installed():
-        raise InputError(
-            f"{purpose} needs the optional encoders. In your clone of firstsight, run "
-            f'`uv sync --extra encoders` or `pip install ".[encoders]"`{otherwise}'
-        )
-
-
 def full_name(name: str) -> str:
     """A folder by its absolute path, so that it means the same in a store and on a worker."""
     path = os.path.expanduser(name)
     return os.path.abspath(path) if os.path.isdir(path) else name
 
 
-def load_once(load: Callable[..., Encoder], name: str, *args: Any) -> Encoder:
-    """``load(name, *args)``, once for all the threads of a process. Each `load` keeps only its latest."""
+def load_once(load: Callable[..., Encoder], name: str, *args: Any, purpose: str, advice: str = "") -> Encoder:
+    """``load(name, *args)``, once for all the threads of a process. Each `load` keeps only its latest.
+
+    `purpose` and `advice` begin and end the message for a user who has not installed the libraries.
+    """
+    if not encoders_installed():
+        raise InputError(
+            f"{purpose} needs the optional encoders. In your clone of firstsight, run "
+            f'`uv sync --extra encoders` or `pip install ".[encoders]"`{advice}'
+        )
     if (os.path.isabs(name) or name.startswith((".", "~"))) and not os.path.isdir(name):
         raise InputError(f"{name}: no such folder. Name one that holds the encoder, wherever the step runs")
     with _loading:
-        key = (name, args, _last_change(name))
+        files = os.scandir(name) if os.path.isdir(name) else []
+        key = (name, args, max((file.stat().st_mtime_ns for file in files), default=0))
         if load not in _loaded or _loaded[load][0] != key:
-            _prepare()
+            _prepare_imports()
             log.info("Loading the encoder %s", name)
             try:
                 _loaded[load] = key, load(name, *args)
@@ -73,7 +74,7 @@ def load_once(load: Callable[..., Encoder], name: str, *args: Any) -> Encoder:
         return cast(Encoder, _loaded[load][1])
 
 
-def _prepare() -> None:
+def _prepare_imports() -> None:
     for variable, value in _QUIET.items():
         os.environ.setdefault(variable, value)
     # transformers imports a package named `kernels`. In a notebook or a worker that was started in a
@@ -84,12 +85,6 @@ def _prepare() -> None:
     if spec and spec.loader and "kernels" not in sys.modules:
         sys.modules["kernels"] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules["kernels"])
-
-
-def _last_change(name: str) -> int:
-    return (
-        max((entry.stat().st_mtime_ns for entry in os.scandir(name)), default=0) if os.path.isdir(name) else 0
-    )
 
 
 def encoder_attribute(name: str, size: int, tag: str) -> str:

@@ -13,7 +13,7 @@ from firstsight.storage.files.locations import Location
 from firstsight.storage.images.class_vectors import Words, class_vectors, read_descriptions
 from firstsight.storage.matrices.class_names import name_key
 
-_SAME_VECTOR = 0.999  # cosine
+_SAME_VECTOR = 0.999  # the cosine from which two vectors differ only by rounding; a judgement
 
 
 def vector_origin(words: Words | None, text_encoder: str | None) -> dict[str, str]:
@@ -24,11 +24,9 @@ def vector_origin(words: Words | None, text_encoder: str | None) -> dict[str, st
 
 
 def class_texts(names: Sequence[str], descriptions: str | Mapping[str, str] | None) -> list[str]:
-    """What stands for each class before a sentence encoder: its description, or else its name."""
-    given = (
-        read_descriptions(Location.of(descriptions)) if isinstance(descriptions, str) else descriptions or {}
-    )
-    by_key = {name_key(name): text for name, text in given.items() if text.strip()}
+    """The text to embed for each class: its description, or else its name."""
+    given = read_descriptions(Location.of(descriptions)) if isinstance(descriptions, str) else descriptions
+    by_key = {name_key(name): text for name, text in (given or {}).items() if text.strip()}
     if given and not by_key.keys() & set(map(name_key, names)):
         raise InputError(
             f"--descriptions has {format_list(given, 3)}, and the classes are {format_list(names, 3)}: "
@@ -38,7 +36,7 @@ def class_texts(names: Sequence[str], descriptions: str | Mapping[str, str] | No
 
 
 def wordless(texts: Sequence[str]) -> list[str]:
-    """Those that a sentence encoder can make nothing of, such as class numbers."""
+    """The texts with no letter, such as class numbers, which mean nothing to a sentence encoder."""
     return [text for text in texts if not any(map(str.isalpha, text))]
 
 
@@ -67,12 +65,12 @@ def name_vectors(
 
 
 def is_one_hot(vectors: Array) -> bool:
-    """Whether these stand for classes that had no vectors."""
+    """Whether these are the one-hot placeholders of a model that was fitted without name vectors."""
     return np.array_equal(vectors[: vectors.shape[1]], np.eye(vectors.shape[1]))
 
 
 def is_same_vector(one: Array, other: Array) -> bool:
-    """Of unit vectors. A class's own shows whether some words are those that a model was fitted with."""
+    """Whether two unit vectors are equal, apart from rounding."""
     return len(one) == len(other) and bool(one @ other >= _SAME_VECTOR)
 
 
@@ -82,7 +80,7 @@ def origins(model: xr.Dataset) -> dict[str, str]:
 
 
 def stored_words(model: xr.Dataset, words: Words | None, where: str) -> Words | None:
-    """The words that gave a model its vectors, checked against them; None if no such words are known."""
+    """`words`, or else the file that the model names, if any. They must match the model's own vectors."""
     found: Words | None = model.attrs.get("words") if words is None else words
     if found is None:
         return None

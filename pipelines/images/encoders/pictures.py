@@ -4,18 +4,19 @@ import hashlib
 import inspect
 from collections.abc import Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from firstsight.pipelines.images.encoders.loading import encoder_attribute, load_once, need_encoders
+from firstsight.pipelines.images.encoders.loading import encoder_attribute, load_once
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.images.pixels import decode
 
-_METHOD = 1  # changes whenever the same weights would give a picture other features
+_METHOD_VERSION = 1  # raise it whenever the same weights would give a picture other features
 
 
 class PictureEncoder:
@@ -42,9 +43,9 @@ class PictureEncoder:
             )
         self._pools = not missing
         self.forward: Any = getattr(self.model, "get_image_features", self.model.forward)
-        if "interpolate_pos_encoding" in inspect.signature(self.forward).parameters:  # or it takes one size
+        if "interpolate_pos_encoding" in inspect.signature(self.forward).parameters:  # allows any size
             self.forward = partial(self.forward, interpolate_pos_encoding=True)
-        self.size = size or _own_size(processor)
+        self.size = size or _default_size(processor)
         self._mean, self._deviation = (
             255 * np.array(values if getattr(processor, "do_normalize", False) else neutral, np.float32)
             for values, neutral in ((processor.image_mean, 0), (processor.image_std, 1))
@@ -53,16 +54,16 @@ class PictureEncoder:
         for key, tensor in self.model.state_dict().items():
             if key not in missing:
                 weights.update(tensor.contiguous().numpy())
-        self.tag = fingerprint(_METHOD, weights.hexdigest(), self.size, self._mean, self._deviation)[:12]
+        self.tag = fingerprint(_METHOD_VERSION, weights.hexdigest(), self.size, self._mean, self._deviation)[
+            :12
+        ]
         self.attribute = encoder_attribute(name, self.size, self.tag)
         self.dims = self.encode([np.zeros((self.size, self.size, 3), np.uint8)]).shape[1]
 
     def pixels(self, content: bytes) -> NDArray[np.uint8]:
         """A picture file as the model takes it: shape (size, size, 3)."""
-        square = self.size, self.size
-        return np.asarray(
-            decode(content, self.size, lambda p: p.resize(square, Image.Resampling.BICUBIC, None, 3))
-        )
+        resize = methodcaller("resize", (self.size, self.size), Image.Resampling.BICUBIC, reducing_gap=3)
+        return np.asarray(decode(content, self.size, resize))
 
     def encode(self, pixels: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
         """Shape (picture, dim): the model's pooled output, or else its class token."""
@@ -77,10 +78,9 @@ class PictureEncoder:
 
 
 def picture_encoder(name: str, size: int | None) -> PictureEncoder:
-    need_encoders("Encoding pictures")
-    return load_once(PictureEncoder, name, size)
+    return load_once(PictureEncoder, name, size, purpose="Encoding pictures")
 
 
-def _own_size(processor: Any) -> int:
+def _default_size(processor: Any) -> int:
     sizes = dict(processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size)
     return int(sizes.get("height") or sizes["shortest_edge"])

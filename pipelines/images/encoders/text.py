@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.pipelines.images.encoders.loading import full_name, load_once, need_encoders
+from firstsight.pipelines.images.encoders.loading import full_name, load_once
 from firstsight.pipelines.images.settings import DEFAULT_TEXT_ENCODER
 
 
@@ -28,8 +28,8 @@ def embed_texts(texts: Sequence[str], encoder: str = DEFAULT_TEXT_ENCODER) -> ND
 
     `encoder` is a model on Hugging Face, or a folder. A store should record its `full_name`.
     """
-    need_encoders("Embedding names", ", or name a file of word vectors with --words")
-    model = load_once(_load, full_name(encoder))
+    advice = ", or name a file of word vectors with --words"
+    model = load_once(_load, full_name(encoder), purpose="Embedding names", advice=advice)
     vectors = model.encode(list(map(caption, texts)), normalize_embeddings=True, show_progress_bar=False)
     return np.asarray(vectors, np.float64)
 
@@ -37,9 +37,5 @@ def embed_texts(texts: Sequence[str], encoder: str = DEFAULT_TEXT_ENCODER) -> ND
 def _load(name: str) -> Any:
     from sentence_transformers import SentenceTransformer
 
-    return SentenceTransformer(
-        name,
-        device="cpu",
-        trust_remote_code=False,
-        model_kwargs={"use_safetensors": True, "dtype": "float32"},
-    )
+    weights = {"use_safetensors": True, "dtype": "float32"}
+    return SentenceTransformer(name, device="cpu", trust_remote_code=False, model_kwargs=weights)

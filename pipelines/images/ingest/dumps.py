@@ -25,7 +25,7 @@ from firstsight.storage.matrices.class_names import TEXT
 from firstsight.storage.matrices.feature_parts import Names, Part, make_part
 from firstsight.storage.matrices.features import Layout
 from firstsight.storage.matrices.labels import read_benchmark
-from firstsight.storage.schemas.features import FEATURES
+from firstsight.storage.schemas.images import FEATURES
 from firstsight.storage.store.manifest import Dump, as_records, known_dumps, sweep_parts, unread
 from firstsight.storage.store.outputs import Output
 from firstsight.storage.store.plans import Block, Plan

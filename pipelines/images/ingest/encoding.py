@@ -15,7 +15,7 @@ from firstsight.pipelines.images.settings import EncoderSettings, ImageIngestSet
 from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, thread_count
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
-from firstsight.storage.files.threads import in_order
+from firstsight.storage.files.threads import thread_map
 from firstsight.storage.images.picture_files import Picture
 from firstsight.storage.images.picture_parts import Catalogue, Entry, stray_entries, write_part
 from firstsight.storage.images.pixels import UnreadableError, read_bytes
@@ -135,4 +135,4 @@ def _read(group: _TaskFiles, work: Callable[[bytes], Any]) -> Iterator[tuple[Ent
         except UnreadableError as error:
             return replace(entry, problem=str(error)), None
 
-    return in_order(one, group.entries, 1 if Location(group.entries[0].path).is_local else _REMOTE_READERS)
+    return thread_map(one, group.entries, 1 if Location(group.entries[0].path).is_local else _REMOTE_READERS)

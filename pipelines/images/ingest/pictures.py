@@ -20,7 +20,7 @@ from firstsight.storage.files.locations import Location
 from firstsight.storage.images.picture_files import Picture, Pictures
 from firstsight.storage.images.picture_parts import Catalogue, Entry, part_features
 from firstsight.storage.matrices.class_names import TEXT
-from firstsight.storage.schemas.features import FEATURES
+from firstsight.storage.schemas.images import FEATURES
 from firstsight.storage.store.manifest import sweep_parts
 from firstsight.storage.store.outputs import Output
 from firstsight.storage.store.plans import Block, Plan

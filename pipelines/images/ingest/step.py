@@ -15,7 +15,7 @@ from firstsight.pipelines.runtime.cluster import use_cluster
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike, find_files
 from firstsight.storage.images.picture_files import find_pictures
-from firstsight.storage.schemas.features import FEATURES
+from firstsight.storage.schemas.images import FEATURES
 from firstsight.storage.store.outputs import open_output
 
 log = logging.getLogger(__name__)
