@@ -1,6 +1,5 @@
 """Generated dumps for `firstsight demo`, and what a run found in them."""
 
-import io
 import json
 from dataclasses import dataclass
 
@@ -37,7 +36,7 @@ _DIMS, _WORD_DIMS = 128, 50
 
 
 @dataclass(frozen=True)
-class Dumps:
+class DemoFeatures:
     """The arguments of `images run`."""
 
     train: str
@@ -46,7 +45,7 @@ class Dumps:
     unseen: tuple[str, ...]
 
 
-def generate(folder: PathLike) -> Dumps:
+def generate(folder: PathLike) -> DemoFeatures:
     """Write labelled training shards, two days of new images, and word vectors. Always the same bytes.
 
     A class's name vector and its images are two noisy views of its traits, and each class also has a
@@ -71,20 +70,19 @@ def generate(folder: PathLike) -> Dumps:
         ids = [f"{prefix}/{number:05}.jpg" for number in range(count)]
         return pd.DataFrame({"id": ids, "label": names[drawn], "features": list(features)})
 
-    files = {"words.txt": "".join(_word_line(*entry) for entry in zip(names, vectors, strict=True)).encode()}
+    words = pd.DataFrame(vectors, names).to_csv(
+        sep=" ", header=False, float_format="%.5f", lineterminator="\n"
+    )
+    (root / "words.txt").write_if_changed(words.encode())
     for shard in ("shard-0", "shard-1"):
-        table, content = dump(shard, np.flatnonzero(~np.isin(names, _UNSEEN)), 1200), io.BytesIO()
-        table.to_parquet(content, index=False)
-        files[f"train/{shard}.parquet"] = content.getvalue()
+        table = dump(shard, np.flatnonzero(~np.isin(names, _UNSEEN)), 1200)
+        (root / f"train/{shard}.parquet").write_if_changed(table.to_parquet(index=False))
     for day in ("monday", "tuesday"):
-        rows = dump(day, np.arange(len(names)), 600).to_dict("records")
-        lines = (
-            json.dumps(row | {"features": row["features"].astype(float).round(4).tolist()}) for row in rows
-        )
-        files[f"new/{day}.jsonl"] = "".join(f"{line}\n" for line in lines).encode()
-    for name, data in files.items():
-        (root / name).write_if_changed(data)
-    return Dumps((root / "train").url, (root / "new").url, (root / "words.txt").url, _UNSEEN)
+        table = dump(day, np.arange(len(names)), 600)
+        table["features"] = [row.astype(float).round(4).tolist() for row in table["features"]]
+        lines = "".join(f"{json.dumps(row)}\n" for row in table.to_dict("records"))
+        (root / f"new/{day}.jsonl").write_if_changed(lines.encode())
+    return DemoFeatures((root / "train").url, (root / "new").url, (root / "words.txt").url, _UNSEEN)
 
 
 def findings(run_dir: PathLike) -> str:
@@ -99,7 +97,3 @@ def findings(run_dir: PathLike) -> str:
         )
     seen = (classes["role"] == "seen").sum()
     return "\n".join([*lines, f"  the {seen} trained classes: {float(result['seen_accuracy']):.0%} right"])
-
-
-def _word_line(name: str, vector: Array) -> str:
-    return f"{name} {' '.join(f'{value:.5f}' for value in vector)}\n"

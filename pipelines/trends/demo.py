@@ -26,7 +26,7 @@ _WORDS = ["anyone else seeing this", "wow", "on my way", "not again", "so good",
 
 
 @dataclass(frozen=True)
-class Dumps:
+class DemoPosts:
     """Earlier days to learn from, with their onsets; and a new day, whose trends the model is not told."""
 
     history: str
@@ -36,7 +36,7 @@ class Dumps:
     new_day: pd.Timestamp = _START + (_DAYS - 1) * _DAY * _BUCKET
 
 
-def generate(folder: PathLike) -> Dumps:
+def generate(folder: PathLike) -> DemoPosts:
     """Write a gzipped JSON Lines file of posts for each day. Always the same bytes.
 
     Tags have long-tailed rates, a daily cycle and a drifting level. Some take off and trend; more flare up
@@ -50,34 +50,26 @@ def generate(folder: PathLike) -> Dumps:
     rates = usual * cycle * np.exp(np.clip(drift, -1, 1))
 
     days = np.repeat(np.arange(_DAYS), _TRENDS_A_DAY)
-    trending, onsets = (
-        random.permutation(len(_TAGS))[: len(days)],
-        days * _DAY + random.integers(150, 690, len(days)),
-    )
+    trending = random.permutation(len(_TAGS))[: len(days)]
+    onsets = days * _DAY + random.integers(150, 690, len(days))
+    # The ranges of a burst's height, and of the buckets that it takes to rise and to fall.
     for tag, onset in zip(trending, onsets, strict=True):
-        rates[tag] += _burst(
-            steps - onset, random.uniform(20, 45), random.uniform(8, 20), random.uniform(15, 30)
-        )
+        rates[tag] += _burst(steps - onset, *random.uniform([20, 8, 15], [45, 20, 30]))
     for tag, peak in random.integers((len(_TAGS), len(steps)), size=(3 * len(days), 2)):
-        rates[tag] += _burst(steps - peak, random.uniform(1, 4), random.uniform(1, 4), random.uniform(3, 10))
+        rates[tag] += _burst(steps - peak, *random.uniform([1, 1, 3], [4, 4, 10]))
 
     posts = _posts(random.poisson(rates), random)
-    files = {}
     for day, part in posts.groupby(posts.pop("day")):
         name = f"{'history' if day != _DAYS - 1 else 'new'}/posts-{part['created_at'].iloc[0][:10]}.jsonl.gz"
-        files[name] = gzip.compress(part.to_json(orient="records", lines=True).encode(), 1, mtime=0)
-    truth = pd.DataFrame(
-        {"topic": [_TAGS[tag].casefold() for tag in trending], "onset": _START + onsets * _BUCKET}
-    )
-    files["onsets.csv"] = truth[days < _DAYS - 1].to_csv(index=False).encode()
-    for name, data in files.items():
-        (root / name).write_if_changed(data)
-    return Dumps(
-        (root / "history").url, (root / "onsets.csv").url, (root / "new").url, truth[days == _DAYS - 1]
-    )
+        lines = part.to_json(orient="records", lines=True).encode()
+        (root / name).write_if_changed(gzip.compress(lines, 1, mtime=0))
+    topics = [_TAGS[tag].casefold() for tag in trending]
+    truth, is_new = pd.DataFrame({"topic": topics, "onset": _START + onsets * _BUCKET}), days == _DAYS - 1
+    (root / "onsets.csv").write_if_changed(truth[~is_new].to_csv(index=False).encode())
+    return DemoPosts((root / "history").url, (root / "onsets.csv").url, (root / "new").url, truth[is_new])
 
 
-def findings(run_dir: PathLike, dumps: Dumps) -> str:
+def findings(run_dir: PathLike, dumps: DemoPosts) -> str:
     """A few lines on the new day, which played no part in fitting."""
     found = alerts((Location.of(run_dir) / "scores.zarr").url)
     found = found[found["time"] >= dumps.new_day].astype({"topic": str})
@@ -89,9 +81,8 @@ def findings(run_dir: PathLike, dumps: Dumps) -> str:
         f"On the new day, {len(early)} of {len(dumps.truth)} trends were flagged before they peaked. "
         f"{len(pairs) - len(near)} of {len(pairs)} alerts were false, over {len(_TAGS)} hashtags."
     ]
-    return "\n".join(
-        lines + [f"  #{tag}: {lead:.0f} minutes ahead" for tag, lead in early.nlargest(3).items()]
-    )
+    lines += [f"  #{tag}: {lead:.0f} minutes ahead" for tag, lead in early.nlargest(3).items()]
+    return "\n".join(lines)
 
 
 def _burst(since: NDArray[np.int64], height: float, rise: float, fall: float) -> NDArray[np.float64]:
