@@ -24,6 +24,19 @@ def chart(traces: Sequence[Any], **layout: Any) -> Chart:
     return {"data": list(traces), "layout": look | layout}
 
 
+def axis(title: str, **options: Any) -> dict[str, Any]:
+    return {"title": {"text": title}, **options}
+
+
+def trace(x: ArrayLike, y: ArrayLike, mode: str = "lines", **options: Any) -> dict[str, Any]:
+    return {"x": numbers(x), "y": numbers(y), "mode": mode, **options}
+
+
+def dashed_line(colour: str, width: int = 2, **position: Any) -> dict[str, Any]:
+    """A shape for the layout, such as a threshold. `position` has Plotly's x0, x1, y0, y1, xref and yref."""
+    return {"type": "line", "line": {"color": colour, "width": width, "dash": "dash"}, **position}
+
+
 def as_figure(specification: Chart) -> Any:
     from plotly.graph_objects import Figure
 

@@ -3,36 +3,53 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from firstsight.pipelines.images.arrays import Array, unit
 from firstsight.pipelines.images.evaluate import evaluate
-from firstsight.pipelines.images.report.survey import Survey
+from firstsight.pipelines.images.report.stats import PredictionStats
 from firstsight.pipelines.images.search import name_space
-from firstsight.pipelines.reports.charts import PALETTE, Chart, as_figure, chart, label, numbers
+from firstsight.pipelines.reports.charts import (
+    PALETTE,
+    Chart,
+    as_figure,
+    axis,
+    chart,
+    dashed_line,
+    label,
+    numbers,
+    trace,
+)
 from firstsight.storage.errors import InputError
 from firstsight.storage.schemas.images import CLUSTERS, PREDICTIONS
 from firstsight.storage.store.inputs import DatasetLike, Input
 
 _BLUE, _RED, _, _, _YELLOW, _, _GREY = PALETTE
-_MOST_WORDS = 60
-_MOST_CLASSES = 24
-_LONGEST_NAME = 24
-_BINS = 60
+# These limits are judgements of what stays legible.
+_MAX_MAP_NAMES = 60
+_MAX_CLASSES = 24  # rows of the confusion matrix
+_MAX_NAME_LENGTH = 24
+_MAX_BINS = 60
+
+_MAP_MARKERS: dict[str, dict[str, Any]] = {
+    "Seen": {"color": _BLUE, "opacity": 0.45},
+    "Novel, named": {"color": _RED},
+    "Novel, unknown": {"color": _GREY, "symbol": "x"},
+    "In a new group": {"color": _YELLOW, "symbol": "square", "line": {"color": _GREY, "width": 1}},
+}
 
 
 def plot_map(predictions: DatasetLike, clusters: DatasetLike | None = None) -> Any:
     """A sample of the images and the class names in two dimensions, with the groups of `discover` marked."""
     source = Input(predictions, PREDICTIONS)
     groups = None if clusters is None else Input(clusters, CLUSTERS).dataset
-    return as_figure(map_chart(Survey.of(source), source, groups))
+    return as_figure(map_chart(PredictionStats.of(source), source, groups))
 
 
 def plot_novelty(predictions: DatasetLike) -> Any:
     """The distribution of novelty, with the threshold."""
-    return as_figure(novelty_chart(Survey.of(Input(predictions, PREDICTIONS), mapped=False)))
+    return as_figure(novelty_chart(PredictionStats.of(Input(predictions, PREDICTIONS), mapped=False)))
 
 
 def plot_curve(predictions: DatasetLike) -> Any:
@@ -43,160 +60,113 @@ def plot_curve(predictions: DatasetLike) -> Any:
 def plot_confusions(predictions: DatasetLike) -> Any:
     """The labels that the images of each true class were given."""
     source = Input(predictions, PREDICTIONS)
-    if not (survey := Survey.of(source, mapped=False)).has_truth:
+    if not (stats := PredictionStats.of(source, mapped=False)).has_truth:
         raise InputError(
             f"{source.name} has no true labels: ingest the images with labels, and predict again"
         )
-    return as_figure(confusions_chart(survey))
+    return as_figure(confusions_chart(stats))
 
 
-def map_chart(survey: Survey, predictions: Input, clusters: xr.Dataset | None) -> Chart:
-    names, vectors, middle = name_space(predictions)
-    given, sample = survey.pairs.groupby("label")["size"].sum(), survey.sample
-    is_seen = np.arange(len(names)) < len(survey.seen)
-    shown = np.lexsort((-given.reindex(names, fill_value=0).to_numpy(), is_seen))[:_MOST_WORDS]
-    places = _flatten(unit(np.vstack([survey.embedding, vectors[shown]]) - middle))
+def map_chart(stats: PredictionStats, predictions: Input, clusters: xr.Dataset | None) -> Chart:
+    names, vectors, centre = name_space(predictions)
+    given, sample = stats.pairs.groupby("label")["size"].sum(), stats.sample
+    is_seen = np.arange(len(names)) < len(stats.seen)
+    shown = np.lexsort((-given.reindex(names, fill_value=0).to_numpy(), is_seen))[:_MAX_MAP_NAMES]
+    places = _tsne(unit(np.vstack([stats.embedding, vectors[shown]]) - centre))
 
-    group = pd.Series(0, sample.index)
+    sample = sample.assign(group=0, x=places[: len(sample), 0], y=places[: len(sample), 1])
     if clusters is not None:
-        group[:] = clusters["image_cluster"].to_series().reindex(sample["image"], fill_value=0).to_numpy()
-    notes = np.array(
-        [
-            "<br>".join(
-                label(line)
-                for line in (
-                    image,
-                    f"labelled {name}",
-                    survey.has_truth and truth and f"truly {truth}",
-                    number and f"group {number}",
-                )
-                if line
-            )
-            for image, name, truth, number in zip(
-                sample["image"], sample["label"], sample["true_label"], group, strict=True
-            )
-        ]
-    )
-    kinds: dict[str, dict[str, Any]] = {
-        "Seen": {"color": _BLUE, "opacity": 0.45},
-        "Novel, named": {"color": _RED},
-        "Novel, unknown": {"color": _GREY, "symbol": "x"},
-        "In a new group": {"color": _YELLOW, "symbol": "square", "line": {"color": _GREY, "width": 1}},
-    }
+        sample["group"] = clusters["image_cluster"].to_series().reindex(sample["image"], fill_value=0).values
     novel = sample["is_novel"]
-    kind = np.select([group > 0, novel & sample["label"].isin(survey.unseen), novel], [3, 1, 2])
-    traces = [
-        {
-            **_points(places[rows]),
-            "name": name,
-            "mode": "markers",
-            "marker": {"size": 6, "opacity": 0.75} | look,
-            "hovertext": notes[rows].tolist(),
-        }
-        for at, (name, look) in enumerate(kinds.items())
-        if len(rows := np.flatnonzero(kind == at))
-    ]
-    sides = _text_sides(places, [names[at] for at in shown])
-    for name, side, symbol in (("Seen name", True, "diamond"), ("Unseen name", False, "star")):
-        if len(rows := np.flatnonzero(is_seen[shown] == side)):
-            traces.append(
-                {
-                    **_points(places[len(sample) + rows]),
-                    "name": name,
-                    "mode": "markers+text",
-                    "marker": {"color": "black", "symbol": symbol, "size": 9 if side else 14},
-                    "text": [_short(names[at]) for at in shown[rows]],
-                    "textposition": [sides[at] for at in rows],
-                    "textfont": {
-                        "color": "black",
-                        "size": 13,
-                        "weight": 500 if side else 800,
-                        "shadow": "auto",
-                    },
-                }
-            )
-    return chart(traces, height=600, xaxis={"visible": False}, yaxis={"visible": False})
-
-
-def novelty_chart(survey: Survey) -> Chart:
-    # A few far outliers would squeeze the rest into one bar, so the outer bars hold them.
-    low, high = np.quantile(survey.novelty, [0.001, 0.999])
-    low, high = min(low, survey.threshold), max(high, survey.threshold)
-    edges = np.histogram_bin_edges(
-        [], int(np.clip(1.5 * len(survey.novelty) ** 0.5, 5, _BINS)), (float(low), float(high))
+    kind = np.select(
+        [sample["group"] > 0, novel & sample["label"].isin(stats.unseen), novel],
+        ["In a new group", "Novel, named", "Novel, unknown"],
+        "Seen",
     )
+    traces = []
+    for name, look in _MAP_MARKERS.items():
+        if len(own := sample[kind == name]):
+            notes = [_hover_text(image, stats.has_truth) for image in own.itertuples()]
+            marker = {"size": 6, "opacity": 0.75} | look
+            traces.append(trace(own["x"], own["y"], "markers", name=name, marker=marker, hovertext=notes))
+
+    sides = _text_sides(places, [names[at] for at in shown])
+    for name, seen, symbol in (("Seen name", True, "diamond"), ("Unseen name", False, "star")):
+        if len(rows := np.flatnonzero(is_seen[shown] == seen)):
+            x, y = places[len(sample) + rows].T
+            text = {
+                "text": [_short(names[at]) for at in shown[rows]],
+                "textposition": [sides[at] for at in rows],
+                "textfont": {"color": "black", "size": 13, "weight": 500 if seen else 800, "shadow": "auto"},
+            }
+            marker = {"color": "black", "symbol": symbol, "size": 9 if seen else 14}
+            traces.append(trace(x, y, "markers+text", name=name, marker=marker) | text)
+    hidden = {"visible": False}
+    return chart([one | {"hoverinfo": "text"} for one in traces], height=600, xaxis=hidden, yaxis=hidden)
+
+
+def _hover_text(image: Any, has_truth: bool) -> str:
+    truth = has_truth and image.true_label and f"truly {image.true_label}"
+    lines = image.image, f"labelled {image.label}", truth, image.group and f"group {image.group}"
+    return "<br>".join(label(line) for line in lines if line)
+
+
+def novelty_chart(stats: PredictionStats) -> Chart:
+    # A few far outliers would squeeze the rest into one bar, so the outer bars hold them.
+    low, high = np.quantile(stats.novelty, [0.001, 0.999])
+    threshold, bins = stats.threshold, int(np.clip(1.5 * len(stats.novelty) ** 0.5, 5, _MAX_BINS))
+    edges = np.histogram_bin_edges([], bins, (float(min(low, threshold)), float(max(high, threshold))))
     kinds = [("No true label", _GREY), ("Of seen classes", _BLUE), ("Of other classes", _RED)]
-    truly = survey.truly * survey.has_truth
     bars = [
         {
             "type": "bar",
-            "name": name if survey.has_truth else "Images",
+            "name": name,
             "x0": float(edges[:2].mean()),
             "dx": float(edges[1] - edges[0]),
             "y": numbers(np.histogram(own.clip(edges[0], edges[-1]), edges)[0]),
-            "marker": {"color": colour if survey.has_truth else _BLUE, "opacity": 0.6},
+            "marker": {"color": colour, "opacity": 0.6},
         }
-        for at, (name, colour) in enumerate(kinds)
-        if len(own := survey.novelty[truly == at].astype(float))
+        for at, (name, colour) in enumerate(kinds if stats.has_truth else [("Images", _BLUE)])
+        if len(own := stats.novelty[stats.truth_kind * stats.has_truth == at].astype(float))
     ]
-    line = {"type": "line", "x0": survey.threshold, "x1": survey.threshold, "yref": "paper", "y0": 0, "y1": 1}
-    note = {"x": survey.threshold, "yref": "paper", "y": 1, "text": " flagged →", "xanchor": "left"}
+    note = {"x": threshold, "yref": "paper", "y": 1, "text": " flagged →", "xanchor": "left"}
     return chart(
         bars,
         barmode="overlay",
         bargap=0,
-        shapes=[line | {"line": {"color": _GREY, "dash": "dash"}}],
+        shapes=[dashed_line(_GREY, x0=threshold, x1=threshold, yref="paper", y0=0, y1=1)],
         annotations=[note | {"showarrow": False}],
-        xaxis={"title": {"text": "Novelty"}},
-        yaxis={"title": {"text": "Images"}},
+        xaxis=axis("Novelty"),
+        yaxis=axis("Images"),
     )
 
 
 def curve_chart(evaluation: xr.Dataset) -> Chart:
-    def trace(seen: str, unseen: str, **look: Any) -> dict[str, Any]:
-        x, y = (numbers(np.atleast_1d(evaluation[name].values)) for name in (seen, unseen))
-        return {"x": x, "y": y, **look}
-
+    curve = trace(evaluation["curve_seen"], evaluation["curve_unseen"], name="Any threshold")
+    seen, unseen = float(evaluation["seen_accuracy"]), float(evaluation["unseen_accuracy"])
+    point = trace([seen], [unseen], "markers", name="The model's", marker={"color": _RED, "size": 11})
     share = {"tickformat": ".0%", "range": [0, 1.02]}
-    return chart(
-        [
-            trace("curve_seen", "curve_unseen", name="Any threshold", mode="lines", line={"color": _BLUE}),
-            trace(
-                "seen_accuracy",
-                "unseen_accuracy",
-                name="The model's",
-                mode="markers",
-                marker={"color": _RED, "size": 11},
-            ),
-        ],
-        xaxis=share | {"title": {"text": "Seen accuracy"}},
-        yaxis=share | {"title": {"text": "Unseen accuracy"}},
-    )
+    x, y = axis("Seen accuracy", **share), axis("Unseen accuracy", **share)
+    return chart([curve | {"line": {"color": _BLUE}}, point], xaxis=x, yaxis=y)
 
 
-def confusions_chart(survey: Survey) -> Chart:
-    """With many classes, it has the unseen ones and then those with the most images labelled wrong."""
-    pairs = survey.pairs[survey.pairs["true_label"] != ""]
+def confusions_chart(stats: PredictionStats) -> Chart:
+    """The confusion matrix. Of many classes, it shows the unseen ones, then those with the most mistakes."""
+    pairs = stats.pairs[stats.pairs["true_label"] != ""]
     wrong = (pairs["size"] * (pairs["true_label"] != pairs["label"])).groupby(pairs["true_label"]).sum()
-    seen, unseen = set(survey.seen), set(survey.unseen)
-    chosen = sorted(wrong.index, key=lambda name: (name not in unseen, -wrong[name]))[:_MOST_CLASSES]
+    seen, unseen = set(stats.seen), set(stats.unseen)
+    chosen = sorted(wrong.index, key=lambda name: (name not in unseen, -wrong[name]))[:_MAX_CLASSES]
     rows = sorted(chosen, key=lambda name: (name not in unseen, name not in seen, name))
-    counts = (
-        pairs[pairs["true_label"].isin(rows)].pivot_table("size", "true_label", "label", "sum", 0).loc[rows]
-    )
+    counts = pairs[pairs["true_label"].isin(rows)].pivot_table("size", "true_label", "label", "sum", 0)
+    counts = counts.loc[rows]
     known = [name for name in rows if name in seen or name in unseen]
-    columns = list(dict.fromkeys([*known, *counts.sum().nlargest(_MOST_CLASSES).index]))[: _MOST_CLASSES + 6]
+    columns = list(dict.fromkeys([*known, *counts.sum().nlargest(_MAX_CLASSES).index]))[: _MAX_CLASSES + 6]
     shares = counts.reindex(columns=columns, fill_value=0).div(counts.sum(axis=1), axis=0).to_numpy()
 
-    def axis(names: list[str], title: str) -> dict[str, Any]:
+    def class_axis(names: list[str], title: str) -> dict[str, Any]:
         ticks = [f"<b>{_short(name)}</b>" if name in unseen else _short(name) for name in names]
-        return {
-            "tickvals": list(range(len(names))),
-            "ticktext": ticks,
-            "title": {"text": title, "standoff": 14},
-            "showgrid": False,
-            "zeroline": False,
-        }
+        plain = {"title": {"text": title, "standoff": 14}, "showgrid": False, "zeroline": False}
+        return plain | {"tickvals": list(range(len(names))), "ticktext": ticks}
 
     cells = {
         "type": "heatmap",
@@ -204,11 +174,8 @@ def confusions_chart(survey: Survey) -> Chart:
         "text": [[f"{share:.0%}" if share >= 0.005 else "" for share in row] for row in shares],
         "texttemplate": "%{text}",
         "hovertext": [
-            [
-                label(f"{share:.1%} of {truth} labelled {name}")
-                for name, share in zip(columns, row, strict=True)
-            ]
-            for truth, row in zip(rows, shares, strict=True)
+            [label(f"{shares[i, j]:.1%} of {truth} labelled {name}") for j, name in enumerate(columns)]
+            for i, truth in enumerate(rows)
         ],
         "hoverinfo": "text",
         "colorscale": [[0, "white"], [1, _BLUE]],
@@ -216,11 +183,11 @@ def confusions_chart(survey: Survey) -> Chart:
         "zmax": 1,
         "showscale": False,
     }
-    upside_down = axis(rows, "True class") | {"autorange": "reversed"}
-    return chart([cells], height=170 + 26 * len(rows), xaxis=axis(columns, "Label given"), yaxis=upside_down)
+    x, y = class_axis(columns, "Label given"), class_axis(rows, "True class") | {"autorange": "reversed"}
+    return chart([cells], height=170 + 26 * len(rows), xaxis=x, yaxis=y)
 
 
-def _flatten(points: Array) -> Array:
+def _tsne(points: Array) -> Array:
     from sklearn.decomposition import PCA
     from sklearn.manifold import TSNE
 
@@ -233,29 +200,23 @@ def _flatten(points: Array) -> Array:
 
 
 def _text_sides(places: Array, words: list[str]) -> list[str]:
-    """The side of its mark where each word covers the fewest others. The words have the last places."""
+    """For each word, the side of its marker where it overlaps least. The last `places` are the words'."""
     marks = (places / np.maximum(np.ptp(places, axis=0), 1e-9) * [1100, 480])[-len(words) :]  # about pixels
     taken, sides = [(*mark, 5, 5) for mark in marks], []
     for (x, y), word in zip(marks, words, strict=True):
-        half = 4 * min(len(word), _LONGEST_NAME)
-        boxes = {
+        half = 4 * min(len(word), _MAX_NAME_LENGTH)
+        boxes = {  # each is its centre, half its width and half its height
             "top center": (x, y + 15, half, 8),
             "bottom center": (x, y - 15, half, 8),
-            "middle right": (x + half + 8, y, half, 8),
-            "middle left": (x - half - 8, y, half, 8),
+            "centre right": (x + half + 8, y, half, 8),
+            "centre left": (x - half - 8, y, half, 8),
         }
         own, others = np.array(list(boxes.values()))[:, None], np.array(taken)
-        covered = (
-            (np.abs(own[..., :2] - others[:, :2]) < own[..., 2:] + others[:, 2:]).all(axis=2).sum(axis=1)
-        )
-        sides.append(list(boxes)[covered.argmin()])
+        overlaps = (np.abs(own[..., :2] - others[:, :2]) < own[..., 2:] + others[:, 2:]).all(axis=2)
+        sides.append(list(boxes)[overlaps.sum(axis=1).argmin()])
         taken.append(boxes[sides[-1]])
     return sides
 
 
-def _points(places: Array) -> dict[str, Any]:
-    return {"x": numbers(places[:, 0]), "y": numbers(places[:, 1]), "hoverinfo": "text"}
-
-
 def _short(name: str) -> str:
-    return label(name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…")
+    return label(name if len(name) <= _MAX_NAME_LENGTH else name[: _MAX_NAME_LENGTH - 1] + "…")

@@ -7,7 +7,8 @@ import xarray as xr
 
 from firstsight.pipelines.images.evaluate import evaluate
 from firstsight.pipelines.images.report.plots import confusions_chart, curve_chart, map_chart, novelty_chart
-from firstsight.pipelines.images.report.survey import Survey
+from firstsight.pipelines.images.report.stats import PredictionStats
+from firstsight.pipelines.images.report.summaries import cluster_table
 from firstsight.pipelines.images.report.thumbnails import thumbnails
 from firstsight.pipelines.reports.page import write_page
 from firstsight.pipelines.runtime.cluster import use_cluster
@@ -18,9 +19,8 @@ from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.images import CLUSTERS, FEATURES, PREDICTIONS
 from firstsight.storage.store.inputs import DatasetLike, Input
 
-_MOST_GROUPS, _EXAMPLES = 50, 10
-_MOST_NAMES = 20
-_MOST_UNREADABLE = 200
+# How much the page shows. These are judgements, which keep it small.
+_MAX_GROUPS, _EXAMPLES_PER_GROUP, _MAX_NAMES, _MAX_UNREADABLE = 50, 10, 20, 200
 _FIGURES = {
     "seen_accuracy": "seen accuracy",
     "unseen_accuracy": "unseen accuracy",
@@ -47,43 +47,45 @@ def report(
         source = Input(predictions, PREDICTIONS)
         found = None if clusters is None else Input(clusters, CLUSTERS).dataset
         stored = xr.Dataset() if features is None else Input(features, FEATURES).dataset
-        survey, groups = Survey.of(source), None if found is None else _groups(found)
+        stats, groups = PredictionStats.of(source), None
+        if found is not None:
+            groups = cluster_table(found, _EXAMPLES_PER_GROUP).head(_MAX_GROUPS).to_dict("records")
         examples = [image for group in groups or [] for image in group["examples"]]
         if source.dataset.indexes["image"].isin(examples).sum() != len(set(examples)):
             raise InputError(
                 f"the groups have images that {source.name} lacks: name stores of the same batch"
             )
-        pictures = thumbnails(stored, [*survey.most_novel["image"], *examples])
-        evaluation = evaluate(predictions) if survey.has_truth else None
+        pictures = thumbnails(stored, [*stats.most_novel["image"], *examples])
+        evaluation = evaluate(predictions) if stats.has_truth else None
 
     with progress("Laying out the map"):
-        charts = {"map": map_chart(survey, source, found), "novelty": novelty_chart(survey)}
+        charts = {"map": map_chart(stats, source, found), "novelty": novelty_chart(stats)}
     if evaluation is not None:
-        charts["confusions"] = confusions_chart(survey)
+        charts["confusions"] = confusions_chart(stats)
         if np.isfinite(evaluation["curve_area"]):
             charts["curve"] = curve_chart(evaluation)
-    named = survey.pairs[survey.pairs["is_novel"]].groupby("label")["size"].sum()
+    named = stats.pairs[stats.pairs["is_novel"]].groupby("label")["size"].sum()
     unreadable = stored.sizes.get("file", 0)
     return write_page(
         "images/report/report.html",
         out,
-        tiles=_tiles(survey, found, unreadable, evaluation),
-        survey=survey,
-        named=list(named.nlargest(_MOST_NAMES).items()),
-        novel=survey.most_novel.to_dict("records"),
+        tiles=_tiles(stats, found, unreadable, evaluation),
+        stats=stats,
+        named=list(named.nlargest(_MAX_NAMES).items()),
+        novel=stats.most_novel.to_dict("records"),
         groups=groups,
         pictures=pictures,
         has_pictures="path" in stored,
         unreadable=_unreadable(stored) if unreadable else [],
-        unlisted=max(unreadable - _MOST_UNREADABLE, 0),
+        unlisted=max(unreadable - _MAX_UNREADABLE, 0),
         charts=charts,
     )
 
 
 def _tiles(
-    survey: Survey, clusters: xr.Dataset | None, unreadable: int, evaluation: xr.Dataset | None
+    stats: PredictionStats, clusters: xr.Dataset | None, unreadable: int, evaluation: xr.Dataset | None
 ) -> list[tuple[str, str]]:
-    images, flagged = len(survey.novelty), survey.pairs["size"][survey.pairs["is_novel"]].sum()
+    images, flagged = len(stats.novelty), stats.pairs["size"][stats.pairs["is_novel"]].sum()
     tiles = [_counted(images, "image"), (f"{flagged:,}", f"flagged as novel, {flagged / images:.0%}")]
     if clusters is not None:
         tiles.append(_counted(clusters.sizes["cluster"], "new group"))
@@ -99,24 +101,7 @@ def _counted(count: int, noun: str) -> tuple[str, str]:
     return f"{count:,}", noun if count == 1 else f"{noun}s"
 
 
-def _groups(clusters: xr.Dataset) -> list[dict[str, Any]]:
-    names = ["cluster", "size", "expected", "nearest_class", "example", "word"]
-    rows = zip(*(clusters[name].values[:_MOST_GROUPS].tolist() for name in names), strict=True)
-    return [
-        {
-            "number": number,
-            "size": size,
-            "expected": expected,
-            "nearest": nearest,
-            "examples": list(filter(None, examples))[:_EXAMPLES],
-            "words": list(filter(None, words)),
-        }
-        for number, size, expected, nearest, examples, words in rows
-    ]
-
-
 def _unreadable(features: xr.Dataset) -> list[tuple[str, str]]:
-    paths, problems = (
-        features[name].values[:_MOST_UNREADABLE].tolist() for name in ("unreadable", "problem")
-    )
-    return [(str(Location(path)), problem) for path, problem in zip(paths, problems, strict=True)]
+    first = features.isel(file=slice(_MAX_UNREADABLE))
+    paths = [str(Location(path)) for path in first["unreadable"].values]
+    return list(zip(paths, first["problem"].values, strict=True))

@@ -39,26 +39,27 @@ def cluster_summary(clusters: xr.Dataset) -> str:
     return "\n".join(lines)
 
 
-def cluster_rows(clusters: xr.Dataset) -> pd.DataFrame:
-    """A row for each discovered group, with its first words and examples."""
+def cluster_table(clusters: xr.Dataset, examples: int, words: int | None = None) -> pd.DataFrame:
+    """A row for each discovered group, with lists of its first `examples` and `words`."""
     names = ("cluster", "size", "expected", "excess", "surprise", "nearest_class")
     rows = pd.DataFrame({name: clusters[name].values.tolist() for name in names})
-    for name, most in (("word", 5), ("example", 3)):
-        rows[f"{name}s"] = [", ".join(filter(None, row[:most])) for row in clusters[name].values.tolist()]
+    for name, most in (("word", words), ("example", examples)):
+        rows[f"{name}s"] = [list(filter(None, row[:most])) for row in clusters[name].values.tolist()]
     return rows
+
+
+def cluster_rows(clusters: xr.Dataset) -> pd.DataFrame:
+    """`cluster_table` for a terminal or a spreadsheet, with a few words and examples as text."""
+    rows = cluster_table(clusters, examples=3, words=5)
+    return rows.assign(**{name: list(map(", ".join, rows[name])) for name in ("words", "examples")})
 
 
 def evaluation_table(evaluation: xr.Dataset) -> str:
     """The figures and the classes, as text."""
     figures = [f"{title:<22}{_percent(float(evaluation[name])):>7}" for name, title in _FIGURES.items()]
-    classes = (
-        evaluation[["role", "images", "accuracy", "zero_shot", "flagged", "unknown"]]
-        .to_dataframe()
-        .reset_index()
-    )
-    table = classes.sort_values("role", ascending=False, kind="stable").to_string(
-        index=False, float_format=_percent, na_rep="-"
-    )
+    columns = ["role", "images", "accuracy", "zero_shot", "flagged", "unknown"]
+    classes = evaluation[columns].to_dataframe().sort_values("role", ascending=False, kind="stable")
+    table = classes.reset_index().to_string(index=False, float_format=_percent, na_rep="-")
     return "\n".join([*figures, "", table])
 
 

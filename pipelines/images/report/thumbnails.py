@@ -12,7 +12,7 @@ from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.storage.files.locations import Location
 from firstsight.storage.images.pixels import UnreadableError, decode, read_bytes
 
-_SIDE = 160
+_SIDE = 160  # pixels: a little more than a tile of the report's gallery
 
 
 def thumbnails(features: xr.Dataset, ids: Iterable[str]) -> dict[str, str]:

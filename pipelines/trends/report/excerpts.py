@@ -10,13 +10,13 @@ from firstsight.pipelines.runtime.cluster import Task, check_visible, run_tasks
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.store.inputs import Input
 
-_CHUNKS = {"topic": 2048, "time": 512}
+_CHUNKS = {"topic": 2048, "time": 512}  # the size of a read where the dataset has no chunks of its own
 
 
 def excerpts(
     source: Input, name: str, alerts: pd.DataFrame, offsets: NDArray[np.intp]
 ) -> NDArray[np.float64]:
-    """(alert, offset): the variable that many buckets from each alert; NaN where the store does not cover."""
+    """Shape (alert, offset): a variable at `offsets` buckets from each alert, NaN where there is no data."""
     check_visible(source.store)
     dataset, chunks = source.dataset, _CHUNKS | source.chunks
     rows = pd.Index(dataset["topic"].values.astype(object)).get_indexer(pd.Index(alerts["topic"]))
@@ -33,10 +33,10 @@ def excerpts(
     tasks: list[Task] = []
     for group in groups:
         row, step = rows[group, None], inside[group]
-        slab = source.slab(
-            name, topic=slice(row.min(), row.max() + 1), time=slice(step.min(), step.max() + 1)
+        topics, times = slice(row.min(), row.max() + 1), slice(step.min(), step.max() + 1)
+        tasks.append(
+            (_pick, (source.slab(name, topic=topics, time=times), row - row.min(), step - step.min()))
         )
-        tasks.append((_pick, (slab, row - row.min(), step - step.min())))
     values = np.empty(wanted.shape)
     for group, picked in zip(groups, run_tasks(tasks, "Reading around alerts"), strict=True):
         values[group] = picked
@@ -44,6 +44,5 @@ def excerpts(
     return np.where((wanted == inside) & covered, values, np.nan)
 
 
-def _pick(slab: Any, rows: NDArray[np.intp], steps: NDArray[np.intp]) -> NDArray[Any]:
-    picked: NDArray[Any] = np.asarray(slab)[rows, steps]
-    return picked
+def _pick(slab: Any, rows: NDArray[np.intp], steps: NDArray[np.intp]) -> Any:
+    return np.asarray(slab)[rows, steps]

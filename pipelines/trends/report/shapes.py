@@ -15,8 +15,8 @@ from firstsight.storage.files.locations import PathLike
 from firstsight.storage.schemas.trends import MODEL, SHAPES
 from firstsight.storage.store.inputs import DatasetLike, Input
 
-_CHOICES = range(2, 7)
-_MOST = 3000  # trends, since all their distances are held at once
+_CLUSTER_COUNTS = range(2, 7)  # those tried by default; a chart of more is hard to read
+_MAX_TRENDS = 3000  # all their pairwise distances are held in memory
 
 
 def shapes(model: DatasetLike, out: PathLike | None = None, **options: Any) -> xr.Dataset:
@@ -38,44 +38,45 @@ def shapes(model: DatasetLike, out: PathLike | None = None, **options: Any) -> x
 def cluster_curves(
     curves: NDArray[Any], count: int | None = None
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Each curve's cluster, numbered from the largest, and each cluster's most typical curve.
+    """Each curve's cluster, numbered from the largest, and each cluster's most typical curve (medoid).
 
     Curves may slide by an eighth of their length either way. Ward's linkage joins them, and with no
     `count` the tree is cut where the mean silhouette is highest.
     """
     from scipy.cluster.hierarchy import fcluster, linkage
 
-    distances = shifted_distances(curves, _padded(curves))
-    apart = np.sqrt((distances + distances.T) / 2)
+    squared = shifted_distances(curves, _padded(curves))
+    distances = np.sqrt((squared + squared.T) / 2)
+    np.fill_diagonal(distances, 0)
     labels = np.zeros(len(curves), np.intp)
     if len(curves) > 1:
-        tree = linkage(apart[np.triu_indices(len(apart), 1)], "ward")
-        heights = np.append(tree[::-1, 2], np.zeros(max(_CHOICES)))  # cutting by height keeps copies together
-        cuts = [fcluster(tree, heights[n - 1], "distance") - 1 for n in ([count] if count else _CHOICES)]
-        labels = max(cuts, key=lambda cut: _silhouette(apart, cut))
+        tree = linkage(distances[np.triu_indices(len(curves), 1)], "ward")
+        # Cutting by height, not by count, keeps identical curves together.
+        heights = np.append(tree[::-1, 2], np.zeros(max(_CLUSTER_COUNTS)))
+        cuts = [
+            fcluster(tree, heights[n - 1], "distance") - 1 for n in ([count] if count else _CLUSTER_COUNTS)
+        ]
+        labels = cuts[0] if count else max(cuts, key=lambda cut: _silhouette(distances, cut))
     labels = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
     members = [np.flatnonzero(labels == cluster) for cluster in range(labels.max() + 1)]
-    return labels, np.array([rows[apart[np.ix_(rows, rows)].sum(axis=1).argmin()] for rows in members])
+    return labels, np.array([rows[distances[rows][:, rows].sum(axis=1).argmin()] for rows in members])
 
 
 def _padded(curves: NDArray[Any]) -> NDArray[Any]:
     return np.pad(curves, ((0, 0), (curves.shape[1] // 8,) * 2), "edge")
 
 
-def _silhouette(apart: NDArray[Any], labels: NDArray[np.intp]) -> float:
-    """scikit-learn's `silhouette_score`, whose import would take longer than the whole step."""
-    sizes, rows = np.bincount(labels), np.arange(len(labels))
-    if len(sizes) < 2:
-        return -1.0
-    sums = apart @ np.eye(len(sizes))[labels]
-    own, means = sums[rows, labels] / np.maximum(sizes[labels] - 1, 1), sums / sizes
-    means[rows, labels] = np.inf
-    other = means.min(axis=1)
-    return float(np.mean((sizes[labels] > 1) * (other - own) / np.maximum(np.maximum(other, own), 1e-12)))
+def _silhouette(distances: NDArray[Any], labels: NDArray[np.intp]) -> float:
+    """scikit-learn refuses a single cluster, which we rank last, and a cluster for each curve."""
+    from sklearn.metrics import silhouette_score
+
+    if (clusters := labels.max() + 1) in (1, len(labels)):
+        return -1.0 if clusters == 1 else 0.0
+    return float(silhouette_score(distances, labels, metric="precomputed"))
 
 
 def _shapes(model: xr.Dataset, count: int | None) -> xr.Dataset:
-    rows = np.flatnonzero(model["label"].values)[:_MOST]
+    rows = np.flatnonzero(model["label"].values)[:_MAX_TRENDS]
     if count and count > len(rows):
         raise InputError(f"--clusters {count}: the model holds {len(rows)} past trends, so ask for no more")
     trends = model[["reference_count", "reference_start", "topic", "onset"]].isel(reference=rows)
@@ -88,13 +89,8 @@ def _shapes(model: xr.Dataset, count: int | None) -> xr.Dataset:
     padded, steps = _padded(curves), np.arange(curves.shape[1])
     shifts = best_shifts(curves[typical[labels]], padded)[1]
     aligned = np.take_along_axis(padded, shifts[:, None] + steps, axis=1)
-    low, median, high = np.stack(
-        [
-            np.quantile(aligned[labels == cluster], [0.25, 0.5, 0.75], axis=0)
-            for cluster in range(len(typical))
-        ],
-        1,
-    )
+    by_cluster = [aligned[labels == cluster] for cluster in range(len(typical))]
+    low, median, high = np.stack([np.quantile(own, [0.25, 0.5, 0.75], axis=0) for own in by_cluster], 1)
     starts = (trends["reference_start"].values - trends["onset"].values)[typical]
     values = {
         "cluster": np.arange(len(typical)),

@@ -20,7 +20,7 @@ from firstsight.storage.files.locations import PathLike
 from firstsight.storage.schemas.trends import BACKTEST, COUNTS, MODEL, SCORES
 from firstsight.storage.store.inputs import DatasetLike, Input
 
-MOST_ALERTS = 10_000
+MAX_ALERTS = 10_000  # listed by default; each carries its chart, so this bounds the page's size
 
 _PERCENT = "{:.0%}".format
 _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -56,13 +56,13 @@ def report(
         span = f" in the last {format_duration(settings.recent)}"
     if source.dataset.attrs["settings"]["model"] != TrendModel.read(model).fingerprint():
         raise InputError(f"{source.name} was scanned with another model: name that one")
-    alerts = short_list(every, settings.model_copy(update={"top": settings.top or MOST_ALERTS}), "score")
+    alerts = short_list(every, settings.model_copy(update={"top": settings.top or MAX_ALERTS}), "score")
     with use_cluster(settings):
         details = AlertCharts.of(alerts, source, Input(counts, COUNTS), fitted)
     charts = {"shapes": shapes_chart(shapes(model, clusters=settings.clusters))}
-    judged = None if backtest is None else Input(backtest, BACKTEST).dataset
-    if judged is not None:
-        charts["backtest"] = backtest_chart(judged)
+    results = None if backtest is None else Input(backtest, BACKTEST).dataset
+    if results is not None:
+        charts["backtest"] = backtest_chart(results)
     return write_page(
         "trends/report/report.html",
         out,
@@ -73,21 +73,19 @@ def report(
         alerts=vars(details) | {"rows": list(map(_row, alerts.itertuples()))},
         charts=charts,
         headings=[heading for heading, _ in _FIGURES.values()],
-        detectors=[] if judged is None else _detectors(judged),
+        detectors=[] if results is None else _detectors(results),
     )
 
 
 def _tiles(scores: xr.Dataset, model: xr.Dataset, alerts: int, span: str) -> list[tuple[str, str]]:
     held_out = model.attrs["validation"]
+    flagged = f"of {held_out['trends']:,} validation trends flagged by their onset"
     return [
         (f"{alerts:,}", f"alerts{span}"),
         (f"{scores.sizes['topic']:,}", "topics"),
-        (
-            _spelled("tpr", held_out["tpr"]),
-            f"of {held_out['trends']:,} validation trends flagged by their onset",
-        ),
-        (_spelled("mean_lead", held_out["mean_lead_seconds"]), "mean lead, a miss counting as none"),
-        (_spelled("false_alarms", held_out["false_alarms"]), "false alerts a topic-day"),
+        (_format("tpr", held_out["tpr"]), flagged),
+        (_format("mean_lead", held_out["mean_lead_seconds"]), "mean lead, a miss counting as none"),
+        (_format("false_alarms", held_out["false_alarms"]), "false alerts a topic-day"),
     ]
 
 
@@ -108,23 +106,17 @@ def _row(alert: Any) -> dict[str, Any]:
     meaning = f"{alert.probability:.0%} chance of a trend, likely {when}."
     if alert.novelty > 0.5:
         meaning += " It looks like nothing in the library, so treat those figures with care."
-    time = f"{alert.time:%Y-%m-%d %H:%M}"
-    cells = [
-        alert.topic,
-        time,
-        f"{alert.score:.1f}",
-        _PERCENT(alert.probability),
-        wait if waits[0] else "now",
-    ]
+    time, onset = f"{alert.time:%Y-%m-%d %H:%M}", wait if waits[0] else "now"
+    cells = [alert.topic, time, f"{alert.score:.1f}", _PERCENT(alert.probability), onset]
     return {"cells": cells, "meaning": meaning, "time": alert.time.value // 10**9}
 
 
 def _detectors(backtest: xr.Dataset) -> list[tuple[str, list[list[str]]]]:
     return [
-        (str(detector), [[_spelled(name, bound) for bound in backtest[name].values[at]] for name in _FIGURES])
+        (str(detector), [[_format(name, bound) for bound in backtest[name].values[at]] for name in _FIGURES])
         for at, detector in enumerate(backtest["detector"].values)
     ]
 
 
-def _spelled(figure: str, value: float | None) -> str:
+def _format(figure: str, value: float | None) -> str:
     return "n/a" if value is None or value != value else _FIGURES[figure][1](value)

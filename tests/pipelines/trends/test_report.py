@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import silhouette_score
 
 import firstsight
 from firstsight import InputError, trends
-from firstsight.pipelines.trends.report.shapes import _silhouette, cluster_curves
+from firstsight.pipelines.trends.report.shapes import cluster_curves
 
 from support.browser import offline_page
 
@@ -21,10 +20,8 @@ def test_curves_cluster_by_shape_wherever_they_peak():
     assert labels[typical].tolist() == [0, 1, 2]
 
 
-def test_the_silhouette_is_scikit_learns():
-    points, labels = np.random.default_rng(0).random(30), np.append(np.arange(29) % 3, 3)
-    apart = np.abs(points[:, None] - points)
-    assert _silhouette(apart, labels) == pytest.approx(silhouette_score(apart, labels, metric="precomputed"))
+def test_two_unlike_curves_are_two_clusters():
+    assert cluster_curves(np.array([[0.0, 0, 1], [1, 1, 1]]))[0].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])

@@ -1,4 +1,4 @@
-"""One pass over predictions, for all that the plots and the report show of them."""
+"""The statistics and samples that the plots and the report need, from one pass over the predictions."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,25 +12,25 @@ from firstsight.pipelines.runtime.cluster import check_visible, run_tasks
 from firstsight.storage.matrices.class_names import as_text, spelled_like
 from firstsight.storage.store.inputs import Input
 
-MOST_NOVEL = 40
-_MAPPED = 1500
-_MAPPED_BLOCKS = 32  # embeddings are most of a store's bytes, so the map reads only so many blocks
+MOST_NOVEL = 40  # images in the report's gallery; a judgement
+_MAP_IMAGES = 1500  # a judgement: t-SNE's time grows with them
+_MAP_BLOCKS = 32  # embeddings are most of a store's bytes, so the map reads only so many blocks
 _READ = ("label", "true_label", "novelty", "is_novel", "confidence")
 
 
 @dataclass(frozen=True)
-class Survey:
-    """Tables of images have the predictions' columns. True labels are spelled as the model does.
+class PredictionStats:
+    """A summary of predictions. True labels are respelled to match the model's class names.
 
     Attributes:
         novelty: Of every image.
-        truly: For every image, 1 if its true class is a seen one, 2 if it is another, and 0 if it is unknown.
+        truth_kind: For every image, 1 if its true class is a seen one, 2 if another, and 0 if it has none.
         pairs: How many images have each `true_label`, `label` and `is_novel`.
-        sample: Images drawn at random, and `embedding` their vectors.
+        sample: Images drawn at random, a row each as in `most_novel`. `embedding` has their vectors.
     """
 
     novelty: Array
-    truly: Array
+    truth_kind: Array
     pairs: pd.DataFrame
     most_novel: pd.DataFrame
     sample: pd.DataFrame
@@ -44,25 +44,23 @@ class Survey:
         check_visible(source.store)
         dataset, blocks = source.dataset, list(row_blocks(source).values())
         seen, unseen = (dataset[name].values.tolist() for name in ("seen_class", "unseen_class"))
-        drawn = _draw(blocks) if mapped else np.empty(0, int)
+        drawn = _sample_rows(blocks) if mapped else np.empty(0, int)
         tasks = []
         for rows in blocks:
             own = drawn[(drawn >= rows.start) & (drawn < rows.stop)] - rows.start
             names = [name for name in (*_READ, *["embedding"] * bool(len(own))) if name in dataset]
-            tasks.append(
-                (_block, (seen, unseen, rows.start, own, {n: source.slab(n, image=rows) for n in names}))
-            )
-        novelty, truly, pairs, tops, samples, vectors = zip(*run_tasks(tasks, "Surveying"), strict=True)
+            slabs = {name: source.slab(name, image=rows) for name in names}
+            tasks.append((_block, (seen, unseen, rows.start, own, slabs)))
+        novelty, truth_kind, pairs, tops, samples, vectors = zip(*run_tasks(tasks, "Surveying"), strict=True)
 
         def with_ids(table: pd.DataFrame) -> pd.DataFrame:
-            return table.assign(
-                image=as_text(dataset["image"].values[table.index], source.name).astype(object)
-            )
+            ids = as_text(dataset["image"].values[table.index], source.name)
+            return table.assign(image=ids.astype(object))
 
         counts = pd.concat(pairs).groupby(["true_label", "label", "is_novel"], as_index=False).sum()
         return cls(
             np.concatenate(novelty),
-            np.concatenate(truly),
+            np.concatenate(truth_kind),
             counts,
             with_ids(pd.concat(tops).nlargest(MOST_NOVEL, "novelty")),
             with_ids(pd.concat(samples)),
@@ -74,19 +72,17 @@ class Survey:
 
     @property
     def has_truth(self) -> bool:
-        """Folders of dates or cameras give labels too, so only those that the model knows count."""
+        """Whether any true label is a class of the model. Folders of dates or cameras give labels too."""
         return bool(self.pairs["true_label"].isin([*self.seen, *self.unseen]).any())
 
 
-def _draw(blocks: list[slice]) -> Array:
-    spread = np.unique(np.linspace(0, len(blocks) - 1, _MAPPED_BLOCKS).round().astype(int))
+def _sample_rows(blocks: list[slice]) -> Array:
+    spread = np.unique(np.linspace(0, len(blocks) - 1, _MAP_BLOCKS).round().astype(int))
     rows = np.concatenate([np.arange(blocks[at].start, blocks[at].stop) for at in spread])
-    return np.sort(np.random.default_rng(0).permutation(rows)[:_MAPPED])
+    return np.sort(np.random.default_rng(0).permutation(rows)[:_MAP_IMAGES])
 
 
-def _block(
-    seen: list[str], unseen: list[str], start: int, drawn: Array, slabs: dict[str, Any]
-) -> tuple[Any, ...]:
+def _block(seen: list[str], unseen: list[str], start: int, drawn: Array, slabs: dict[str, Any]) -> Any:
     values = {name: np.asarray(slab) for name, slab in slabs.items()}
     embedding = values.pop("embedding")[drawn] if "embedding" in values else None
     table = pd.DataFrame({n: v.astype(object) if v.dtype.kind == "T" else v for n, v in values.items()})
