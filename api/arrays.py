@@ -99,14 +99,12 @@ def _any_labelled(*arrays: Any) -> bool:
 
 
 def _run(module: str, name: str, first: Any, references: Any, *args: Any) -> Any:
+    """Call the kernel in `module`, or its tiled twin for Dask arrays. Only the one in use is imported."""
     arrays = [array.data if _any_labelled(array) else array for array in (first, references)]
-    lazy = [_is(array, "dask.array", "Array") for array in arrays]
-    if any(lazy):
-        arrays = [
-            array if is_lazy else np.asanyarray(array) for array, is_lazy in zip(arrays, lazy, strict=True)
-        ]
-    home = "firstsight.pipelines.series.tiling" if any(lazy) else f"firstsight.kernels.{module}"
-    return getattr(import_module(home), name)(*arrays, *args)
+    if not any(_is(array, "dask.array", "Array") for array in arrays):
+        return getattr(import_module(f"firstsight.kernels.{module}"), name)(*arrays, *args)
+    arrays = [array if _is(array, "dask.array", "Array") else np.asanyarray(array) for array in arrays]
+    return getattr(import_module("firstsight.pipelines.series.tiling"), name)(*arrays, *args)
 
 
 def _labels(array: Any, axis: int = 0) -> Any:

@@ -1,4 +1,4 @@
-"""Turning what callers pass into the arrays that kernels take."""
+"""Input checks, and conversion to the arrays that kernels take."""
 
 import math
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.intp]
 
 
 def result_type(*dtypes: np.dtype[Any]) -> type[np.floating[Any]]:
@@ -27,15 +28,21 @@ def as_floats(values: ArrayLike, name: str, dtype: type | None = None) -> Floats
     return view
 
 
-def alike(first: Floats, second: Floats) -> tuple[Floats, Floats]:
-    """Two results of `as_floats`, in the wider of their types."""
-    if first.dtype == second.dtype:
-        return first, second
-    return as_floats(first, "", np.float64), as_floats(second, "", np.float64)
+def as_float_pair(first: ArrayLike, references: ArrayLike, name: str = "queries") -> tuple[Floats, Floats]:
+    """`as_floats` for both, in the wider of their types. Errors call the first by `name`."""
+    a, b = as_floats(first, name), as_floats(references, "references")
+    if a.dtype == b.dtype:
+        return a, b
+    return as_floats(a, name, np.float64), as_floats(b, "references", np.float64)
+
+
+def with_channels(series: Any) -> Any:
+    """A NumPy or Dask array of series as (n, channel, time): (n, time) gains one channel."""
+    return series if series.ndim == 3 else series[:, None]
 
 
 def check_shapes(first: tuple[int, ...], references: tuple[int, ...], name: str, window: int | None) -> int:
-    """The window, if series of these shapes can be compared. By default it is the length of the first."""
+    """Check that series of these shapes can be compared. Returns `window`, by default the first's length."""
     for label, shape in ((name, first), ("references", references)):
         if len(shape) not in (2, 3) or 0 in shape[1:]:
             raise ValueError(f"{label} must have the shape (n, time) or (n, channel, time), not {shape}")
@@ -57,15 +64,15 @@ def check_shapes(first: tuple[int, ...], references: tuple[int, ...], name: str,
 def as_series(
     first: ArrayLike, references: ArrayLike, name: str = "queries", window: int | None = None
 ) -> tuple[Floats, Floats]:
-    """Both as (n, channel, time), in one type."""
-    a, b = alike(as_floats(first, name), as_floats(references, "references"))
+    """Checked queries (or streams) and references, both as (n, channel, time) and in one type."""
+    a, b = as_float_pair(first, references, name)
     check_shapes(a.shape, b.shape, name, window)
     refuse_infinite(b, "references", nan_allowed=True)
-    return a if a.ndim == 3 else a[:, None], b if b.ndim == 3 else b[:, None]
+    return with_channels(a), with_channels(b)
 
 
-def as_classes(labels: ArrayLike, count: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """The sorted classes, and each reference's place among them."""
+def as_classes(labels: ArrayLike, count: int) -> tuple[NDArray[Any], Indices]:
+    """The sorted classes, and each reference's index into them."""
     labels = np.asarray(labels)
     if labels.shape != (count,):
         raise ValueError(f"labels have the shape {labels.shape}: give one for each of the {count} references")
@@ -83,9 +90,9 @@ def check_gamma(gamma: float) -> float:
 
 
 def refuse_infinite(values: Floats, name: str, nan_allowed: bool = False) -> None:
-    """Raise if there is a value that has no distance, and name its row."""
+    """Raise on an infinite value, or on NaN unless that is allowed, and name its row."""
     with np.errstate(all="ignore"):
-        if math.isfinite(np.vdot(values, values)):  # the quickest pass over them that there is
+        if math.isfinite(np.vdot(values, values)):  # one BLAS pass clears the usual case
             return
     bad = np.isinf(values) if nan_allowed else ~np.isfinite(values)
     if bad.any():

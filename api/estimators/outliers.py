@@ -6,13 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import erfinv
+from scipy.special import erf, erfinv
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import validate_data
 
 from firstsight.estimators.rows import FLOATS, map_rows
-from firstsight.kernels.neighbors.outliers import Neighborhoods, normalizer, outlier_probabilities
+from firstsight.kernels.neighbors.outliers import Neighborhoods
 from firstsight.storage.errors import InputError
+
+_MIN_DEVIATION = 1e-3  # evenly spaced points all have a factor of 0, give or take rounding; a judgement
 
 
 class LocalOutlierProbability(OutlierMixin, BaseEstimator):  # type: ignore[misc]
@@ -27,8 +29,8 @@ class LocalOutlierProbability(OutlierMixin, BaseEstimator):  # type: ignore[misc
 
     Attributes:
         outlier_probabilities_: The probability of each training point.
-        outlier_factors_: Each one's distance to its neighbours over theirs, less 1.
-        offset_: `decision_function` is `score_samples` less this.
+        outlier_factors_: Each one's distance to its neighbours, divided by the same for them, minus 1.
+        offset_: `decision_function` is `score_samples` minus this.
     """
 
     neighborhoods_: Neighborhoods
@@ -49,8 +51,9 @@ class LocalOutlierProbability(OutlierMixin, BaseEstimator):  # type: ignore[misc
             )
         points = validate_data(self, X, dtype=FLOATS, ensure_min_samples=2, copy=True)
         self.neighborhoods_, self.outlier_factors_ = Neighborhoods.of(points, int(self.n_neighbors))
-        self.normalizer_ = normalizer(self.outlier_factors_, self.extent)
-        self.outlier_probabilities_ = outlier_probabilities(self.outlier_factors_, self.normalizer_)
+        deviation = math.sqrt(np.square(self.outlier_factors_).mean())
+        self.normalizer_ = self.extent * max(deviation, _MIN_DEVIATION)  # the paper's nPLOF
+        self.outlier_probabilities_ = self._probability(self.outlier_factors_)
         self.offset_ = -self.normalizer_ * math.sqrt(2) * float(erfinv(self.threshold))
         return self
 
@@ -59,7 +62,7 @@ class LocalOutlierProbability(OutlierMixin, BaseEstimator):  # type: ignore[misc
 
     def outlier_probability(self, X: Any) -> Any:
         """From 0 to 1 for each point."""
-        return map_rows(self, _probabilities, X)
+        return map_rows(self, lambda self, points: self._probability(_factors(self, points)), X)
 
     def score_samples(self, X: Any) -> Any:
         """Minus the outlier factor: lower is more outlying. Unlike the probability, it never saturates."""
@@ -73,10 +76,9 @@ class LocalOutlierProbability(OutlierMixin, BaseEstimator):  # type: ignore[misc
         """-1 for outliers and 1 for the rest."""
         return 1 - 2 * (self.decision_function(X) < 0)
 
+    def _probability(self, factors: NDArray[Any]) -> Any:
+        return np.fmax(erf(factors / (self.normalizer_ * math.sqrt(2))), 0)
+
 
 def _factors(detector: LocalOutlierProbability, points: NDArray[Any]) -> NDArray[Any]:
     return detector.neighborhoods_.factors(points, members=True)
-
-
-def _probabilities(detector: LocalOutlierProbability, points: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(outlier_probabilities(_factors(detector, points), detector.normalizer_))

@@ -1,4 +1,4 @@
-"""Applying a fitted estimator to NumPy, Dask or xarray rows, and answering in kind."""
+"""Applying a fitted estimator to NumPy, Dask or xarray rows, and returning the same kind of array."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,8 +16,9 @@ Step = Callable[[Any, Any], NDArray[Any]]
 
 
 def map_rows(estimator: Any, function: Step, rows: Any, dim: str = "", check: Step | None = None) -> Any:
-    """``function(estimator, check(estimator, rows))``; by default, rows must be as wide as in training.
+    """``function(estimator, check(estimator, rows))``, block by block if the rows are a Dask array.
 
+    The default `check` is scikit-learn's, which requires as many columns as in training.
     `dim` names the result's second axis, if it has one. One called "class" is labelled by `classes_`.
     """
     check_is_fitted(estimator)

@@ -15,9 +15,10 @@ from sklearn.utils.validation import (
 )
 
 from firstsight.estimators.rows import FLOATS, Step, map_rows
+from firstsight.kernels.checks import with_channels
 from firstsight.pipelines.series.settings import VoterSettings
 from firstsight.pipelines.series.tuning import fit_voter
-from firstsight.pipelines.series.voter import Voter, probabilities
+from firstsight.pipelines.series.voter import SeriesVoter, probabilities
 from firstsight.storage.errors import InputError
 from firstsight.storage.matrices.series import stack_series
 
@@ -38,7 +39,7 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
 
     Attributes:
         max_shift_: As given or chosen.
-        gamma_: Likewise; infinite for the nearest neighbour.
+        gamma_: As given or chosen; infinite for the nearest neighbour.
         loo_error_: The leave-one-out error of those settings at θ = 1; NaN if there was nothing to choose.
 
     >>> peaks = [[0, 5, 0, 0, 0], [0, -5, 0, 0, 0]]
@@ -46,7 +47,7 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
     ['up']
     """
 
-    voter_: Voter
+    voter_: SeriesVoter
     n_features_in_: int
 
     def __init__(
@@ -84,7 +85,7 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
 
     def votes(self, X: Any) -> Any:
         """(series, class): the log of each class's sum of weights, before θ."""
-        return self._map(lambda self, series: self.voter_.judge(series).votes, X, "class")
+        return self._map(lambda self, series: self.voter_.vote(series).votes, X, "class")
 
     def neighbors(self, X: Any, k: int = 1) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         """The distances, training rows and shifts of the `k` nearest references, each (series, k).
@@ -92,29 +93,29 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         With a shift of 3, step 0 of the series lines up with step 3 of the reference.
         """
         check_is_fitted(self)
-        if not 1 <= k <= (count := len(self.voter_.library.rows)):
+        if not 1 <= k <= (count := len(self.voter_.training.rows)):
             raise InputError(f"k is {k}: give a number from 1 to {count}, the number of references")
-        verdict = self.voter_.judge(self._checked(X), k)
-        return verdict.distances, verdict.neighbors, verdict.shifts
+        result = self.voter_.vote(self._checked(X), k)
+        return result.distances, result.neighbors, result.shifts
 
     def _map(self, function: Step, X: Any, dim: str = "") -> Any:
         return map_rows(self, function, X, dim, ShiftVotingClassifier._checked)
 
     def _checked(self, X: Any) -> NDArray[Any]:
-        """Series may be shorter than in training, and have channels."""
+        """`X` as (n, channel, time), checked as scikit-learn would, but allowed fewer steps."""
         series = _as_series(X)
-        steps, library = series.shape[2], self.voter_.library
-        # One step, or more than equally long references have, is a transposed or mislabelled array.
-        longer = steps > self.n_features_in_ == library.lengths.min() and not _is_ragged(X)
+        steps, training = series.shape[2], self.voter_.training
+        # A single step, or more steps than all the training series have, suggests a transposed array.
+        longer = steps > self.n_features_in_ == training.lengths.min() and not _is_ragged(X)
         if longer or steps in (1, self.n_features_in_):
             table = X if hasattr(X, "columns") else series[:, 0]
             validate_data(self, table, reset=False, skip_check_array=True)
-        library.check_channels(series.shape[1])
+        training.check_channels(series.shape[1])
         return series
 
 
 def _shares(estimator: ShiftVotingClassifier, series: NDArray[Any]) -> NDArray[Any]:
-    return probabilities(estimator.voter_.judge(series).votes, estimator.voter_.settings.theta)
+    return probabilities(estimator.voter_.vote(series).votes, estimator.voter_.settings.theta)
 
 
 def _is_ragged(X: Any) -> bool:
@@ -127,5 +128,4 @@ def _as_series(X: Any) -> NDArray[Any]:
     )
     if array.ndim > 3 or not array.size:
         raise InputError(f"series must have the shape (n, time) or (n, channel, time), not {array.shape}")
-    series: NDArray[Any] = array if array.ndim == 3 else array[:, None]
-    return series
+    return np.asarray(with_channels(array))

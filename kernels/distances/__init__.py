@@ -1,1 +1,1 @@
-"""Shifted distances and their votes. `shifted` is the way in, and `routes` picks the algorithm."""
+"""Shifted distances and their votes. `shifted` has the entry points, and `routes` picks the algorithm."""

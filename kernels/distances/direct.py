@@ -1,9 +1,8 @@
 """The direct route, for few shifts or short windows: a dot product for every window."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from firstsight.kernels.checks import Floats
+from firstsight.kernels.checks import Floats, Indices
 from firstsight.kernels.jit import inlined, kernel
 from firstsight.kernels.simd.lanes import WIDTH, load, minimum, splat, store
 from firstsight.kernels.simd.packing import expand
@@ -20,12 +19,12 @@ from firstsight.kernels.simd.products import (
 
 Offsets = tuple[int, int, int]
 
-STRETCH = 2048 // WIDTH
-"""Terms summed at a time: their references fill most of the first cache, and rounding stays small."""
+BLOCK_TERMS = 2048 // WIDTH
+"""Terms summed at a time: their references take 24 kB, most of the L1 cache, and rounding stays small."""
 
 
-def list_windows(spans: NDArray[np.intp], shape: tuple[int, ...], shifts: int) -> NDArray[np.intp]:
-    """Each window that counts, as offsets into the packed references, their norms and a row of results."""
+def list_windows(spans: Indices, shape: tuple[int, ...], shifts: int) -> Indices:
+    """For each group and shift in `spans`: its offset in the packed references, the norms and a result."""
     group, shift = expand(spans[:, 1] - spans[:, 0])
     shift += spans[group, 0]
     windows = np.stack([group * shape[1] * shape[2] + shift, group * shifts + shift, group], axis=1) * WIDTH
@@ -33,7 +32,7 @@ def list_windows(spans: NDArray[np.intp], shape: tuple[int, ...], shifts: int) -
 
 
 @inlined
-def _keep_least(out: Floats, at: int, columns: Offsets, one_group: bool, row: Row) -> None:
+def _update_min(out: Floats, at: int, columns: Offsets, one_group: bool, row: Row) -> None:
     a, b, c = at + columns[0], at + columns[1], at + columns[2]
     if one_group:
         store(out, a, minimum(minimum(minimum(row[0], row[1]), row[2]), load(out, a)))
@@ -44,37 +43,37 @@ def _keep_least(out: Floats, at: int, columns: Offsets, one_group: bool, row: Ro
 
 
 @inlined
-def _in_one_go(
+def _one_block(
     queries: Floats, tiles: int, panel: Floats, terms: int, columns: Offsets, one_group: bool, out: Floats
 ) -> None:
-    """`one_group` is a constant where this is called: the loop is short, and every instruction counts."""
+    """For products of one block of terms. `one_group` is a constant, so each use compiles to its own loop."""
     stride, here, at = out.shape[1], 0, 0
     for _ in range(tiles):
         norm = load_row(panel, terms * SPAN, terms * SPAN + WIDTH, terms * SPAN + 2 * WIDTH)
         tile = multiply_add((norm, norm, norm, norm), queries, here, panel, 0, WIDTH, 2 * WIDTH, terms, SPAN)
-        _keep_least(out, at, columns, one_group, tile[0])
-        _keep_least(out, at + stride, columns, one_group, tile[1])
-        _keep_least(out, at + 2 * stride, columns, one_group, tile[2])
-        _keep_least(out, at + 3 * stride, columns, one_group, tile[3])
+        _update_min(out, at, columns, one_group, tile[0])
+        _update_min(out, at + stride, columns, one_group, tile[1])
+        _update_min(out, at + 2 * stride, columns, one_group, tile[2])
+        _update_min(out, at + 3 * stride, columns, one_group, tile[3])
         at, here = at + ROWS * stride, here + ROWS
         if not here & WIDTH - 1:
             here += (terms - 1) * WIDTH
 
 
 @kernel
-def least_by_products(
+def min_by_products(
     queries: Floats,
     rows: int,
     references: Floats,
     norms: Floats,
-    windows: NDArray[np.intp],
+    windows: Indices,
     work: Floats,
     out: Floats,
 ) -> None:
     """Lower ``out[query, reference]`` to the least ``norm + query . window``, for `rows` queries.
 
-    Three windows stay in cache while all the queries pass by. `work` is room for three vectors a term of a
-    stretch and their norms, or three a query, in which longer products are gathered.
+    Three windows stay in cache while all the queries pass by. `work` holds a copy of them and their norms
+    or, where there are more than `BLOCK_TERMS` terms, the partial sums of each query.
     """
     channels, window, length = queries.shape[1], queries.shape[2], references.shape[2]
     terms, zero = channels * window, (splat(0), splat(0), splat(0))
@@ -82,7 +81,7 @@ def least_by_products(
         a, b, c = windows[first, 0], windows[first + 1, 0], windows[first + 2, 0]
         columns = windows[first, 2], windows[first + 1, 2], windows[first + 2, 2]
         norm = load_row(norms, windows[first, 1], windows[first + 1, 1], windows[first + 2, 1])
-        if terms <= STRETCH:
+        if terms <= BLOCK_TERMS:
             for channel in range(channels):
                 for step in range(window):
                     there = (channel * length + step) * WIDTH
@@ -90,15 +89,15 @@ def least_by_products(
                     store_row(work, (channel * window + step) * SPAN, values)
             store_row(work, terms * SPAN, norm)
             if columns[0] == columns[2]:
-                _in_one_go(queries, (rows + ROWS - 1) // ROWS, work, terms, columns, True, out)
+                _one_block(queries, (rows + ROWS - 1) // ROWS, work, terms, columns, True, out)
             else:
-                _in_one_go(queries, (rows + ROWS - 1) // ROWS, work, terms, columns, False, out)
+                _one_block(queries, (rows + ROWS - 1) // ROWS, work, terms, columns, False, out)
             continue
         for row in range(rows + -rows % ROWS):
             store_row(work, row * SPAN, norm)
         for channel in range(channels):
-            for done in range(0, window, STRETCH):
-                there, count = (channel * length + done) * WIDTH, min(STRETCH, window - done)
+            for done in range(0, window, BLOCK_TERMS):
+                there, count = (channel * length + done) * WIDTH, min(BLOCK_TERMS, window - done)
                 for row in range(0, rows, ROWS):
                     here = (row & -WIDTH) * terms + (channel * window + done) * WIDTH + (row & WIDTH - 1)
                     tile = zero, zero, zero, zero
@@ -108,6 +107,6 @@ def least_by_products(
                     add_tile(work, row * SPAN, tile)
         for row in range(rows):
             at = row * SPAN
-            _keep_least(
+            _update_min(
                 out, row * out.shape[1], columns, False, load_row(work, at, at + WIDTH, at + 2 * WIDTH)
             )

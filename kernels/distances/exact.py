@@ -1,12 +1,13 @@
 """Shifted distances in float64, term by term: for tiny jobs, and for pairs that float32 cannot settle."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from firstsight.kernels.checks import Floats
+from firstsight.kernels.checks import Floats, Indices
 from firstsight.kernels.jit import inlined_sums, kernel
 
-_STRETCH = 16  # terms before the first look at whether a shift has already lost; each gap is twice the last
+# Early abandoning: a shift is checked against the best so far after this many terms, and then at doubling
+# intervals. A judgement: small, because most pairs that come here are near copies.
+_FIRST_CHECK = 16
 
 
 @inlined_sums
@@ -26,10 +27,10 @@ def best_window(
             while done < window and distance < best:
                 # Unsigned, or numba's handling of negative indices stops the loop from being vectorised.
                 a, b = np.uint64(start + done), np.uint64(shift + done)
-                for k in range(np.uint64(min(done + _STRETCH, window - done))):
+                for k in range(np.uint64(min(done + _FIRST_CHECK, window - done))):
                     gap = np.float64(queries[query, channel, a + k]) - references[reference, channel, b + k]
                     distance += gap * gap
-                done += done + _STRETCH
+                done += done + _FIRST_CHECK
         if distance < best and turn < 0:
             best = distance * (1 + 1e-9) + 1e-300  # so that the first of equal shifts still wins
         elif distance < best:
@@ -40,8 +41,8 @@ def best_window(
 
 
 @kernel
-def mend(queries: Floats, references: Floats, out: Floats, row: int, column: int) -> bool:
-    """Work out the negative entries of `out`, whose corner is query `row` and reference `column`.
+def fill_flagged(queries: Floats, references: Floats, out: Floats, row: int, column: int) -> bool:
+    """Compute the entries of `out` that are flagged as negative. It starts at this `row` and `column`.
 
     Returns False, and stops, at a distance that the type of `out` cannot hold.
     """
@@ -59,6 +60,7 @@ def mend(queries: Floats, references: Floats, out: Floats, row: int, column: int
 
 
 @kernel
-def row_by_row(queries: Floats, references: Floats, distances: Floats, shifts: NDArray[np.intp]) -> None:
+def paired_distances(queries: Floats, references: Floats, distances: Floats, shifts: Indices) -> None:
+    """Fill in the distance and the best shift of each query against the reference in the same row."""
     for i in range(len(queries)):
         distances[i], shifts[i] = best_window(queries, i, np.intp(0), queries.shape[2], references, i)

@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from firstsight.kernels.checks import Floats
+from firstsight.kernels.checks import Floats, Indices
 from firstsight.kernels.jit import inlined
 from firstsight.kernels.simd.lanes import WIDTH, TracedMemory, unrolled
 
@@ -26,7 +25,7 @@ instructions, so a loop first splits a longer spectrum into those of interleaved
 
 _LEAF_VECTORS = LEAF + 2
 _PARTS = ((3, 4), (1, 4), (0, 2))  # outputs step * n + part, as (part, step)
-_IN_REGISTERS = 16
+_IN_REGISTERS = 16  # the longest inverse that is traced without spills: AVX2 has sixteen registers
 
 Complex = tuple[Any, Any]
 
@@ -39,7 +38,7 @@ def _conjugate(a: Complex) -> Complex:
     return a[0], -a[1]
 
 
-def _turned(a: Complex, turns: float) -> Complex:
+def _twiddle(a: Complex, turns: float) -> Complex:
     """a * exp(2 pi i turns)."""
     root = cmath.exp(2j * cmath.pi * turns)
     c, s = round(root.real, 14), round(root.imag, 14)
@@ -62,7 +61,7 @@ def _forward(size: int, value: Callable[[int], Any], put: Callable[[int, Complex
     _forward(quarter, lambda n: value(4 * n + 1), one.__setitem__)
     _forward(quarter, lambda n: value(4 * n + 3), three.__setitem__)
     for k in range(size // 8 + 1):
-        u, v = _sum_and_difference(_turned(one[k], -k / size), _turned(three[k], -3 * k / size))
+        u, v = _sum_and_difference(_twiddle(one[k], -k / size), _twiddle(three[k], -3 * k / size))
         low, high = _sum_and_difference(even[k], u)
         above, below = _sum_and_difference(_conjugate(even[quarter - k]), (v[1], -v[0]))
         bins = {quarter + k: above, quarter - k: _conjugate(below), k: low, 2 * quarter - k: _conjugate(high)}
@@ -77,7 +76,7 @@ def _quarters(size: int, bin_: Callable[[int], Complex]) -> Iterator[list[tuple[
         even, u = _sum_and_difference(bin_(k), _conjugate(bin_(2 * quarter - k)))
         mirrored, v = _sum_and_difference(bin_(quarter + k), _conjugate(bin_(quarter - k)))
         plus, minus = _sum_and_difference(u, (-v[1], v[0]))
-        odd = [(1, k, _turned(plus, k / size)), (3, k, _turned(minus, 3 * k / size))]
+        odd = [(1, k, _twiddle(plus, k / size)), (3, k, _twiddle(minus, 3 * k / size))]
         yield [(0, k, even), *odd, (0, quarter - k, _conjugate(mirrored))][: 3 if 8 * k == size else 4]
 
 
@@ -94,7 +93,7 @@ def _inverse(size: int, bin_: Callable[[int], Complex]) -> Iterator[tuple[int, A
         yield from ((step * n + part, value) for n, value in _inverse(size // step, parts[part].__getitem__))
 
 
-def _lower(
+def _trace_min(
     size: int,
     bin_: Callable[[int], Complex],
     norm: Callable[[int], Any],
@@ -102,39 +101,39 @@ def _lower(
     scratch: TracedMemory,
     free: int,
 ) -> None:
-    """Lower `best` by the inverse transform. What registers cannot hold waits in `scratch` from `free`."""
+    """``best = min(best, inverse + norm)`` over all outputs, with spills to `scratch` from `free` on."""
     if size <= _IN_REGISTERS:
         totals = [value + norm(n) for n, value in _inverse(size, bin_)]
         while len(totals) > 1:
             totals = [a.minimum(b) for a, b in zip(totals[::2], totals[1::2], strict=True)]
         best[0] = totals[0].minimum(best[0])
-        best.settle()
+        best.barrier()
         return
-    slots, parked = itertools.count(free), {}
+    slots, spilled = itertools.count(free), {}
     for results in _quarters(size, bin_):
         for part, k, (real, imaginary) in results:
             is_real = k in (0, size // (8 if part else 4))
-            parked[part, k] = (
-                scratch.park(next(slots), real),
-                float if is_real else scratch.park(next(slots), imaginary),
+            spilled[part, k] = (
+                scratch.spill(next(slots), real),
+                float if is_real else scratch.spill(next(slots), imaginary),
             )
-        scratch.settle()
+        scratch.barrier()
 
-    def lower_part(part: int, step: int) -> None:
-        def parked_bin(k: int) -> Complex:
-            return parked[part, k][0](), parked[part, k][1]()
+    def trace_part(part: int, step: int) -> None:
+        def spilled_bin(k: int) -> Complex:
+            return spilled[part, k][0](), spilled[part, k][1]()
 
-        _lower(size // step, parked_bin, lambda n: norm(step * n + part), best, scratch, free + size)
+        _trace_min(size // step, spilled_bin, lambda n: norm(step * n + part), best, scratch, free + size)
 
     for part, step in _PARTS:
-        lower_part(part, step)
+        trace_part(part, step)
 
 
 def _complex_inverse(values: list[Complex]) -> list[Complex]:
     if len(values) == 1:
         return values
     even, odd = _complex_inverse(values[::2]), _complex_inverse(values[1::2])
-    pairs = [_sum_and_difference(even[k], _turned(odd[k], k / len(values))) for k in range(len(even))]
+    pairs = [_sum_and_difference(even[k], _twiddle(odd[k], k / len(values))) for k in range(len(even))]
     return [pair[half] for half in (0, 1) for pair in pairs]
 
 
@@ -158,35 +157,35 @@ def _split(
         out[part * _LEAF_VECTORS], out[part * _LEAF_VECTORS + 1] = real, imaginary
 
 
-def _least(
+def _trace_leaf(
     size: int, spectrum: TracedMemory, norms: TracedMemory, best: TracedMemory, scratch: TracedMemory
 ) -> None:
-    _lower(size, lambda k: (spectrum[2 * k], spectrum[2 * k + 1]), norms.__getitem__, best, scratch, 0)
+    _trace_min(size, lambda k: (spectrum[2 * k], spectrum[2 * k + 1]), norms.__getitem__, best, scratch, 0)
 
 
 transform = unrolled(_transform, SIZES)
-"""From (series, spectrum): write the spectrum."""
+"""The forward transform, which kernels call as ``transform(size, (series, spectrum), offsets)``."""
 
 _split_bin = unrolled(_split, [size // LEAF for size in SIZES if size > LEAF], inline=True)
-_lower_by_leaf = unrolled(_least, [size for size in SIZES if size <= LEAF])
+_min_of_leaf = unrolled(_trace_leaf, [size for size in SIZES if size <= LEAF])
 
 
 @functools.cache
-def roots_for(size: int) -> Floats:
-    """(bin, part, cosine or sine): the turns that `lower_to_least` needs."""
+def twiddle_factors(size: int) -> Floats:
+    """(bin, part, cosine or sine): the roots of unity that `min_of_inverse` needs."""
     turns = np.outer(np.arange(LEAF // 2 + 1), np.arange(max(size // LEAF, 1))) / size
     roots: Floats = np.exp(2j * np.pi * turns)[..., None].astype(np.complex64).view(np.float32)
     return roots
 
 
-def place_of(outputs: NDArray[np.intp], size: int) -> NDArray[np.intp]:
-    """Where `lower_to_least` expects the norm of each output."""
+def output_position(outputs: Indices, size: int) -> Indices:
+    """Where `min_of_inverse` expects the norm of each output."""
     parts = max(size // LEAF, 1)
     return outputs % parts * LEAF + outputs // parts
 
 
 @inlined
-def lower_to_least(
+def min_of_inverse(
     size: int,
     work: Floats,
     at: int,
@@ -197,9 +196,9 @@ def lower_to_least(
     out: Floats,
     best: int,
 ) -> None:
-    """Lower the vector at `best` to the least of norm plus unscaled inverse transform of the spectrum `at`.
+    """``out[best] = min(out[best], norms[to + n] + inverse[n])`` over all n, in each lane.
 
-    `work` has room for four spectra from `spare` on.
+    The inverse is unscaled. `work` holds the spectrum from `at`, and space for four more from `spare`.
     """
     parts = 1
     if size > LEAF:
@@ -211,7 +210,7 @@ def lower_to_least(
             )
     for part in range(parts):
         leaf = spare + part * _LEAF_VECTORS * WIDTH if size > LEAF else at
-        _lower_by_leaf(
+        _min_of_leaf(
             min(size, LEAF),
             (work, norms, out, work),
             (leaf, to + part * LEAF * WIDTH, best, spare + 2 * (size + 2) * WIDTH),

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.kernels.checks import Floats, as_floats
-from firstsight.kernels.distances.diagonals import SPARE, Library, Room, scan_runs
+from firstsight.kernels.checks import Floats, Indices, as_floats
+from firstsight.kernels.distances.diagonals import PADDING, ScanBuffers, ScanReferences, scan_runs
 from firstsight.kernels.jit import kernel
 from firstsight.kernels.simd.lanes import WIDTH, aligned
 from firstsight.kernels.simd.packing import TOO_LARGE, expand, pack_references
 
 
 @kernel
-def whole_windows(streams: Floats, window: int, scored: NDArray[np.bool_]) -> float:
-    """Clear `scored` at windows that hold NaN. Returns the largest magnitude in the streams wanted."""
+def drop_nan_windows(streams: Floats, window: int, scored: NDArray[np.bool_]) -> float:
+    """Clear `scored` at windows that hold NaN. Returns the largest magnitude in the streams to score."""
     largest = 0.0
     for index in range(len(streams)):
         wanted = False
@@ -34,7 +34,7 @@ def whole_windows(streams: Floats, window: int, scored: NDArray[np.bool_]) -> fl
     return largest
 
 
-def find_runs(scored: NDArray[np.bool_], longest: int) -> NDArray[np.intp]:
+def find_runs(scored: NDArray[np.bool_], longest: int) -> Indices:
     """(stream, start, stop) for each run of set flags, cut at the multiples of `longest`."""
     rows = np.flatnonzero(scored.any(axis=1))
     runs = []
@@ -45,8 +45,8 @@ def find_runs(scored: NDArray[np.bool_], longest: int) -> NDArray[np.intp]:
     return np.concatenate(runs)
 
 
-def lay_out(references: Floats, classes: NDArray[np.intp], window: int) -> Library | None:
-    """Sorted so that a group's lanes share a class and, mostly, shifts. None if no window is whole."""
+def pack_for_scan(references: Floats, classes: Indices, window: int) -> ScanReferences | None:
+    """Pack references so that a group shares a class and, mostly, shifts. None if every window holds NaN."""
     unknown = np.isnan(references)
     shifts = references.shape[2] - window + 1
     whole = np.ones((len(references), shifts), bool)
@@ -65,45 +65,48 @@ def lay_out(references: Floats, classes: NDArray[np.intp], window: int) -> Libra
     wanted, left = place[:, None] * WIDTH + np.arange(WIDTH), counts[owner, None]
     lanes = order[starts[owner, None] + np.minimum(wanted, left - 1)]
     low, high = first[lanes].min(axis=1), last[lanes].max(axis=1)
-    gated = whole.sum(axis=1)[lanes].min(axis=1) < high - low
-    gates, absent = aligned((len(lanes), shifts, WIDTH)), aligned(lanes.shape)
-    gates[~whole[lanes].transpose(0, 2, 1)] = absent[wanted >= left] = np.inf
+    masked = whole.sum(axis=1)[lanes].min(axis=1) < high - low
+    masks, unused = aligned((len(lanes), shifts, WIDTH)), aligned(lanes.shape)
+    masks[~whole[lanes].transpose(0, 2, 1)] = unused[wanted >= left] = np.inf
 
     filled = originals = as_floats(references[lanes.ravel()], "references", np.float64)
     if ragged:  # with a value like its neighbours, or a gap would look like a spike to the error bound
         typical = np.nanmean(filled, axis=2, keepdims=True)
         filled = as_floats(np.where(np.isnan(filled), typical, filled), "references")
-    values, frame = pack_references(filled, 0, SPARE)
+    values, scaling = pack_references(filled, 0, PADDING)
     new, old = values[:, :, window : window + shifts - 1], values[:, :, : shifts - 1]
-    slides = aligned((len(lanes), references.shape[1], shifts, 2, WIDTH))
-    np.subtract(new, old, out=slides[:, :, 1:, 0])
-    np.add(new, old, out=slides[:, :, 1:, 1])
-    groups = np.stack([labels[owner], low, high - low, gated], axis=1)
-    return Library(
-        window, frame.centre[:, 0].copy(), frame.scale, originals, values, slides, gates, absent, groups
-    )
+    ref_deltas = aligned((len(lanes), references.shape[1], shifts, 2, WIDTH))
+    np.subtract(new, old, out=ref_deltas[:, :, 1:, 0])
+    np.add(new, old, out=ref_deltas[:, :, 1:, 1])
+    groups = np.stack([labels[owner], low, high - low, masked], axis=1)
+    centre = scaling.centre[:, 0].copy()
+    return ScanReferences(window, centre, scaling.scale, originals, values, ref_deltas, masks, unused, groups)
 
 
-def in_range(library: Library, largest: float, gammas: Sequence[float]) -> bool:
+def can_scan(refs: ScanReferences, largest: float, gammas: Sequence[float]) -> bool:
     """Whether float32 holds the sums and weights for streams of this magnitude."""
-    scale, terms = library.scale, library.window * len(library.centre)
-    reach = (largest + float(np.abs(library.centre).max())) * scale
+    scale, terms = refs.scale, refs.window * len(refs.centre)
+    reach = (largest + float(np.abs(refs.centre).max())) * scale
     held = all(1 / TOO_LARGE < gamma / scale / scale < TOO_LARGE for gamma in gammas)
     return held and reach < math.sqrt(TOO_LARGE / terms)
 
 
 def scan(
-    streams: Floats, runs: NDArray[np.intp], library: Library, gammas: Sequence[float], votes: Floats
+    streams: Floats, runs: Indices, refs: ScanReferences, gammas: Sequence[float], votes: Floats
 ) -> None:
-    steps, shifts = int((runs[:, 2] - runs[:, 1]).max()) + SPARE + 2, library.gates.shape[1] + SPARE
-    channels, length = streams.shape[1], steps + library.window
-    room = Room(
-        aligned((channels, length)),
-        aligned((channels, steps, 2)),
-        np.zeros(length + 1),
-        *(aligned((steps, WIDTH)) for _ in range(2)),
-        *(aligned((len(gammas), steps, WIDTH)) for _ in range(2)),
-        *(aligned((count, WIDTH)) for count in (shifts, 3 * shifts)),
+    """Allocate the buffers, and fill `votes` for these runs by the diagonal scan."""
+    steps, shifts = int((runs[:, 2] - runs[:, 1]).max()) + PADDING + 2, refs.masks.shape[1] + PADDING
+    channels, length = streams.shape[1], steps + refs.window
+    work = ScanBuffers(
+        stream=aligned((channels, length)),
+        deltas=aligned((channels, steps, 2)),
+        energy=np.zeros(length + 1),
+        heads=aligned((steps, WIDTH)),
+        least=aligned((steps, WIDTH)),
+        nearest=aligned((len(gammas), steps, WIDTH)),
+        weights=aligned((len(gammas), steps, WIDTH)),
+        row=aligned((shifts, WIDTH)),
+        changes=aligned((3 * shifts, WIDTH)),
     )
     wide = as_floats(streams, "streams", np.float64)
-    scan_runs(wide, runs, library, np.array(gammas) / library.scale / library.scale, room, votes)
+    scan_runs(wide, runs, refs, np.array(gammas) / refs.scale / refs.scale, work, votes)

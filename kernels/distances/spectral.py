@@ -1,30 +1,30 @@
-"""The FFT route: a query's products with all the windows of a reference, as one correlation.
+"""The FFT route: a query's products with all the windows of a reference, as one cross-correlation.
 
-The query is cut into pieces and the shifts into segments, so that a short transform serves any shape. The
-spectra of the pieces, and of the channels, are multiplied and summed before a single inverse transform.
+The query is cut into pieces and the shifts into segments, so that a short transform serves any shape
+(partitioned overlap-save). The spectra of the pieces and channels are multiplied and summed before a single
+inverse transform.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from firstsight.kernels.checks import Floats
-from firstsight.kernels.distances.fourier import lower_to_least, place_of, transform
+from firstsight.kernels.checks import Floats, Indices
+from firstsight.kernels.distances.fourier import min_of_inverse, output_position, transform
 from firstsight.kernels.jit import inlined, kernel
 from firstsight.kernels.simd.lanes import WIDTH, aligned, broadcast, fma, load, splat, store
 from firstsight.kernels.simd.products import ROWS
 
 
 @dataclass(frozen=True)
-class Cut:
-    """Transforms of `size` steps, over `pieces` of a query, `piece` long, and `segments` of `hop` shifts."""
+class FftPlan:
+    """How a query and a reference's shifts are cut up to fit a short transform."""
 
-    size: int
-    piece: int
+    size: int  # steps in a transform
+    piece: int  # steps in a piece of the query
     pieces: int
-    hop: int
+    hop: int  # shifts in a segment
     segments: int
 
     @property
@@ -34,7 +34,7 @@ class Cut:
 
     @property
     def spectra(self) -> int:
-        """For each channel of a reference."""
+        """How many spectra each channel of a reference has."""
         return (self.segments - 1) * self.stride + self.pieces
 
     def query_spectra(self, packed: Floats, groups: int, out: Floats) -> None:
@@ -42,12 +42,12 @@ class Cut:
 
     def reference_spectra(self, packed: Floats) -> Floats:
         segment, piece = np.divmod(np.arange(self.spectra), self.stride)
-        out = self.room(len(packed), self.spectra * packed.shape[1])
+        out = self.allocate(len(packed), self.spectra * packed.shape[1])
         _spectra(packed, len(packed), segment * self.hop + piece * self.piece, self.size, self.size, out)
         return out
 
-    def room(self, groups: int, spectra: int) -> Floats:
-        """For spectra as (group, bin, spectrum, real or imaginary, lane): a bin's terms lie side by side."""
+    def allocate(self, groups: int, spectra: int) -> Floats:
+        """Zeros as (group, bin, spectrum, real or imaginary, lane), so that a bin's terms are adjacent."""
         return aligned((groups, self.size // 2 + 1, spectra, 2, WIDTH))
 
     def segment_norms(self, norms: Floats) -> Floats:
@@ -55,14 +55,12 @@ class Cut:
         out = aligned((len(norms), self.segments, self.size, WIDTH))
         out[:] = np.inf
         segment, shift = np.divmod(np.arange(norms.shape[1]), self.hop)
-        out[:, segment, place_of(shift, self.size)] = norms
+        out[:, segment, output_position(shift, self.size)] = norms
         return out
 
 
 @kernel
-def _spectra(
-    packed: Floats, groups: int, starts: NDArray[np.intp], count: int, size: int, out: Floats
-) -> None:
+def _spectra(packed: Floats, groups: int, starts: Indices, count: int, size: int, out: Floats) -> None:
     """Transform `count` steps from each start, padded with zeros."""
     channels, length, bins, spectra = packed.shape[1], packed.shape[2], out.shape[1], out.shape[2]
     series, spectrum = np.empty(size * WIDTH, np.float32), np.empty(2 * bins * WIDTH, np.float32)
@@ -104,12 +102,12 @@ def _put(work: Floats, at: int, value: tuple[Any, Any]) -> None:
 
 
 @kernel
-def least_by_spectra(
+def min_by_fft(
     queries: Floats,
     rows: int,
     references: Floats,
     norms: Floats,
-    spans: NDArray[np.intp],
+    spans: Indices,
     hop: int,
     stride: int,
     roots: Floats,
@@ -118,7 +116,7 @@ def least_by_spectra(
 ) -> None:
     """Lower ``out[query, reference]`` to the least ``norm + query . window``, for `rows` queries.
 
-    Four queries share each load of a reference's spectrum. `work` is room for eight spectra;
+    Four queries share each load of a reference's spectrum. `work` has space for eight spectra;
     `stride` counts reference spectra from one segment to the next; `spans` are the shifts that count.
     """
     bins, terms, spectra = queries.shape[1], queries.shape[2], references.shape[2]
@@ -155,4 +153,4 @@ def least_by_spectra(
                 at = (group * segments + segment) * size * WIDTH
                 for i in range(min(ROWS, rows - row)):
                     best = (row + i) * out.shape[1] + group * WIDTH
-                    lower_to_least(size, work, i * apart, ROWS * apart, roots, norms, at, out, best)
+                    min_of_inverse(size, work, i * apart, ROWS * apart, roots, norms, at, out, best)

@@ -1,17 +1,16 @@
-"""Summing weights exp(-gamma * distance) in log space: always relative to the nearest, which weighs 1."""
+"""Votes as a log-sum-exp: weights exp(-gamma * distance) are summed relative to the largest."""
 
 import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from firstsight.kernels.checks import Floats
+from firstsight.kernels.checks import Floats, Indices
 from firstsight.kernels.jit import inlined, kernel
 from firstsight.kernels.simd.lanes import WIDTH, as_exponent, fma, load, maximum, splat, store, total
 
 VOTE_ERROR = 2e-4
-"""The absolute error that a log vote may have on top of its distances' relative one."""
+"""The absolute error that a log vote may have on top of its distances' relative one; a judgement."""
 
 _TO_INTEGER = 1.5 * 2**23 + 127  # adding it rounds to an integer, and leaves that, biased, in the low bits
 _C1, _C2, _C3, _C4, _C5, _C6 = (math.log(2) ** n / math.factorial(n) for n in range(1, 7))
@@ -19,7 +18,7 @@ _C1, _C2, _C3, _C4, _C5, _C6 = (math.log(2) ** n / math.factorial(n) for n in ra
 
 @inlined
 def exp2(x: Any) -> Any:
-    """2 ** x for x <= 0, to 2e-7. It never falls under 2 ** -60, which keeps slow denormals away."""
+    """2 ** x for x <= 0, to 2e-7, by a Taylor series. A floor of 2 ** -60 keeps slow denormals away."""
     x = maximum(x, splat(-60))
     shifted = x + splat(_TO_INTEGER)
     f = x - (shifted - splat(_TO_INTEGER))
@@ -28,7 +27,7 @@ def exp2(x: Any) -> Any:
 
 
 @kernel
-def add_votes(distances: Floats, classes: NDArray[np.intp], gamma: float, votes: Floats) -> None:
+def add_votes(distances: Floats, classes: Indices, gamma: float, votes: Floats) -> None:
     """Add a tile of distances to the log ``votes[query, class]``. `classes`, one for each column, ascend."""
     powers = np.empty(len(classes) + WIDTH, np.float32)
     rate = gamma / math.log(2)

@@ -1,17 +1,14 @@
 """Local outlier probabilities (LoOP; Kriegel, Kröger, Schubert and Zimek, 2009)."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.kernels.jit import kernel
 from firstsight.kernels.neighbors.nearest import nearest_neighbors
 
-_QUERIES = 16_384  # at a time, so that their neighbours take little memory
-_LEAST_DEVIATION = 1e-3  # evenly spaced references all have a factor of 0, give or take rounding
+_QUERIES = 16_384  # at a time, so that their neighbours take little memory; a judgement
 
 
 @dataclass(frozen=True)
@@ -33,17 +30,17 @@ class Neighborhoods:
         k = min(k, len(references) - 1)
         # The nearest is the point itself or a copy, which has the same spread: either may be dropped.
         distances, indices = (found[:, 1:] for found in nearest_neighbors(references, references, k + 1))
-        spreads = np.sqrt(np.square(distances, dtype=np.float64).mean(axis=1))
+        spreads = _rms(distances)
         copies = spreads == 0
         if copies.all():
             spreads[:] = np.finfo(np.float32).eps * (float(np.abs(references).max()) or 1.0)
         else:
             # A clump of copies has no width, and would give every point beside it an infinite factor.
             spreads[copies] = np.median(spreads[~copies])
-        return cls(references, spreads, k), _factors(distances.copy(), indices.copy(), spreads)
+        return cls(references, spreads, k), _factors(distances, indices, spreads)
 
     def factors(self, queries: NDArray[Any], members: bool = False) -> NDArray[np.float64]:
-        """The outlier factor of each point. Rank by this: the probability saturates.
+        """The outlier factor (PLOF) of each point. Rank by this: the probability saturates.
 
         With `members`, a point that equals a reference is that reference, and not its own neighbour.
         """
@@ -56,29 +53,11 @@ class Neighborhoods:
         return factors
 
 
-def normalizer(factors: NDArray[np.float64], extent: float) -> float:
-    """Z = λ · sqrt(mean factor²), over the references' own factors."""
-    return extent * max(math.sqrt(np.square(factors).mean()), _LEAST_DEVIATION)
+def _rms(distances: NDArray[Any]) -> Any:
+    return np.sqrt(np.square(distances).mean(axis=1))
 
 
-@kernel
 def _factors(distances: NDArray[Any], indices: NDArray[Any], spreads: NDArray[Any]) -> NDArray[np.float64]:
     """RMS distance to the neighbours / mean of their spreads - 1; 0 in a clump. Shapes: (query, k)."""
-    queries, k = distances.shape
-    factors = np.empty(queries)
-    for query in range(queries):
-        squares = context = 0.0
-        for rank in range(k):
-            squares += np.float64(distances[query, rank]) ** 2
-            context += spreads[indices[query, rank]]
-        factors[query] = math.sqrt(squares / k) / (context / k) - 1 if squares else 0.0
-    return factors
-
-
-@kernel
-def outlier_probabilities(factors: NDArray[np.float64], z: float) -> NDArray[np.float64]:
-    """max(0, erf(factor / (Z √2))) for each factor."""
-    probabilities = np.empty(len(factors))
-    for row in range(len(factors)):
-        probabilities[row] = max(0.0, math.erf(factors[row] / (z * math.sqrt(2))))
-    return probabilities
+    own = _rms(distances)
+    return np.where(own > 0, own / spreads[indices].mean(axis=1, dtype=np.float64) - 1, 0.0)

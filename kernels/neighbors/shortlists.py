@@ -1,6 +1,6 @@
 """The k nearest references of each query, kept in a heap while candidates stream past.
 
-Float32 bounds, from the register tile of `products`, rule out nearly every reference. The rest are
+Float32 bounds, from the dot products of `simd.products`, rule out nearly every reference. The rest are
 measured in float64, so the result is exact, and ties go to the lower index.
 """
 
@@ -8,24 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numpy.typing import NDArray
 
-from firstsight.kernels.checks import Floats
+from firstsight.kernels.checks import Floats, Indices
 from firstsight.kernels.jit import inlined, inlined_sums, kernel
 from firstsight.kernels.simd.lanes import WIDTH, below, broadcast, minimum, splat
+from firstsight.kernels.simd.packing import UNDERFLOW
 from firstsight.kernels.simd.products import ROWS, SPAN, Row, load_row, multiply_add, row_sum, store_row
 
 BLOCK = 128
-"""Queries that pass by one tile of references while it is in cache."""
-
-_UNDERFLOW = 1e-30
+"""Queries that pass by one tile of references while it is in cache; a judgement."""
 
 
-class Side(NamedTuple):
+class PackedPoints(NamedTuple):
     """Queries or references, in the order of the search."""
 
     rows: Floats  # (row, dim), as given
-    order: NDArray[np.intp]  # the row in each lane
+    order: Indices  # the row in each lane
     packed: Floats  # (group, 1, dim, lane); references are multiplied by -2
     norms: Floats  # (stage, lane): squared, shrunk by the rounding bound; cumulative for queries
 
@@ -33,16 +31,16 @@ class Side(NamedTuple):
 class Shortlists(NamedTuple):
     """For each query of a block: references that wait to be measured, and their lower bounds."""
 
-    floors: Floats
-    rows: NDArray[np.intp]
-    sizes: NDArray[np.intp]
+    lower: Floats
+    rows: Indices
+    sizes: Indices
 
 
 @inlined
-def _sift(
-    distances: Floats, indices: NDArray[np.intp], query: int, size: int, distance: float, index: int
+def _sift_down(
+    distances: Floats, indices: Indices, query: int, size: int, distance: float, index: int
 ) -> None:
-    """Put an entry in place of the root of a heap that has the farthest on top."""
+    """Replace the root of a query's max-heap, its farthest neighbour so far, and restore the order."""
     at = 0
     while 2 * at + 1 < size:
         child, other = 2 * at + 1, min(2 * at + 2, size - 1)
@@ -59,37 +57,38 @@ def _sift(
 
 
 @inlined_sums
-def _offer(
+def _push(
     queries: Floats,
     query: int,
     references: Floats,
     reference: int,
     distances: Floats,
-    indices: NDArray[np.intp],
+    indices: Indices,
 ) -> None:
+    """Measure a pair in float64, and keep the reference if it is among the query's nearest so far."""
     distance = 0.0
     for dim in range(queries.shape[1]):
         gap = np.float64(queries[query, dim]) - references[reference, dim]
         distance += gap * gap
     if (distance, reference) < (distances[query, 0], indices[query, 0]):
-        _sift(distances, indices, query, distances.shape[1], distance, reference)
+        _sift_down(distances, indices, query, distances.shape[1], distance, reference)
 
 
 @kernel
-def offer_all(queries: Floats, references: Floats, distances: Floats, indices: NDArray[np.intp]) -> None:
-    """For jobs too small to repay packing."""
+def brute_force(queries: Floats, references: Floats, distances: Floats, indices: Indices) -> None:
+    """Measure every pair: for jobs too small to repay packing."""
     for reference in range(len(references)):
         for query in range(len(queries)):
-            _offer(queries, query, references, reference, distances, indices)
+            _push(queries, query, references, reference, distances, indices)
 
 
 @kernel
-def sort_heaps(distances: Floats, indices: NDArray[np.intp]) -> None:
+def sort_heaps(distances: Floats, indices: Indices) -> None:
     for query in range(len(distances)):
         for last in range(distances.shape[1] - 1, 0, -1):
             distance, index = distances[query, last], indices[query, last]
             distances[query, last], indices[query, last] = distances[query, 0], indices[query, 0]
-            _sift(distances, indices, query, last, distance, index)
+            _sift_down(distances, indices, query, last, distance, index)
 
 
 @inlined
@@ -99,13 +98,13 @@ def _margin(row: Row, limits: Floats, at: int) -> Any:
 
 @inlined
 def _next_survivor(
-    queries: Side,
+    queries: PackedPoints,
     block: int,
     start: int,
     rows: int,
-    references: Side,
+    references: PackedPoints,
     first: int,
-    stages: NDArray[np.intp],
+    stages: Indices,
     limits: Floats,
     bounds: Floats,
 ) -> int:
@@ -156,58 +155,58 @@ def _next_survivor(
 
 
 @kernel
-def _measure(
+def _refine(
     lists: Shortlists,
     row: int,
-    ceiling: float,
-    queries: Side,
+    cutoff: float,
+    queries: PackedPoints,
     query: int,
-    references: Side,
+    references: PackedPoints,
     distances: Floats,
-    indices: NDArray[np.intp],
+    indices: Indices,
 ) -> None:
-    """Empty a shortlist, offering those that k others are not sure to beat."""
+    """Empty a shortlist, measuring each reference whose lower bound is within the `cutoff`."""
     for at in range(lists.sizes[row]):
-        if lists.floors[row, at] <= ceiling + _UNDERFLOW:
-            _offer(queries.rows, query, references.rows, lists.rows[row, at], distances, indices)
+        if lists.lower[row, at] <= cutoff + UNDERFLOW:
+            _push(queries.rows, query, references.rows, lists.rows[row, at], distances, indices)
     lists.sizes[row] = 0
 
 
 @kernel
 def search(
-    queries: Side,
-    references: Side,
-    stages: NDArray[np.intp],
+    queries: PackedPoints,
+    references: PackedPoints,
+    stages: Indices,
     scale: float,
     rounding: float,
-    cells: NDArray[np.intp],
-    tours: NDArray[np.intp],
-    homes: NDArray[np.intp],
+    cells: Indices,
+    cell_order: Indices,
+    query_cells: Indices,
     distances: Floats,
-    indices: NDArray[np.intp],
+    indices: Indices,
 ) -> None:
-    """Offer each query the references that its bound cannot rule out.
+    """Fill each query's heap. A reference is measured only if its lower bound is under k upper bounds.
 
     Args:
         stages: The bound is tested after this many dimensions; the last is all of them.
         rounding: The share that the norms were shrunk by. Twice that turns a lower bound into an upper one.
         cells: The first tile of each cell of references, and the end of the last.
-        tours: (cell, cell): all cells, by distance from each. Near ones go first, to tighten the limits.
-        homes: The cell of each query.
+        cell_order: (cell, cell): all cells, by distance from each. Near ones go first, to tighten the limits.
+        query_cells: The cell of each query.
     """
     limits, bounds = np.empty((len(stages), BLOCK), np.float32), np.empty((ROWS, SPAN), np.float32)
     k, final, slack = distances.shape[1], len(stages) - 1, 2.2 * rounding
-    ceilings, unused = np.empty((BLOCK, k)), np.zeros((BLOCK, k), np.intp)
+    upper, unused = np.empty((BLOCK, k)), np.zeros((BLOCK, k), np.intp)
     lists = Shortlists(
         np.empty((BLOCK, 8 * k + SPAN)), np.empty((BLOCK, 8 * k + SPAN), np.intp), np.zeros(BLOCK, np.intp)
     )
     for block in range(0, len(queries.order), BLOCK):
         rows = min(BLOCK, len(queries.order) - block)
-        ceilings.fill(np.inf)
+        upper.fill(np.inf)
         for stage in range(len(stages)):
             for row in range(BLOCK):
                 limits[stage, row] = np.inf if row < rows else -np.inf
-        for cell in tours[homes[block + rows // 2]]:
+        for cell in cell_order[query_cells[block + rows // 2]]:
             for first in range(cells[cell] * SPAN, cells[cell + 1] * SPAN, SPAN):
                 start = np.intp(0)
                 while start < rows:
@@ -226,29 +225,26 @@ def search(
                             lane, size = trailing_zeros(near), abs(own)
                             for stage in range(len(stages)):
                                 size += references.norms[stage, first + lane]
-                            floor, held = bounds[row - top, lane] + own, lists.sizes[row]
-                            lists.floors[row, held], lists.rows[row, held] = (
-                                floor,
+                            low, held = bounds[row - top, lane] + own, lists.sizes[row]
+                            lists.lower[row, held], lists.rows[row, held] = (
+                                low,
                                 references.order[first + lane],
                             )
-                            if floor + slack * size < ceilings[row, 0]:
-                                _sift(ceilings, unused, row, k, floor + slack * size, 0)
+                            if low + slack * size < upper[row, 0]:
+                                _sift_down(upper, unused, row, k, low + slack * size, 0)
                             lists.sizes[row], near = held + 1, near & near - 1
                         if lists.sizes[row] > 8 * k:
-                            _measure(
-                                lists, row, ceilings[row, 0], queries, query, references, distances, indices
-                            )
-                        reach = (
-                            min(ceilings[row, 0], distances[query, 0] * scale * scale) * (1 + 1e-6)
-                            + _UNDERFLOW
+                            _refine(lists, row, upper[row, 0], queries, query, references, distances, indices)
+                        radius = (
+                            min(upper[row, 0], distances[query, 0] * scale * scale) * (1 + 1e-6) + UNDERFLOW
                         )
                         for stage in range(len(stages)):
-                            limits[stage, row] = reach - queries.norms[stage, block + row]
+                            limits[stage, row] = radius - queries.norms[stage, block + row]
         for row in range(rows):
-            _measure(
+            _refine(
                 lists,
                 row,
-                ceilings[row, 0],
+                upper[row, 0],
                 queries,
                 queries.order[block + row],
                 references,

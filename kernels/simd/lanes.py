@@ -19,10 +19,8 @@ from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
-_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(
-    ","
-)
-_NATIVE = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_NATIVE = 16 if "+avx512f" in _FEATURES.split(",") else 8 if "+avx" in _FEATURES.split(",") else 4
 
 WIDTH = int(os.environ.get("FIRSTSIGHT_LANES", _NATIVE))
 """Values in a vector. ``FIRSTSIGHT_LANES`` sets another width, which any processor can run, for tests."""
@@ -103,9 +101,8 @@ def broadcast(_: Any, array: Any, offset: Any) -> Any:
     """The value at `offset`, in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _spread(
-            builder, builder.load(_address(context, builder, signature.args[0], args[0], args[1], 1))
-        )
+        address = _address(context, builder, signature.args[0], args[0], args[1], 1)
+        return _spread(builder, builder.load(address))
 
     return lanes(array, types.intp), emit
 
@@ -189,6 +186,8 @@ def where_below(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 def _across(combine: Callable[..., Any]) -> Any:
+    """A horizontal reduction: one number from all the lanes of a vector."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value, half = args[0], WIDTH
         while half := half // 2:
@@ -203,27 +202,18 @@ lowest = _across(_lesser)
 total = _across(lambda builder, a, b: builder.fadd(a, b))
 
 
-@intrinsic
-def widen(_: Any, a: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return args[0] if a == wide else builder.fpext(args[0], wide.vector)
-
-    return wide(a), emit
-
-
-@intrinsic
-def narrow(_: Any, a: Any) -> Any:
-    return lanes(wide), lambda context, builder, signature, args: builder.fptrunc(args[0], _VECTOR)
+def _convert(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Emit the last argument in the precision of the result."""
+    value, target = args[-1], signature.return_type
+    if value.type == target.vector:
+        return value
+    return (builder.fpext if target == wide else builder.fptrunc)(value, target.vector)
 
 
-@intrinsic
-def fit_for(_: Any, array: Any, a: Any) -> Any:
-    """A float64 vector, in the type of the array."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return args[1] if array.dtype == types.float64 else builder.fptrunc(args[1], _VECTOR)
-
-    return _BY_DTYPE[array.dtype](array, wide), emit
+# A vector in float64, in float32, and in the type of an array.
+widen = intrinsic(lambda _, a: (wide(a), _convert))
+narrow = intrinsic(lambda _, a: (lanes(wide), _convert))
+cast_for = intrinsic(lambda _, array, a: (_BY_DTYPE[array.dtype](array, wide), _convert))
 
 
 @intrinsic
@@ -291,16 +281,13 @@ class Traced:
         if not isinstance(other, Traced):
             assert other == 0
             return self
-        if (round(abs(self._factor), 9), self._factor > 0) < (
-            round(abs(other._factor), 9),
-            other._factor > 0,
-        ):
+        mine, theirs = ((round(abs(factor), 9), factor > 0) for factor in (self._factor, other._factor))
+        if mine < theirs:  # carry the larger factor, and a positive one if they tie
             return other + self
         builder, ratio = self._builder, other._factor / self._factor
         if math.isclose(abs(ratio), 1):
-            value = (builder.fadd if ratio > 0 else builder.fsub)(
-                self._value, other._value, flags=("contract",)
-            )
+            operation = builder.fadd if ratio > 0 else builder.fsub
+            value = operation(self._value, other._value, flags=("contract",))
         else:
             multiple = other._value if ratio > 0 else builder.fneg(other._value)
             value = _call(builder, "fmuladd", multiple, _VECTOR([abs(ratio)] * WIDTH), self._value)
@@ -342,12 +329,12 @@ class TracedMemory:
         value = item.value if isinstance(item, Traced) else _VECTOR([item] * WIDTH)
         _put(self._builder, value, self._slot(index))
 
-    def park(self, index: int, item: Traced) -> Callable[[], Traced]:
+    def spill(self, index: int, item: Traced) -> Callable[[], Traced]:
         """Store a value, and return what loads it again. Its constant factor stays unapplied."""
         self[index] = Traced(self._builder, item._value)
         return lambda: Traced(self._builder, self[index].value, item._factor)
 
-    def settle(self) -> None:
+    def barrier(self) -> None:
         """Finish the stores so far before any later load. Left alone, LLVM loads all first, and spills."""
         self._builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
@@ -374,15 +361,13 @@ def unrolled(program: Callable[..., None], sizes: Sequence[int], inline: bool = 
                 starts = [_address(context, builder, *place[:3], place[3].extent) for place in places]
                 builder.call(function, starts)
 
-    return intrinsic(
-        lambda _, size, arrays, at: (
-            types.void(types.intp, arrays, types.UniTuple(types.intp, len(at))),
-            emit,
-        )
-    )
+    def typed(_: Any, size: Any, arrays: Any, at: Any) -> Any:
+        return types.void(types.intp, arrays, types.UniTuple(types.intp, len(at))), emit
+
+    return intrinsic(typed)
 
 
 def aligned(shape: tuple[int, ...]) -> NDArray[Any]:
-    """Zeros that start on a cache line."""
+    """float32 zeros that start on a 64-byte cache line."""
     raw = np.zeros(math.prod(shape) + 16, np.float32)
     return np.ndarray(shape, np.float32, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64)

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from firstsight.kernels.checks import Floats
+from firstsight.kernels.checks import Floats, Indices
 from firstsight.kernels.jit import kernel
 from firstsight.kernels.simd.lanes import (
     WIDTH,
@@ -37,40 +36,45 @@ TOLERANCE = 1e-3
 TOO_LARGE = 1e30
 """A squared norm past which float32 sums could overflow."""
 
-_SAFE = (2.0**-20, 2.0**35)  # magnitudes whose squares, and those of much smaller values, fit float32
+UNDERFLOW = 1e-30
+"""A squared distance under which float32 may have lost terms to underflow."""
+
+_SAFE_RANGE = (2.0**-20, 2.0**35)  # magnitudes whose squares, and those of much smaller values, fit float32
 
 
 @dataclass(frozen=True)
-class Frame:
-    """``(value - centre) * scale`` brings data to where float32 serves it best."""
+class Scaling:
+    """``(value - centre) * scale`` brings data near zero, and into the range that float32 holds well."""
 
     centre: Floats  # (channel, time)
     scale: float = 1.0
 
     def pack(self, series: Floats, out: Floats) -> float:
-        """Fill `out`, leaving its spare steps as they are. Returns the largest magnitude there, NaN apart."""
+        """Fill `out`, but not its padding. Returns the largest magnitude there, ignoring NaN."""
         return float(_pack(series, self.centre, self.scale, out))
 
 
-def pack_references(references: Floats, window: int, spare: int = 0, groups: int = 0) -> tuple[Floats, Frame]:
-    """Packed references, and their frame. Zeros fill `spare` more steps, and groups up to `groups`."""
+def pack_references(
+    references: Floats, window: int, spare: int = 0, groups: int = 0
+) -> tuple[Floats, Scaling]:
+    """Packed references and their scaling, padded with zeros by `spare` steps and up to `groups` groups."""
     count, channels, length = references.shape
-    frame = Frame(np.empty((channels, length)))
-    _find_centre(references, length > window, frame.centre)
+    scaling = Scaling(np.empty((channels, length)))
+    _find_centre(references, length > window, scaling.centre)
     packed = aligned((max(groups, -(-count // WIDTH)), channels, length + spare, WIDTH))
-    if not _SAFE[0] <= frame.pack(references, packed) <= _SAFE[1]:
-        largest = float(np.fmax.reduce(np.abs(references - frame.centre), axis=None, initial=0))
+    if not _SAFE_RANGE[0] <= scaling.pack(references, packed) <= _SAFE_RANGE[1]:
+        largest = float(np.fmax.reduce(np.abs(references - scaling.centre), axis=None, initial=0))
         if largest:
-            frame = Frame(frame.centre, 2.0 ** min(max(10 - math.frexp(largest)[1], -500), 500))
-            frame.pack(references, packed)
-    return packed, frame
+            scaling = Scaling(scaling.centre, 2.0 ** min(max(10 - math.frexp(largest)[1], -500), 500))
+            scaling.pack(references, packed)
+    return packed, scaling
 
 
 @kernel
 def _find_centre(references: Floats, shifted: bool, centre: Floats) -> None:
     """The median of a sample, which a spike cannot move: by channel, and by step if nothing shifts."""
     count, channels, length = references.shape
-    ordered = np.empty(63 if shifted else 5)
+    ordered = np.empty(63 if shifted else 5)  # sample sizes, a judgement: the centre only affects speed
     for channel in range(channels):
         middle = 0.0
         for step in range(length):
@@ -121,9 +125,9 @@ def _pack(series: Floats, centre: Floats, scale: float, out: Floats) -> Any:
 
 @kernel
 def window_norms(
-    packed: Floats, window: int, gain: float, norms: Floats, peaks: Floats, spans: NDArray[np.intp]
+    packed: Floats, window: int, gain: float, norms: Floats, peaks: Floats, spans: Indices
 ) -> None:
-    """Measure every window of packed series, then multiply them by `gain`, with 0 for NaN.
+    """Find the norm of every window, then multiply the packed series by `gain` in place, with 0 for NaN.
 
     Args:
         norms: (group, shift, lane): squared norms, or infinity where the window holds NaN.
@@ -156,7 +160,7 @@ def window_norms(
         spans[group, 0], spans[group, 1] = min(first, last), last
 
 
-def expand(counts: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def expand(counts: Indices) -> tuple[Indices, Indices]:
     """Each index as many times as its count, and the numbers from 0 up to each count.
 
     >>> [part.tolist() for part in expand(np.array([2, 0, 3]))]
@@ -166,9 +170,6 @@ def expand(counts: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]
     return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
 
 
-def measure(packed: Floats, window: int, shifts: int, gain: float) -> tuple[Floats, Floats, NDArray[np.intp]]:
-    """The results of `window_norms`."""
-    groups = len(packed)
-    results = aligned((groups, shifts, WIDTH)), aligned((groups, WIDTH)), np.empty((groups, 2), np.intp)
-    window_norms(packed, window, gain, *results)
-    return results
+def allocate_norms(groups: int, shifts: int) -> tuple[Floats, Floats, Indices]:
+    """The three arrays that `window_norms` fills."""
+    return aligned((groups, shifts, WIDTH)), aligned((groups, WIDTH)), np.empty((groups, 2), np.intp)

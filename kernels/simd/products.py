@@ -13,7 +13,7 @@ from firstsight.kernels.simd.lanes import WIDTH, broadcast, fma, keep_rolled, lo
 ROWS, COLUMNS = 4, 3
 
 SPAN = COLUMNS * WIDTH
-"""References in a tile."""
+"""References in a tile: its `COLUMNS` vectors, each against `ROWS` queries."""
 
 Row = tuple[Any, Any, Any]
 Tile = tuple[Row, Row, Row, Row]

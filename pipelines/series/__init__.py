@@ -1,1 +1,1 @@
-"""Compare whole series with one another."""
+"""Whole series: their distances, a voting classifier, and the latent source model with its error bounds."""

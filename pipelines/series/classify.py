@@ -11,12 +11,13 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from firstsight.kernels.checks import with_channels
 from firstsight.pipelines.runtime.cluster import Shared, run_tasks
 from firstsight.pipelines.series.lengths import Array
 from firstsight.pipelines.series.settings import ClassifySettings
 from firstsight.pipelines.series.sides import SeriesSet, as_series_set, deliver_with_parts, part_values
 from firstsight.pipelines.series.tuning import fit_voter
-from firstsight.pipelines.series.voter import Voter, probabilities
+from firstsight.pipelines.series.voter import SeriesVoter, probabilities
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
@@ -26,7 +27,7 @@ from firstsight.storage.matrices.series import LabelHints
 from firstsight.storage.schemas.series import SERIES_LABELS
 from firstsight.storage.store.plans import Block, Grid, Plan
 
-_WHOLE = re.compile(r"[+-]?\d+\.0*|[+-]?\d\.\d{6,}[eE]\+\d\d")
+_INTEGER_AS_FLOAT = re.compile(r"[+-]?\d+\.0*|[+-]?\d\.\d{6,}[eE]\+\d\d")
 
 
 def classify(
@@ -59,24 +60,24 @@ def classify(
 
 def classify_summary(result: xr.Dataset) -> str:
     """What was chosen, and the error if the series had labels."""
-    facts = result.attrs
-    lines = [
-        f"{result.sizes['series']:,} series, {result.sizes['class']} classes, max_shift {facts['max_shift']}"
-    ]
-    if "gamma" in facts:
-        lines[0] += f", gamma {facts['gamma']:.3g}"
-    if "loo_error" in facts:
-        lines.append(f"Leave-one-out error on the training series: {facts['loo_error']:.4f}")
+    attrs = result.attrs
+    sizes = f"{result.sizes['series']:,} series, {result.sizes['class']} classes"
+    lines = [f"{sizes}, max_shift {attrs['max_shift']}"]
+    if "gamma" in attrs:
+        lines[0] += f", gamma {attrs['gamma']:.3g}"
+    if "loo_error" in attrs:
+        lines.append(f"Leave-one-out error on the training series: {attrs['loo_error']:.4f}")
     if "true_label" in result:
         truth, label = result["true_label"].values, result["label"].values
         wrong = (truth != label)[truth != ""]
         lines.append(f"Error: {wrong.mean():.4f} ({wrong.sum():,} of {len(wrong):,})")
-        if strange := sorted(set(truth.tolist()) - {"", *result["class"].values.tolist()}):
-            lines.append(f"No training series has the label {format_list(strange)}")
+        if unseen := sorted(set(truth.tolist()) - {"", *result["class"].values.tolist()}):
+            lines.append(f"No training series has the label {format_list(unseen)}")
     return "\n".join(lines)
 
 
 def _training_labels(known: SeriesSet, given: Any, train: Any) -> Array:
+    """Each training series' label: from `given`, a file or an array, or else from the series' own file."""
     where = train if isinstance(train, str | os.PathLike) else "the training array"
     if isinstance(given, str | os.PathLike):
         ids, labels = read_labels(Location.of(given), None, None)
@@ -84,9 +85,8 @@ def _training_labels(known: SeriesSet, given: Any, train: Any) -> Array:
             table = pd.DataFrame({"id": ids.tolist(), "label": labels.tolist()}).drop_duplicates()
             if len(twice := table["id"][table["id"].duplicated()]):
                 raise InputError(f"{given} gives {format_list(twice.tolist())} two labels: keep one")
-            labels = (
-                table.set_index("id")["label"].reindex(known.labels.astype(str), fill_value="").to_numpy()
-            )
+            by_id = table.set_index("id")["label"]
+            labels = by_id.reindex(known.labels.astype(str), fill_value="").to_numpy()
     elif given is not None:
         labels = as_text(np.asarray(given).ravel(), "labels")
     elif known.classes is not None:
@@ -100,23 +100,23 @@ def _training_labels(known: SeriesSet, given: Any, train: Any) -> Array:
             f"{where} has no label for series {format_list(known.labels[missing].astype(str))}: "
             "label or delete it"
         )
-    if len(labels) > 2 and len(set(labels.tolist())) == len(labels) and "." in "".join(_plain(labels)):
+    if len(labels) > 2 and len(set(labels.tolist())) == len(labels) and "." in "".join(_canonical(labels)):
         raise InputError(
             f"{where}: the labels {format_list(labels.tolist(), 3)} all differ, and look like values: "
             "start each row with its label, or pass --labels"
         )
-    return _plain(labels)
+    return _canonical(labels)
 
 
-def _plain(labels: Array) -> Array:
-    """With 1.0 and 1.0000000e+00 spelled 1."""
+def _canonical(labels: Array) -> Array:
+    """The labels with whole numbers in one spelling: 1.0 and 1.0000000e+00 become 1."""
     codes, names = pd.factorize(labels.astype(object))
-    whole = [_WHOLE.fullmatch(name) and float(name).is_integer() for name in names]
+    whole = [_INTEGER_AS_FLOAT.fullmatch(name) and float(name).is_integer() for name in names]
     plain = [str(int(float(name))) if is_whole else name for name, is_whole in zip(names, whole, strict=True)]
     return np.array(plain, object)[codes]
 
 
-def _in_order(labels: Array) -> Array:
+def _sorted_classes(labels: Array) -> Array:
     """The distinct labels, sorted as numbers if they all are."""
     names = sorted(set(labels))
     try:
@@ -126,29 +126,28 @@ def _in_order(labels: Array) -> Array:
 
 
 def _plan(known: SeriesSet, labels: Array, new: SeriesSet, settings: ClassifySettings) -> Plan:
-    names = _in_order(labels)
-    series = _with_channels(np.concatenate([np.asarray(part) for _, part in known.parts]))
-    (voter,) = run_tasks(
-        [(fit_voter, (series, pd.Categorical(labels, names).codes.astype(np.intp), settings))], "Fitting"
-    )
-    library = voter.library
-    library.check_channels(math.prod(new.shape[1:-1]))
-    if new.shape[-1] > known.shape[-1] == library.lengths.min() and not settings.window:
+    names = _sorted_classes(labels)
+    series = with_channels(np.concatenate([np.asarray(part) for _, part in known.parts]))
+    classes = pd.Categorical(labels, names).codes.astype(np.intp)
+    (voter,) = run_tasks([(fit_voter, (series, classes, settings))], "Fitting")
+    training = voter.training
+    training.check_channels(math.prod(new.shape[1:-1]))
+    if new.shape[-1] > known.shape[-1] == training.lengths.min() and not settings.window:
         raise InputError(
             f"the test series have {new.shape[-1]} steps and the training series {known.shape[-1]}: "
             f"take out columns that are not steps, or pass --window {known.shape[-1]} to use only the first"
         )
     model = Shared((voter, names, known.labels, labels))
-    mark = fingerprint(series, labels, known.labels, voter.max_shift, voter.gamma)
+    model_key = fingerprint(series, labels, known.labels, voter.max_shift, voter.gamma)
     blocks = {
-        str(row): Block(mark + other, _label, (part, model, settings.neighbors))
-        for row, (other, part) in enumerate(new.parts)
+        str(row): Block(model_key + part_key, _label, (part, model, settings.neighbors))
+        for row, (part_key, part) in enumerate(new.parts)
     }
-    facts = {"max_shift": voter.max_shift, "gamma": voter.gamma, "loo_error": voter.error}
+    attrs = {"max_shift": voter.max_shift, "gamma": voter.gamma, "loo_error": voter.error}
     frame = SERIES_LABELS.dataset(
         {"series": new.labels, "class": names}
-        | ({} if new.classes is None else {"true_label": _plain(new.classes)}),
-        **{name: value for name, value in facts.items() if math.isfinite(value)},
+        | ({} if new.classes is None else {"true_label": _canonical(new.classes)}),
+        **{name: value for name, value in attrs.items() if math.isfinite(value)},
     )
     sizes = {"series": new.shape[0], "neighbor": min(settings.neighbors, len(series))}
     types: dict[str, Any] = {
@@ -160,21 +159,17 @@ def _plan(known: SeriesSet, labels: Array, new: SeriesSet, settings: ClassifySet
     return Plan(SERIES_LABELS, settings.recorded(), frame, Grid(sizes, {"series": new.rows}), types, blocks)
 
 
-def _with_channels(series: Array) -> Array:
-    return series if series.ndim == 3 else series[:, None]
-
-
-def _label(part: Any, model: tuple[Voter, Array, Array, Array], neighbors: int) -> dict[str, Array]:
+def _label(part: Any, model: tuple[SeriesVoter, Array, Array, Array], neighbors: int) -> dict[str, Array]:
     voter, names, ids, labels = model
-    verdict = voter.judge(_with_channels(part_values(part)), neighbors)
-    shares = probabilities(verdict.votes, voter.settings.theta)
+    result = voter.vote(with_channels(part_values(part)), neighbors)
+    shares = probabilities(result.votes, voter.settings.theta)
     return {
         "label": names[shares.argmax(axis=1)],
         "confidence": shares.max(axis=1),
-        "vote": verdict.votes,
+        "vote": result.votes,
         "probability": shares,
-        "neighbor_reference": ids[verdict.neighbors],
-        "neighbor_label": labels[verdict.neighbors],
-        "neighbor_distance": verdict.distances,
-        "neighbor_shift": verdict.shifts,
+        "neighbor_reference": ids[result.neighbors],
+        "neighbor_label": labels[result.neighbors],
+        "neighbor_distance": result.distances,
+        "neighbor_shift": result.shifts,
     }

@@ -50,9 +50,9 @@ def _plan(queries: SeriesSet, references: SeriesSet, settings: DistancesSettings
         raise InputError(str(error)) from None
     dtype = result_type(queries.dtype, references.dtype)
     blocks = {
-        f"{row}.{column}": Block(mark + other, _tile, (first, second))
-        for row, (mark, first) in enumerate(queries.parts)
-        for column, (other, second) in enumerate(references.parts)
+        f"{row}.{column}": Block(query_key + reference_key, _tile, (first, second))
+        for row, (query_key, first) in enumerate(queries.parts)
+        for column, (reference_key, second) in enumerate(references.parts)
     }
     grid = Grid(
         {"query": queries.shape[0], "reference": references.shape[0]},

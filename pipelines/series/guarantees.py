@@ -11,7 +11,7 @@ from firstsight.kernels.distances.shifted import shifted_distances
 from firstsight.pipelines.series.latent import every_window
 from firstsight.storage.errors import InputError
 
-_TILE = 1 << 22  # values of windows, or distances, at a time
+_TILE_VALUES = 1 << 22  # values of windows, or distances, at a time, to bound memory; a judgement
 
 
 def gap(references: ArrayLike, labels: ArrayLike, window: int, max_shift: int = 0) -> float:
@@ -32,13 +32,12 @@ def gap(references: ArrayLike, labels: ArrayLike, window: int, max_shift: int = 
             f"and {max_shift} shifts either way: give less of one, or longer references"
         )
     series, least = series[..., : window + 2 * max_shift], math.inf
-    step = max(_TILE // ((2 * max_shift + 1) * max(len(series), series[0].size)), 1)
+    step = max(_TILE_VALUES // ((2 * max_shift + 1) * max(len(series), series[0].size)), 1)
     for label in range(len(names) - 1):
         own, others = series[classes == label], series[classes > label]
         for start in range(0, len(own), step):
-            least = min(
-                least, float(shifted_distances(every_window(own[start : start + step], window), others).min())
-            )
+            windows = every_window(own[start : start + step], window)
+            least = min(least, float(shifted_distances(windows, others).min()))
     return least
 
 
@@ -53,7 +52,7 @@ def voting_bound(
     theta: float = 1.0,
     positive_share: float = 0.5,
 ) -> float:
-    """The most that weighted voting errs on average. Over 1, it says nothing.
+    """An upper bound on the probability that weighted voting errs. Over 1, it says nothing.
 
     Args:
         references: The size of the training set (n).
@@ -70,20 +69,16 @@ def voting_bound(
 
 
 def nearest_bound(gap: float, *, references: int, sources: int, max_shift: int, noise: float) -> float:
-    """Likewise for the nearest neighbour. It equals voting's at θ = 1 and the best γ, 1 / (8σ²)."""
+    """The nearest neighbour's error bound. It equals `voting_bound` at θ = 1 and the best γ, 1 / (8σ²)."""
     _check_positive(noise=noise)
+    gamma = 1 / (8 * noise**2)
     return voting_bound(
-        gap,
-        references=references,
-        sources=sources,
-        max_shift=max_shift,
-        noise=noise,
-        gamma=1 / (8 * noise**2),
+        gap, references=references, sources=sources, max_shift=max_shift, noise=noise, gamma=gamma
     )
 
 
 def training_size(sources: int, error: float) -> int:
-    """The references that keep the chance of missing a source within half of `error`: m log(2m / error).
+    """How many references keep the chance of missing a source within `error` / 2: m log(2m / error).
 
     >>> training_size(200, 0.05)
     1798
@@ -93,7 +88,7 @@ def training_size(sources: int, error: float) -> int:
 
 
 def required_gap(error: float, *, references: int, max_shift: int, noise: float) -> float:
-    """The gap that keeps the rest of `nearest_bound` within the other half."""
+    """The gap that keeps the noise term of `nearest_bound` within `error` / 2. See also `training_size`."""
     _check_positive(error=error, references=references, noise=noise)
     return 16 * noise**2 * math.log(2 * (2 * max_shift + 1) * references / error)
 

@@ -15,7 +15,7 @@ from firstsight.pipelines.series.lengths import Array
 from firstsight.storage.errors import InputError
 from firstsight.storage.schemas.series import SIMULATION
 
-_BLOCK = 4096  # series to a seed: fixed, so that a sample does not depend on its size or on the workers
+_BLOCK = 4096  # series for each seed: fixed, so that a sample does not depend on its size or on the workers
 
 
 @dataclass(frozen=True)
@@ -101,10 +101,8 @@ def every_window(series: Array, window: int) -> Array:
 
 def _draw(model: LatentSources, count: int, seed: list[int]) -> dict[str, Array]:
     which, when, noise = np.random.default_rng(seed).spawn(3)
-    source, shift = (
-        which.integers(len(model.sources), size=count),
-        when.integers(model.max_shift + 1, size=count),
-    )
+    source = which.integers(len(model.sources), size=count)
+    shift = when.integers(model.max_shift + 1, size=count)
     clean = sliding_window_view(model.sources, model.steps, axis=1)[source, shift]
     value = clean + noise.normal(0, model.noise, clean.shape)
     return {"value": value, "label": model.labels[source].astype(np.int64), "source": source, "shift": shift}

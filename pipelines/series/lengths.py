@@ -12,7 +12,7 @@ Array = NDArray[Any]
 
 
 def lengths_of(series: Array, place: Callable[[int], str] = "series {}".format) -> NDArray[np.intp]:
-    """The steps in each series. One with a gap or an infinite value is refused; `place` names it."""
+    """The steps in each series. One with a gap or an infinite value is refused; `place` names its row."""
     finite = np.isfinite(series)
     if finite.all():
         return np.full(len(series), series.shape[2])
@@ -29,18 +29,9 @@ def lengths_of(series: Array, place: Callable[[int], str] = "series {}".format) 
     return lengths
 
 
-def by_length(lengths: Array, most: int) -> Iterator[tuple[Array, int]]:
-    """Groups of at most `most` rows that share a length, and that length."""
+def by_length(lengths: Array, max_rows: int) -> Iterator[tuple[Array, int]]:
+    """Groups of at most `max_rows` rows that share a length, and that length."""
     for length in np.unique(lengths).tolist():
         rows = np.flatnonzero(lengths == length)
-        for start in range(0, len(rows), most):
-            yield rows[start : start + most], length
-
-
-def edge_padded(series: Array, lengths: Array, steps: int, margin: int) -> Array:
-    """Steps ``-margin`` to ``steps + margin``, with each series' first and last value held beyond it."""
-    padded = series.take(np.arange(-margin, steps + margin), axis=2, mode="clip")
-    if lengths.min() < series.shape[2]:
-        last = series[np.arange(len(series)), :, lengths - 1]
-        np.copyto(padded, last[:, :, None], where=np.isnan(padded))
-    return padded
+        for start in range(0, len(rows), max_rows):
+            yield rows[start : start + max_rows], length

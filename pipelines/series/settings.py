@@ -8,6 +8,7 @@ from firstsight.pipelines.runtime.settings import Settings
 
 
 def _one_message(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    """Report a bad number-or-auto once, where pydantic would report each member of the union."""
     try:
         return check(value)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""A fitted classifier of series, and its verdict on new ones."""
+"""A fitted classifier of series, and its votes on new ones."""
 
 import math
 from dataclasses import dataclass
@@ -6,31 +6,26 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from firstsight.kernels.checks import alike, as_floats
+from firstsight.kernels.checks import as_float_pair
 from firstsight.kernels.distances.closest import closest
 from firstsight.kernels.distances.shifted import shifted_distances
 from firstsight.kernels.distances.votes import add_votes
-from firstsight.pipelines.series.lengths import Array, by_length, edge_padded, lengths_of
+from firstsight.pipelines.series.lengths import Array, by_length, lengths_of
 from firstsight.pipelines.series.settings import VoterSettings
 from firstsight.storage.errors import InputError
 
-_TILE = 1 << 22  # distances at a time
-_LEAST_ROWS = 64  # of a tile: with fewer, packing the references would take most of the time
+_TILE_VALUES = 1 << 22  # distances at a time, to bound memory; a judgement
+_MIN_TILE_ROWS = 64  # with fewer, packing the references would take most of the time; a judgement
 
 
 @dataclass(frozen=True)
-class Library:
-    """Labelled series, sorted by class.
+class TrainingSeries:
+    """Labelled series, sorted by class."""
 
-    Attributes:
-        classes: Each one's class, counted from 0.
-        rows: The row that each had before sorting.
-    """
-
-    series: Array
+    series: Array  # (series, channel, time), with NaN after each one's end
     lengths: Array
-    classes: Array
-    rows: Array
+    classes: Array  # counted from 0
+    rows: Array  # the row that each had before sorting
 
     @classmethod
     def of(cls, series: Array, classes: Array) -> Self:
@@ -45,7 +40,12 @@ class Library:
             )
 
     def padded(self, steps: int, max_shift: int) -> Array:
-        return edge_padded(self.series, self.lengths, steps, max_shift)
+        """Steps ``-max_shift`` to ``steps + max_shift``, with each series' end values repeated beyond it."""
+        padded = self.series.take(np.arange(-max_shift, steps + max_shift), axis=2, mode="clip")
+        if self.lengths.min() < self.series.shape[2]:
+            last = self.series[np.arange(len(self.series)), :, self.lengths - 1]
+            np.copyto(padded, last[:, :, None], where=np.isnan(padded))
+        return padded
 
     def votes(self, distances: Array, gamma: float) -> Array:
         """(query, class) log votes, from (query, reference) distances."""
@@ -54,7 +54,7 @@ class Library:
         return votes
 
 
-class Verdict(NamedTuple):
+class VoteResult(NamedTuple):
     """`votes` is (query, class). The rest are (query, neighbor), nearest first."""
 
     votes: Array
@@ -64,43 +64,40 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Voter:
-    """The references, and the settings that were given or chosen. `error` is by leave-one-out, or NaN."""
+class SeriesVoter:
+    """The training series, the settings that were given or chosen, and any leave-one-out `error`."""
 
-    library: Library
+    training: TrainingSeries
     settings: VoterSettings
     max_shift: int
     gamma: float
     error: float = math.nan
 
-    def judge(self, series: Array, neighbors: int = 0) -> Verdict:
+    def vote(self, series: Array, neighbors: int = 0) -> VoteResult:
         """The log votes on each series and its nearest references, from as many steps as it has."""
-        library, nearest = self.library, self.settings.rule == "nearest"
+        training, nearest = self.training, self.settings.rule == "nearest"
         series = series[:, :, : self.settings.window]
-        count, k = len(series), min(max(neighbors, int(nearest)), len(library.rows))
-        votes = np.full((count, library.classes[-1] + 1), -np.inf)
-        found = np.empty((count, k), np.intp), np.empty((count, k)), np.empty((count, k), np.intp)
-        columns = np.argsort(library.rows)
-        for rows, steps in by_length(lengths_of(series), max(_TILE // len(columns), _LEAST_ROWS)):
-            queries, references = alike(
-                as_floats(series[rows, :, :steps], "series"),
-                as_floats(library.padded(steps, self.max_shift), "references"),
+        count, k = len(series), min(max(neighbors, int(nearest)), len(training.rows))
+        votes = np.full((count, training.classes[-1] + 1), -np.inf)
+        indices, shifts = np.empty((2, count, k), np.intp)
+        least = np.empty((count, k))
+        columns = np.argsort(training.rows)
+        for rows, steps in by_length(lengths_of(series), max(_TILE_VALUES // len(columns), _MIN_TILE_ROWS)):
+            queries, references = as_float_pair(
+                series[rows, :, :steps], training.padded(steps, self.max_shift), "series"
             )
             distances = shifted_distances(queries, references)
             if k:
-                for whole, part in zip(
-                    found, closest(queries, references, distances, columns, k), strict=True
-                ):
-                    whole[rows] = part
+                indices[rows], least[rows], shifts[rows] = closest(queries, references, distances, columns, k)
             if nearest:
-                votes[rows, library.classes[columns[found[0][rows, 0]]]] = 0
+                votes[rows, training.classes[columns[indices[rows, 0]]]] = 0
             else:
-                votes[rows] = library.votes(distances, self.gamma)
-        return Verdict(votes, found[0], found[1], found[2] - self.max_shift)
+                votes[rows] = training.votes(distances, self.gamma)
+        return VoteResult(votes, indices, least, shifts - self.max_shift)
 
 
 def probabilities(votes: Array, theta: float) -> Array:
-    """Each class's share of the votes, once the last one's is divided by θ."""
+    """Each class's share of the votes, once the last one's is divided by θ: a softmax of the logs."""
     logs = votes.copy()
     logs[..., -1] -= math.log(theta)
     weights = np.exp(logs - logs.max(axis=-1, keepdims=True))

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import firstsight
+from firstsight.kernels.simd.lanes import WIDTH
 
 SCRIPT = """
 import numpy as np
@@ -39,9 +40,10 @@ def test_a_cache_serves_only_the_processor_width_and_source_that_it_was_compiled
     assert [run(), run()] == [(0, 20), (1, 20)]
     assert run(NUMBA_CPU_NAME="generic") == (0, 20)
     assert run(FIRSTSIGHT_LANES="2") == (0, 20)
+    # The kernel is in distances/, and inlines `total` from simd/. Make that return one lane's votes only.
     lanes = tmp_path / "firstsight/kernels/simd/lanes.py"
-    lanes.write_text(lanes.read_text().replace("builder.fadd(a, b)", "builder.fadd(a, a)"))
-    assert run()[0] == 0
+    lanes.write_text(lanes.read_text().replace("builder.fadd(a, b)", "_lesser(builder, a, b)"))
+    assert run() == (0, 20 // WIDTH)
 
 
 def test_importing_the_package_loads_nothing_heavy():

@@ -66,6 +66,10 @@ def every_route(window, references):
     ]
 
 
+def scan(streams, references, labels, window, gamma, **options):
+    return shifted.sweep_votes(streams, references, labels, window, [gamma], **options)[0]
+
+
 def assert_votes(found, expected):
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
@@ -94,7 +98,7 @@ def test_votes_match_brute_force(case):
 def test_a_scan_matches_brute_force_along_diagonals_and_window_by_window(case):
     expected = twins.scan(*case)
     for shortest in (0, np.inf):
-        assert_votes(shifted.scan_votes(*case, shortest=shortest), expected)
+        assert_votes(scan(*case, shortest=shortest), expected)
 
 
 @pytest.mark.parametrize("shortest", [0, np.inf])
@@ -112,7 +116,7 @@ def test_a_spike_leaves_no_trace_once_it_has_left_the_window(spike):
     rng = np.random.default_rng(0)
     stream, references, labels = rng.random((1, 400)), rng.random((20, 80)), np.arange(20) % 2
     stream[0, 100] = spike
-    found = shifted.scan_votes(stream, references, labels, 30, 10, shortest=0)
+    found = scan(stream, references, labels, 30, 10, shortest=0)
     assert_votes(found, twins.scan(stream, references, labels, 30, 10))
 
 
@@ -126,7 +130,7 @@ def test_rounding_that_always_falls_the_same_way_stays_within_the_promise(level)
         found = shifted.shifted_distances(queries, references, route)
         np.testing.assert_allclose(found[0], 2000 * (references[:, 0] - level) ** 2, rtol=1e-3)
     stream = np.concatenate([np.full(300, level), np.full(700, level / 30)])[None]
-    found = shifted.scan_votes(stream, np.zeros((1, 900)), [0], 300, 1e3, shortest=0)
+    found = scan(stream, np.zeros((1, 900)), [0], 300, 1e3, shortest=0)
     assert_votes(found[0, :, 0], -1e3 * np.convolve(stream[0] ** 2, np.ones(300), "valid"))
 
 
@@ -157,7 +161,7 @@ def test_a_long_scan_skips_windows_that_are_inactive_or_hold_nan():
     streams[0, [0, 500, 505, 530, 8999]] = np.nan
     active = np.repeat(rng.random((3, 2997)) < [[1], [0.6], [0]], 3, axis=1)
     expected = np.where(active[..., None], twins.scan(streams, references, labels, 10, 2), np.nan)
-    assert_votes(shifted.scan_votes(streams, references, labels, 10, 2, active), expected)
+    assert_votes(scan(streams, references, labels, 10, 2, active=active), expected)
 
 
 def test_with_gamma_zero_a_vote_counts_the_references_that_have_a_window():
