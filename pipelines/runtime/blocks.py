@@ -26,11 +26,11 @@ def write(output: Output, plan: Plan, description: str) -> xr.Dataset:
     """Compute the blocks whose fingerprint differs from the store's, publish it, and open it."""
     draft = output.begin(plan)
     if draft.stale:
-        check_visible(output.lease.file, output.store)
+        check_visible(output)
         writer = BlockWriter(draft.store, plan)
         tasks = [
-            (writer, (key, mark, key in draft.held, *_work(plan.blocks.get(key))))
-            for key, mark in draft.stale.items()
+            (writer, (key, digest, key in draft.held, *_work(plan.blocks.get(key))))
+            for key, digest in draft.stale.items()
         ]
         for _ in run_tasks(tasks, description):
             pass
@@ -80,6 +80,7 @@ def _work(block: Block | None) -> tuple[Any, ...]:
 
 
 def _lazy(plan: Plan) -> xr.Dataset:
+    """The plan as Dask arrays. The variables of one block share one task."""
     import dask.array as da
     from dask.highlevelgraph import HighLevelGraph
 

@@ -19,6 +19,7 @@ from firstsight.pipelines.runtime.progress import progress
 from firstsight.pipelines.runtime.settings import Settings
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
+from firstsight.storage.store.outputs import Output
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -28,8 +29,8 @@ log = logging.getLogger(__name__)
 Task = tuple[Callable[..., Any], Sequence[Any]]
 """A function and its arguments. Dask arrays among them arrive computed, and a `Shared` as its value."""
 
-_CONNECT_SECONDS = 10
-_TASKS_PER_THREAD = 32  # in one batch: the graph stays small, and few threads idle at its end
+_CONNECT_SECONDS = 10  # a judgement: a wrong address should fail soon
+_TASKS_PER_THREAD = 32  # in one batch. A judgement: the graph stays small, and few threads idle at its end
 
 
 class Shared:
@@ -76,12 +77,17 @@ def thread_count() -> int:
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
-def check_visible(location: Location | None, name: object = None) -> None:
-    """Refuse at once a path that the cluster's workers cannot see."""
-    if location and (client := current_client()) and not all(client.run(location.exists).values()):
-        raise InputError(
-            f"{name or location}: the cluster's workers cannot see this path. Use shared storage, such as S3"
-        )
+def check_visible(*paths: Location | Output | None) -> None:
+    """Refuse at once a path that the cluster's workers cannot see. One is tried from each folder."""
+    if not (client := current_client()):
+        return
+    # A worker may have a folder of an output's name. It is the same folder only if this run's lease is in it.
+    names = dict((p.lease.file, p.store) if isinstance(p, Output) else (p, p) for p in paths if p)
+    for path in {path.url.rpartition("/")[0]: path for path in names}.values():
+        if not all(client.run(path.exists).values()):
+            raise InputError(
+                f"{names[path]}: the cluster's workers cannot see this path. Use shared storage, such as S3"
+            )
 
 
 def as_node(task: Task) -> Delayed:
@@ -99,7 +105,7 @@ def run_tasks(tasks: Sequence[Task], description: str) -> Iterator[Any]:
         log.warning("The cluster has no workers: waiting for one to join")
     with progress(description, len(tasks)) as advance:
         if client:
-            tasks = _placed(tasks, client)
+            tasks = _persist_shared(tasks, client)
         queue = map(as_node, tasks)
         while batch := list(itertools.islice(queue, _TASKS_PER_THREAD * thread_count())):
             if client:
@@ -108,7 +114,7 @@ def run_tasks(tasks: Sequence[Task], description: str) -> Iterator[Any]:
                 yield from _on_threads(batch, advance)
 
 
-def _placed(tasks: Sequence[Task], client: "Client") -> list[Task]:
+def _persist_shared(tasks: Sequence[Task], client: "Client") -> list[Task]:
     """The tasks, with each shared value held by the cluster, which restores it if a worker dies."""
     shared = {arg for _, args in tasks for arg in args if isinstance(arg, Shared)}
     held = {arg: client.persist(arg.node) for arg in shared}
@@ -118,11 +124,11 @@ def _placed(tasks: Sequence[Task], client: "Client") -> list[Task]:
 def _on_cluster(batch: list[Delayed], client: "Client", advance: Callable[[], None]) -> list[Any]:
     from distributed import as_completed
 
-    # Dealt out in turn, or all would start on the one worker that holds a shared value. Idle ones may steal.
-    seats: list[Any] = [[worker] for worker, threads in client.nthreads().items() for _ in range(threads)]
+    # Assigned round robin, or all would start on the worker that holds a shared value. Stealing is allowed.
+    slots: list[Any] = [[worker] for worker, threads in client.nthreads().items() for _ in range(threads)]
     futures = [
-        client.compute(node, workers=seat, allow_other_workers=bool(seat))
-        for node, seat in zip(batch, itertools.cycle(seats or [None]))
+        client.compute(node, workers=slot, allow_other_workers=bool(slot))
+        for node, slot in zip(batch, itertools.cycle(slots or [None]))
     ]
     try:
         for _ in as_completed(futures, with_results=True):

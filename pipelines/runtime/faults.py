@@ -12,12 +12,12 @@ __all__ = ["NOT_BUGS", "InputError", "is_transient"]  # flows reach storage only
 NOT_BUGS = (InputError, *STORAGE_FAULTS, duckdb.IOException)
 """A user needs only the message of these. DuckDB has an error of its own for a full disk."""
 
-_PASSING = (OSError, duckdb.IOException, exceptions.ConnectionError, exceptions.HTTPClientError)
-_LASTING = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
+_TRANSIENT = (OSError, duckdb.IOException, exceptions.ConnectionError, exceptions.HTTPClientError)
+_PERMANENT = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
 def is_transient(error: BaseException, wait_for_others: bool = False) -> bool:
     """A lost connection or a full disk may be gone in a minute; bad input or a missing file will not."""
     if isinstance(error, BusyError):
         return wait_for_others
-    return isinstance(error, _PASSING) and not isinstance(error, _LASTING)
+    return isinstance(error, _TRANSIENT) and not isinstance(error, _PERMANENT)

@@ -1,7 +1,5 @@
 """Bringing a file to where DuckDB can read it, reading it as text, and putting results in place."""
 
-import bz2
-import gzip
 import io
 import lzma
 import os
@@ -9,36 +7,31 @@ import shutil
 import tempfile
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import pyarrow as pa
+import fsspec
 import webencodings
+from backports.zstd import ZstdError
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import stream_fingerprint
 from firstsight.storage.files.locations import Location
 
-MAX_LINE_BYTES = 16 << 20
+MAX_LINE_BYTES = 16 << 20  # a judgement: far above any post or row, and small enough to buffer
 NOT_UTF8 = "it is not UTF-8 text (save the file as UTF-8, or give `trends ingest` its --encoding)"
 
-_OPENERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".zst": lambda path: pa.input_stream(str(path), compression="zstd"),
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
 _BUFFER = 1 << 20
 
 
 def stage(file: Location, scratch: Path, encoding: str = "utf-8") -> Path:
     """The file in `scratch`, under a name that DuckDB cannot take for a pattern or a partition.
 
-    Text is in UTF-8 there. It comes from what its byte-order mark says, or else from `encoding`.
+    Text is converted to UTF-8, from the encoding that its byte-order mark names or else from `encoding`.
     """
     path = _fetch(file, scratch)
     with open_bytes(file, path) as source:
@@ -56,8 +49,8 @@ def stage(file: Location, scratch: Path, encoding: str = "utf-8") -> Path:
     return path
 
 
-def is_packed(file: Location) -> bool:
-    return bool(_packing(file))
+def is_compressed(file: Location) -> bool:
+    return bool(_compression_suffix(file))
 
 
 def unpacked_fingerprint(file: Location) -> str:
@@ -69,13 +62,14 @@ def unpacked_fingerprint(file: Location) -> str:
         return stream_fingerprint(stream)
 
 
-def _packing(file: Location) -> str:
+def _compression_suffix(file: Location) -> str:
     suffix = Path(file.name).suffix.lower().replace(".zstd", ".zst").replace(".gzip", ".gz")
-    return suffix if suffix in _OPENERS else ""
+    return suffix if suffix in (".gz", ".zst", ".bz2", ".xz") else ""
 
 
 def _fetch(file: Location, scratch: Path) -> Path:
-    path = scratch / f"source{_packing(file)}"
+    """Link or download a file into `scratch`, and decompress it if DuckDB cannot read it as it is."""
+    path = scratch / f"source{_compression_suffix(file)}"
     if not file.fs.isfile(file.url):
         raise InputError(f"{file}: no such file")
     if file.is_local:
@@ -102,9 +96,9 @@ def _fetch(file: Location, scratch: Path) -> Path:
 def open_bytes(file: Location, path: Path) -> Iterator[IO[bytes]]:
     """The unpacked bytes of `file`, which is staged at `path`."""
     try:
-        with _OPENERS[path.suffix](path) if path.suffix else path.open("rb") as stream:
+        with fsspec.open(str(path), compression="infer") as stream:
             yield stream
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, ZstdError) as error:
         if getattr(error, "errno", None):  # the disk's fault, not the file's
             raise
         raise InputError(

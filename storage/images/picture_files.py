@@ -1,14 +1,12 @@
 """Finding the pictures in folders."""
 
-import glob
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from firstsight.storage.errors import InputError, format_list
-from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.files.locations import FileInfo, Location, PathLike, expand, walk
 from firstsight.storage.store.manifest import stamp
 
 _PICTURE = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|webp|tiff?|bmp|gif|avif|hei[cf]|jp2|p[bgpn]m)$")
@@ -40,10 +38,10 @@ class Pictures:
 def find_pictures(sources: Iterable[PathLike], sides: Iterable[Location] = ()) -> Pictures | None:
     """What paths, globs, folders and URLs name, in name order; None if nothing is named like a picture.
 
-    Hidden files are left out, and so are the `sides`. A name that starts with an underscore stays, since
-    cameras give such names.
+    Hidden files are left out, and so are the `sides`, which are tables of labels or ids. A name that starts
+    with an underscore stays, since cameras give such names.
     """
-    found: dict[str, tuple[str, dict[str, Any]]] = {}
+    found: dict[str, tuple[str, FileInfo]] = {}
     empty = []
     for source in map(Location.of, sources):
         root, files = _list(source)
@@ -59,7 +57,8 @@ def find_pictures(sources: Iterable[PathLike], sides: Iterable[Location] = ()) -
     if dumps := [str(Location(path)) for path in found if _DUMP.search(path)]:
         pictures = [str(Location(path)) for path in found if _PICTURE.search(path)]
         raise InputError(
-            f"the sources hold both pictures, {format_list(pictures, 2)}, and dumps of features, {format_list(dumps, 2)}: "
+            f"the sources hold both pictures, {format_list(pictures, 2)}, "
+            f"and dumps of features, {format_list(dumps, 2)}: "
             "name one kind with a pattern, such as 'FOLDER/**/*.jpg'"
         )
     result = Pictures()
@@ -71,59 +70,17 @@ def find_pictures(sources: Iterable[PathLike], sides: Iterable[Location] = ()) -
     return result
 
 
-def _list(source: Location) -> tuple[str, dict[str, dict[str, Any]]]:
-    """The folder that classes are counted from, and each file's metadata."""
-    if source.fs.isfile(source.url):
-        return source.url.rpartition("/")[0], dict([_entry(source.url, source.fs.info(source.url))])
-    if source.exists() or not glob.has_magic(source.url):
-        return source.url, dict(_below(source))
-    root = re.split(r"[*?[]", source.url)[0].rpartition("/")[0]
-    files: dict[str, dict[str, Any]] = {}
-    for match, info in source.fs.glob(source.url, detail=True).items():
-        path = match if source.is_local else source.fs.unstrip_protocol(match)
-        if not _hidden(path.removeprefix(root)):
-            is_folder = os.path.isdir(path) if source.is_local else info["type"] == "directory"
-            files.update(_below(Location(path)) if is_folder else [_entry(path, info)])
+def _list(source: Location) -> tuple[str, dict[str, FileInfo]]:
+    """The folder whose sub-folders name the classes, and each file's metadata."""
+    if source in (matches := expand(source)):
+        files = walk(source, matches[source], _is_hidden)
+        return source.url.rpartition("/")[0] if source.url in files else source.url, files
+    root, files = re.split(r"[*?[]", source.url)[0].rpartition("/")[0], {}
+    for match, info in matches.items():
+        if not any(map(_is_hidden, match.url.removeprefix(root).split("/"))):
+            files |= walk(match, info, _is_hidden)
     return root, files
 
 
-def _below(folder: Location) -> Iterator[tuple[str, dict[str, Any]]]:
-    if folder.is_local:
-        yield from _walk(folder.url, ()) if os.path.isdir(folder.url) else ()
-        return
-    listed = {
-        folder.fs.unstrip_protocol(p): info for p, info in folder.fs.find(folder.url, detail=True).items()
-    }
-    stores = tuple(path.removesuffix("zarr.json") for path in listed if path.endswith("/zarr.json"))
-    for path, info in listed.items():
-        if not (_hidden(path.removeprefix(folder.url)) or path.startswith(stores) or path.endswith("/")):
-            yield path, info
-
-
-def _walk(folder: str, above: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """fsspec does not follow links, and data sets are often put together from them."""
-    real = os.path.realpath(folder)
-    entries = [] if real in above else list(os.scandir(folder))
-    if any(entry.name in ("zarr.json", "_firstsight") for entry in entries):
-        return
-    for entry in entries:
-        if _hidden(entry.name):
-            continue
-        if entry.is_dir():
-            yield from _walk(entry.path, (*above, real))
-        elif entry.is_file() or entry.is_symlink():
-            yield _entry(entry.path, {})
-
-
-def _entry(path: str, listed: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    if "://" in path:
-        return path, listed
-    try:
-        status = os.stat(path)
-    except OSError:  # a broken link, which reading will report
-        return path, {"size": 0}
-    return path, {"size": status.st_size, "mtime": status.st_mtime, "created": status.st_ctime}
-
-
-def _hidden(path: str) -> bool:
-    return any(step.startswith(".") or step in _SYSTEM_FOLDERS for step in path.split("/"))
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM_FOLDERS

@@ -1,4 +1,4 @@
-"""Writing a plan into one folder: the stale blocks first, the root last."""
+"""Writing a plan into one folder: first the blocks that are out of date, and last the root metadata."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -27,8 +27,8 @@ from firstsight.storage.store.plans import ROWS, Plan
 
 ROOT = "zarr.json"
 _BLOCK_STATES = f"{PRIVATE}/notes"
-KEPT = [f"{PRIVATE}/rows", f"{PRIVATE}/records", _BLOCK_STATES]
-"""The private folders that belong with a dataset."""
+DATASET_FOLDERS = [f"{PRIVATE}/rows", f"{PRIVATE}/records", _BLOCK_STATES]
+"""The private folders that are deleted or moved with the dataset."""
 
 
 def read_attrs(store: Location) -> dict[str, Any] | None:
@@ -40,7 +40,7 @@ def read_attrs(store: Location) -> dict[str, Any] | None:
 
 
 def continues(plan: Plan, ledger: Ledger) -> bool:
-    """Whether the plan only lengthens the ledger's store, so that every chunk keeps its meaning."""
+    """Whether the store can be updated in place: it has the plan's layout, and its axes would only grow."""
     return ledger.layout == _layout(plan) and all(
         size <= plan.sizes.get(dim, -1) and labels == _labels(plan, dim, size)
         for dim, (size, labels) in ledger.axes.items()
@@ -52,7 +52,7 @@ def clear(store: Location) -> None:
     (store / ROOT).remove()
     members = Ledger.read(store).members
     Ledger(members=members).write(store)
-    for name in [*members, f"{PRIVATE}/done", *KEPT]:
+    for name in [*members, f"{PRIVATE}/done", *DATASET_FOLDERS]:
         (store / name).remove()
 
 
@@ -102,7 +102,10 @@ class BlockWriter:
 
 
 class Draft:
-    """A plan on its way into a folder. `stale` gives the fingerprint of each block that is to be written."""
+    """A plan that is being written into a folder.
+
+    `stale` gives the fingerprint of each block to write, and `held` the blocks that the folder may have.
+    """
 
     def __init__(self, store: Location, plan: Plan) -> None:
         self.store, self._plan = store, plan
@@ -130,7 +133,7 @@ class Draft:
             axes={dim: (size, _labels(plan, dim, size)) for dim, size in plan.sizes.items()},
             blocks=dict(ledger.blocks),
         )
-        self._ledger.doubt(list(self.stale))
+        self._ledger.invalidate(list(self.stale))
         if self.stale or json.dumps(vars(self._ledger)) != json.dumps(vars(ledger)):
             self._ledger.write(store)
 
@@ -154,7 +157,7 @@ class Draft:
     def _publish(self, attrs: Mapping[str, Any]) -> None:
         plan, store, ledger = self._plan, self.store, self._ledger
         if (first := first_change(ledger.shown, ledger.pages)) is not None:
-            ledger.shown = {page: mark for page, mark in ledger.shown.items() if int(page) < first}
+            ledger.shown = {page: held for page, held in ledger.shown.items() if int(page) < first}
         ledger.publishing = True
         ledger.write(store)
         tail = None
@@ -173,6 +176,7 @@ class Draft:
 
 
 def _layout(plan: Plan) -> str:
+    """A fingerprint of all that must stay the same for old and new chunks to share a store."""
     arrays = {name: (plan.dtype(name).str, plan.chunks(name)) for name in plan.blocked}
     types = {str(name): array.dtype.kind for name, array in plan.frame.variables.items()}
     settings = dict(plan.base_settings or plan.settings)

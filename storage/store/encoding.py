@@ -17,16 +17,16 @@ from zarr.storage import MemoryStore, StorePath
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.plans import Plan
 
-TABLE_CHUNK = 8192  # rows
+TABLE_CHUNK = 8192  # rows. A judgement: an update rewrites at least the last chunk
 
-_FRAME_CHUNK = 65_536  # values; fixed, so that a variable keeps its chunks as it grows
+_FRAME_CHUNK = 65_536  # values. A judgement, but fixed, so that a variable keeps its chunks as it grows
 _TIME = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 _DURATION = {"units": "seconds", "dtype": "timedelta64[ns]"}
 
 
 @dataclass(frozen=True)
 class Tail:
-    """The rows of the group `name` from `start` on. The store holds those before."""
+    """The rows to write into the table group `name`, from row `start` on. The store has the earlier ones."""
 
     store: Location
     name: str
@@ -53,12 +53,12 @@ def blocked_arrays(plan: Plan, group: zarr.Group | None = None) -> dict[str, Any
 
 
 def open_array(store: Store, path: str, metadata: Any) -> "zarr.Array[Any]":
-    """An array under metadata that the store need not hold yet."""
+    """Open an array with the given metadata, which need not have been written to the store yet."""
     return zarr.Array(zarr.AsyncArray(metadata, StorePath(store, path)))
 
 
 def frame_files(plan: Plan, attrs: Mapping[str, Any], tail: Tail | None) -> dict[str, bytes]:
-    """Every file of the store by path, but for the blocks' chunks and the table's before its tail."""
+    """The store's files by path, except the chunks that blocks write and the table's unchanged chunks."""
     files: dict[str, Any] = {}
     root = zarr.create_group(MemoryStore(files), attributes=dict(attrs))
     blocked_arrays(plan, root)

@@ -64,7 +64,7 @@ class Input:
     """A dataset of one kind. `store` is where it lies, or None if it was made or changed in Python."""
 
     def __init__(self, given: DatasetLike, kind: Kind, indexed: bool = True) -> None:
-        self.store = _home(given) if isinstance(given, xr.Dataset) else Location.of(given)
+        self.store = _source_store(given) if isinstance(given, xr.Dataset) else Location.of(given)
         self.name = str(self.store or f"the {kind.name} dataset")
         # The ledger is read first: a block that changes from here on looks stale next time, never fresh.
         self._ledger = Ledger.read(self.store) if self.store else Ledger()
@@ -97,7 +97,7 @@ class Input:
         return variable[index].data if variable.chunks else variable[index]
 
     def fingerprint(self, **region: slice) -> str:
-        """Changes whenever the blocks in the region do; empty if they are known to be all fill.
+        """Changes whenever the blocks in the region do; empty if all hold only the fill value.
 
         A dataset from Python has no record of its blocks, so it is new every time.
         """
@@ -112,12 +112,10 @@ class Input:
         return fingerprint(self.dataset.attrs.get("fingerprint"), self.fingerprint())
 
 
-def _home(dataset: xr.Dataset) -> Location | None:
+def _source_store(dataset: xr.Dataset) -> Location | None:
     """The store that a dataset was opened from, if it still is that store, whole and unchanged."""
-    if (
-        "source" not in dataset.encoding
-        or read_attrs(store := Location.of(dataset.encoding["source"])) is None
-    ):
+    source = dataset.encoding.get("source")
+    if source is None or read_attrs(store := Location.of(source)) is None:
         return None
     stored = open_store(store)
     if stored.variables.keys() != dataset.variables.keys() or stored.attrs != dataset.attrs:

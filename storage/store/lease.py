@@ -14,6 +14,7 @@ import psutil
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import STORAGE_FAULTS, Location
 
+# Judgements: a run may miss five heartbeats before another takes its place.
 HEARTBEAT_SECONDS = 10
 EXPIRY_SECONDS = 60
 
@@ -36,8 +37,8 @@ class Lease:
                 f"If it died on another machine, try again in {EXPIRY_SECONDS} seconds"
             )
         self._released = threading.Event()
-        self._heart = threading.Thread(target=self._beat, daemon=True)
-        self._heart.start()
+        self._heartbeat = threading.Thread(target=self._beat, daemon=True)
+        self._heartbeat.start()
 
     def confirm(self) -> None:
         """Stop a run that stalled for so long that another took over."""
@@ -49,7 +50,7 @@ class Lease:
 
     def release(self) -> None:
         self._released.set()
-        self._heart.join()
+        self._heartbeat.join()
         try:
             if self.is_held():
                 self.file.remove()
@@ -102,7 +103,7 @@ class Lease:
 
 
 def _host() -> str:
-    """Names the place in which process ids mean the same: containers can share a host name."""
+    """The host name and the PID namespace, since containers can share a name but not process ids."""
     namespace = "/proc/self/ns/pid"
     return f"{socket.gethostname()} {os.stat(namespace).st_ino if os.path.exists(namespace) else ''}"
 

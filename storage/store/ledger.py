@@ -17,7 +17,10 @@ PRIVATE = "_firstsight"
 """The folder in a store that holds everything but the dataset itself."""
 
 Pages = dict[str, str]
-"""Blocks with the same last index keep their rows in one page. By that index: "<rows>-<fingerprint>"."""
+"""A page is a Parquet file with the table rows of all the blocks that have the same last index.
+
+This maps that index to "<number of rows>-<fingerprint>".
+"""
 
 _UNSURE = "unsure-"
 
@@ -31,10 +34,10 @@ class Ledger:
         members: The variables and groups that are ours to delete.
         chunks: The size of a block along each dimension that is cut.
         axes: Each dimension's length, and a fingerprint of its labels.
-        blocks: The fingerprint of each block that is not all fill.
-        pages: The pages of the blocks' rows.
-        shown: The pages that the store's table is sure to hold.
-        publishing: Whether the frame and the table may be part old and part new.
+        blocks: The fingerprint of each block that has been computed.
+        pages: The pages of the rows that those blocks returned.
+        shown: The pages that have been published in the store's table group.
+        publishing: Whether a run began to publish and did not finish, so old and new files may be mixed.
     """
 
     layout: str = ""
@@ -55,7 +58,7 @@ class Ledger:
         content = vars(self) | {"chunks": list(self.chunks.items())}  # their order gives a key its meaning
         (store / PRIVATE / "ledger.json").write(json.dumps(content).encode())
 
-    def doubt(self, keys: list[str]) -> None:
+    def invalidate(self, keys: list[str]) -> None:
         """Mark blocks that are about to be rewritten: after a crash they may be old or new."""
         self.blocks |= dict.fromkeys(keys, _UNSURE + uuid.uuid4().hex)
 
@@ -63,28 +66,25 @@ class Ledger:
         return not self.blocks[key].startswith(_UNSURE)
 
     def collect(self, store: Location) -> None:
-        """Enter the blocks that tasks have reported, with their rows, and clear the reports."""
+        """Record the blocks that tasks have marked as done, with their rows, and delete the markers."""
         folder = store / PRIVATE / "done"
         reports = {name: name.rpartition("-") for name in folder.children() if not name.endswith(".partial")}
         if not reports:
             return
-        done = {key: mark for key, _, mark in reports.values()}
-        filled = [file["name"] for file in folder.fs.ls(folder.url, detail=True) if file["size"]]
-        names = [name for path in filled if (name := path.rpartition("/")[2]) in reports]
+        done = {key: digest for key, _, digest in reports.values()}
         new: dict[str, list[Location]] = {page: [] for page in map(_page, done) if page in self.pages}
-        for name in names:
-            new.setdefault(_page(reports[name][0]), []).append(folder / name)
+        for file in folder.fs.ls(folder.url, detail=True):
+            if file["size"] and (name := file["name"].rpartition("/")[2]) in reports:
+                new.setdefault(_page(reports[name][0]), []).append(folder / name)
         for page, files in new.items():
             old = read_rows(store, [page])
-            self._keep(store, page, _join([old[~old["block"].isin(done)], *thread_map(_read_rows, files)]))
+            rows = _join([old[~old["block"].isin(done)], *thread_map(_read_rows, files)])
+            _page_file(store, page).write(rows.to_parquet(index=False))
+            digest = fingerprint(pd.util.hash_pandas_object(rows, index=False).sum())
+            self.pages[page] = f"{len(rows)}-{digest}"
         self.blocks = {key: value for key, value in (self.blocks | done).items() if value}
         self.write(store)
         folder.remove()
-
-    def _keep(self, store: Location, page: str, rows: pd.DataFrame) -> None:
-        mark = f"{len(rows)}-{fingerprint(pd.util.hash_pandas_object(rows, index=False).sum())}"
-        _page_file(store, page).write(rows.to_parquet(index=False))
-        self.pages[page] = mark
 
 
 def first_change(old: Mapping[str, str], new: Mapping[str, str]) -> int | None:
@@ -93,16 +93,16 @@ def first_change(old: Mapping[str, str], new: Mapping[str, str]) -> int | None:
 
 
 def count_rows(pages: Mapping[str, str]) -> int:
-    return sum(int(mark.partition("-")[0]) for mark in pages.values())
+    return sum(int(page.partition("-")[0]) for page in pages.values())
 
 
 def encode_rows(key: str, rows: pd.DataFrame | None) -> bytes:
     return rows.assign(block=key).to_parquet(index=False) if rows is not None and len(rows) else b""
 
 
-def report_done(store: Location, key: str, mark: str, rows: bytes) -> None:
-    """A task's last act. An empty fingerprint says that the block is all fill."""
-    (store / PRIVATE / "done" / f"{key}-{mark}").write(rows)
+def report_done(store: Location, key: str, digest: str, rows: bytes) -> None:
+    """Leave a marker file that says the block is written. An empty `digest` says that it was cleared."""
+    (store / PRIVATE / "done" / f"{key}-{digest}").write(rows)
 
 
 def read_record(store: Location, name: str) -> bytes | None:

@@ -12,7 +12,7 @@ from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.outputs import Output
 
 _RECORD = "dumps.json"
-_LIST_FROM = 20  # files in a remote folder, past which one listing is quicker than a request for each
+_LIST_FROM = 20  # files in a remote folder. A judgement of where one listing beats a request for each
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Dump:
     """A file that has been read.
 
     Attributes:
-        stamp: From `stamp`. While it holds, the file is not opened again.
-        digest: A fingerprint of its bytes, packed or unpacked. Files with the same one count once.
+        stamp: A fingerprint of its size and times. While that stays, the file is not opened again.
+        digest: A fingerprint of its bytes, compressed or not. Files with the same one count once.
         facts: JSON values that the reader learned, such as the name of its part and its time span.
     """
 
@@ -71,7 +71,7 @@ def sweep_parts(output: Output, keep: Collection[str]) -> None:
     stale = [
         name for name in output.parts.children() if name not in keep and name.rpartition(".")[0] not in keep
     ]
-    # A JSON file says that its namesakes are whole, so it goes before them.
+    # A JSON file marks the other files of its name as complete, so it is deleted first.
     for is_json in (True, False):
         files = [output.parts / name for name in stale if name.endswith(".json") == is_json]
         list(thread_map(Location.remove, files))

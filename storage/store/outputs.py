@@ -9,7 +9,7 @@ from typing import Any
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas import Kind
-from firstsight.storage.store.drafts import KEPT, ROOT, Draft, clear, continues, read_attrs
+from firstsight.storage.store.drafts import DATASET_FOLDERS, ROOT, Draft, clear, continues, read_attrs
 from firstsight.storage.store.lease import Lease
 from firstsight.storage.store.ledger import PRIVATE, Ledger, read_record
 from firstsight.storage.store.plans import Plan
@@ -109,7 +109,7 @@ def _promote_successor(store: Location) -> None:
         cleared.write(b"")
     ledger = Ledger.read(successor)
     ledger.write(store)
-    for name in [*ledger.members, *KEPT]:
+    for name in [*ledger.members, *DATASET_FOLDERS]:
         (successor / name).move(store / name)
     (store / ROOT).write(root)
     (successor / ROOT).remove()

@@ -1,1 +1,9 @@
-"""`trends ingest`, with a module for each stage: `dumps`, `tallies`, `rows` and `blocks`."""
+"""`trends ingest`: dumps of posts, or tables of counts, become the counts store.
+
+Each stage hands Parquet files on to the next, and an update redoes only what its new files touch.
+
+1. `dumps` converts each new file, once, into a Parquet file called a part.
+2. `tallies` counts the parts by topic and bucket.
+3. `rows` gives a row of the store to each topic that has enough posts.
+4. `blocks` merges the counts into the store's blocks.
+"""

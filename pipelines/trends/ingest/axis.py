@@ -17,18 +17,18 @@ from firstsight.storage.trends.steps import DAY, FIRM_GAPS, Step, find_nudge, fi
 
 log = logging.getLogger(__name__)
 
-MAX_BUCKETS = 10_000_000
+MAX_BUCKETS = 10_000_000  # a judgement: 38 years of the default bucket
 
-_POSTS_BIN = 120
-_MONDAY = 4 * DAY
+_POSTS_BIN = 120  # seconds, as in the paper
+_MONDAY = 4 * DAY  # the first after 1 January 1970
 
 
 @dataclass(frozen=True)
-class Axis:
+class TimeAxis:
     """`size` buckets of `bin` seconds, the first of which starts `origin` seconds after 1970.
 
     Attributes:
-        step: What the tables of counts have in common.
+        step: The time between rows that the tables of counts have in common.
         is_guess: Whether `bin` comes from so few rows that later ones may show another.
     """
 
@@ -39,11 +39,11 @@ class Axis:
     is_guess: bool
 
     def snap(self, source: Source) -> tuple[int, int]:
-        """`Step.snap` for a dump's stamps."""
+        """The seconds to add to a dump's times, and the unit to round them down to, to undo their jitter."""
         return _step_of(source, self.step).snap(self.bin)
 
     def buckets(self, source: Source) -> slice:
-        """Those that a dump covers."""
+        """The buckets that a dump covers."""
         first, last = ((time - self.origin) // self.bin for time in _ends(source, self.step, self.bin))
         return slice(first, last + 1)
 
@@ -57,7 +57,7 @@ class Axis:
         return covered
 
 
-def lay_axis(sources: Sequence[Source], size: timedelta | None) -> Axis:
+def build_axis(sources: Sequence[Source], size: timedelta | None) -> TimeAxis:
     """The axis that holds these dumps, in buckets of `size` or else of the size that suits them."""
     tables = [source for source in sources if source.part.kind == "counts"]
     step = _common_step(tables)
@@ -70,19 +70,19 @@ def lay_axis(sources: Sequence[Source], size: timedelta | None) -> Axis:
         origin = first  # where buckets do not fit a day, as weeks do not, a table keeps its own
     is_regular = all(source.part.step.seconds or _is_snapshot(source) for source in sources)
     is_guess = size is None and is_regular and step.seen < FIRM_GAPS
-    axis = Axis(origin, seconds, (last - origin) // seconds + 1, step, is_guess)
+    axis = TimeAxis(origin, seconds, (last - origin) // seconds + 1, step, is_guess)
     if axis.size > MAX_BUCKETS:
         raise InputError(
-            f"from {show_time(first)} in {early.file} to {show_time(last)} in {late.file} are "
-            f"{axis.size:,} buckets of {_spell(seconds)}, and the limit is {MAX_BUCKETS:,}: "
+            f"from {format_time(first)} in {early.file} to {format_time(last)} in {late.file} are "
+            f"{axis.size:,} buckets of {_duration(seconds)}, and the limit is {MAX_BUCKETS:,}: "
             "remove stray times, or choose a larger --bin"
         )
     before = early
     for source in sorted(sources, key=lambda source: source.part.first):
         if source.part.first - before.part.last > MAX_GAP:
             raise InputError(
-                f"{before.file} ends at {show_time(before.part.last)}, more than {MAX_GAP_YEARS} years "
-                f"before {source.file} starts at {show_time(source.part.first)}: "
+                f"{before.file} ends at {format_time(before.part.last)}, more than {MAX_GAP_YEARS} years "
+                f"before {source.file} starts at {format_time(source.part.first)}: "
                 "leave out the one whose times are wrong"
             )
         before = max(before, source, key=lambda source: source.part.last)
@@ -90,11 +90,12 @@ def lay_axis(sources: Sequence[Source], size: timedelta | None) -> Axis:
 
 
 def _is_snapshot(source: Source) -> bool:
+    """Whether a table of counts has rows for one time only."""
     return source.part.kind == "counts" and source.part.first == source.part.last
 
 
 def _step_of(source: Source, common: Step) -> Step:
-    """A table with too few times to show how they lie in their buckets is read as the others are."""
+    """A table's own step, or the common one if it has too few rows to show a step of its own."""
     own = source.part.step
     return common if _is_snapshot(source) or (own.seconds and own.passes_for(common)) else own
 
@@ -109,17 +110,18 @@ def _bin(tables: Sequence[Source], step: Step, size: timedelta | None) -> int:
         return int(size.total_seconds()) if size else _POSTS_BIN
     file = max(tables, key=lambda table: (table.part.step.firm, table.part.step.seconds)).file
     if step.seconds > 7 * DAY and (step.seen > 1 or not size):
-        raise InputError(f"{file} has a row every {_spell(step.seconds)}: a bucket may be at most a week")
+        raise InputError(f"{file} has a row every {_duration(step.seconds)}: a bucket may be at most a week")
     if size is None:
         if not step.seconds and not (len(tables) == 1 and _is_snapshot(tables[0])):
             log.warning("%s shows no regular step, so buckets are of 2min: --bin sets another size", file)
         return step.seconds or _POSTS_BIN
     seconds = int(size.total_seconds())
     if step.seen > 1 and seconds % step.seconds:
+        needed = _duration(step.seconds)
         fault = "is finer than" if seconds < step.seconds else "is not a multiple of"
         raise InputError(
-            f"a bucket of {_spell(seconds)} {fault} the step of {file}, which is {_spell(step.seconds)}: "
-            f"pass --bin {_spell(step.seconds)} or a multiple, with --overwrite if the store has another"
+            f"a bucket of {_duration(seconds)} {fault} the step of {file}, which is {needed}: "
+            f"pass --bin {needed} or a multiple, with --overwrite if the store has another"
         )
     return seconds
 
@@ -144,9 +146,9 @@ def _stamps(tables: Sequence[Source]) -> NDArray[np.int64]:
     return np.unique([(table.part.first, table.part.last) for table in tables]).astype(np.int64)
 
 
-def _spell(seconds: int) -> str:
+def _duration(seconds: int) -> str:
     return format_duration(timedelta(seconds=seconds))
 
 
-def show_time(seconds: int) -> str:
+def format_time(seconds: int) -> str:
     return str(np.datetime64(seconds, "s")).replace("T", " ")

@@ -1,4 +1,4 @@
-"""The first stage of ingest: each new file becomes a part, once."""
+"""The first stage of ingest: each new file is converted, once, into a Parquet file called a part."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -9,7 +9,7 @@ from firstsight.pipelines.runtime.cluster import check_visible, current_client, 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import file_fingerprint, fingerprint
 from firstsight.storage.files.locations import Location
-from firstsight.storage.files.staging import is_packed, unpacked_fingerprint
+from firstsight.storage.files.staging import is_compressed, unpacked_fingerprint
 from firstsight.storage.store.manifest import Dump
 from firstsight.storage.tables.bad_rows import HEADER
 from firstsight.storage.trends.dump_reader import write_part
@@ -17,10 +17,12 @@ from firstsight.storage.trends.layouts import ReadOptions
 from firstsight.storage.trends.parts import DumpSummary
 from firstsight.storage.trends.steps import Step
 
+_MAX_SIZED = 100  # files. A judgement: with more, each gets one thread, so their sizes are not looked up
+
 
 @dataclass(frozen=True)
 class Source:
-    """A dump that counts, and the `name` that its files in the folder of parts start with."""
+    """A dump that has been read. Its files in the store's folder of parts start with `name`."""
 
     file: Location
     name: str
@@ -31,20 +33,20 @@ def read_dumps(
     stamps: Mapping[Location, str], folder: Location, reading: ReadOptions, set_aside: bool
 ) -> dict[Location, Dump]:
     """Read the files on Dask, and write their parts into `folder`."""
-    for file in {file.url.rpartition("/")[0]: file for file in stamps}.values():
-        check_visible(file)
-    threads = share_threads([file.fs.size(file.url) if len(stamps) < 100 else 1 for file in stamps])
+    check_visible(*stamps)
+    threads = share_threads([file.fs.size(file.url) if len(stamps) < _MAX_SIZED else 1 for file in stamps])
     tasks = [(_read, (file, folder, reading, set_aside, n)) for file, n in zip(stamps, threads, strict=True)]
     results = run_tasks(tasks, "Reading")
     return {file: Dump(stamps[file], *result) for file, result in zip(stamps, results, strict=True)}
 
 
-def match_packed(
+def match_compressed(
     dumps: Mapping[Location, Dump], new: Mapping[Location, Dump], named: Collection[Location]
 ) -> dict[Location, Dump]:
     """The dumps, with a compressed copy given the digest of its original, as after a log's rotation.
 
-    Unpacking is slow, so only `named` files with the rows and the ends of another are unpacked.
+    Decompressing is slow, so it is done only for the files `named` in this run that have the same number of
+    rows and the same first and last time as another.
     """
 
     def outline(dump: Dump) -> tuple[int, ...]:
@@ -56,7 +58,7 @@ def match_packed(
     packed = {
         dumps[file].digest: file
         for file in named
-        if len(alike.get(outline(dumps[file]), ())) > 1 and is_packed(file)
+        if len(alike.get(outline(dumps[file]), ())) > 1 and is_compressed(file)
     }
     tasks = [(unpacked_fingerprint, (file,)) for file in packed.values()]
     digests = dict(zip(packed, run_tasks(tasks, "Comparing"), strict=True))

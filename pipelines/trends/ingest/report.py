@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import xarray as xr
 
-from firstsight.pipelines.trends.ingest.axis import show_time
+from firstsight.pipelines.trends.ingest.axis import format_time
 from firstsight.pipelines.trends.ingest.dumps import Source
 from firstsight.storage.errors import format_list
 from firstsight.storage.files.locations import Location
@@ -30,14 +30,14 @@ def report(
         (sum(part.events for part in parts), "other event", " skipped"),
         (sum(part.set_aside for part in parts), "bad row", f" set aside in {aside}"),
     ]
-    taken = ", ".join(_many(number, noun) + fate for number, noun, fate in figures if number)
-    start, end = map(show_time, counts["time"].values[[0, -1]].astype("M8[s]").astype(int).tolist())
+    taken = ", ".join(_plural(number, noun) + fate for number, noun, fate in figures if number)
+    start, end = map(format_time, counts["time"].values[[0, -1]].astype("M8[s]").astype(int).tolist())
     log.info(
         "Read %s. %s holds %s and %s of %s, from %s to %s UTC",
-        f"{_many(len(new), 'file')} ({taken})" if new else "no new files",
+        f"{_plural(len(new), 'file')} ({taken})" if new else "no new files",
         store,
-        _many(counts.sizes["topic"], "topic"),
-        _many(counts.sizes["time"], "bucket"),
+        _plural(counts.sizes["topic"], "topic"),
+        _plural(counts.sizes["time"], "bucket"),
         settings["bin"],
         start,
         end,
@@ -57,5 +57,5 @@ def report(
             log.warning("Topics that differ only in case are kept apart: %s", format_list(alike, 3))
 
 
-def _many(number: int, noun: str) -> str:
+def _plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,7 +1,7 @@
 """The third stage of ingest: topics get their rows.
 
-A topic with too few posts has its counts in a file of those that wait. When it gets a row they are carried
-over from there, so that old dumps are not read again.
+A topic with too few posts has no row, and its counts are kept in files of pending counts. When it reaches
+`min_count` they are carried over from there, so that old dumps need not be read again.
 """
 
 from collections.abc import Sequence
@@ -12,55 +12,73 @@ import pyarrow as pa
 
 from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.pipelines.trends.ingest.dumps import share_threads
-from firstsight.pipelines.trends.ingest.state import State, Waiting
+from firstsight.pipelines.trends.ingest.state import IngestState, PendingCounts
 from firstsight.pipelines.trends.ingest.tallies import Span
-from firstsight.pipelines.trends.ingest.workspace import Range, keep, load, merged, workspace
+from firstsight.pipelines.trends.ingest.workspace import (
+    Range,
+    merge_ranges,
+    read_parquet,
+    workspace,
+    write_parquet,
+)
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 
-MAX_TOPICS = 2_000_000
+MAX_TOPICS = 2_000_000  # a judgement: the names of all topics are held in memory
 
 STRETCH = 512
 """Every shape of block is a whole number of this many buckets wide."""
 
-_SMALL_FILE = 100_000  # rows
+_SMALL_FILE = 100_000  # rows. A judgement: a file of pending counts this small is cheap to rewrite
 
 
 @dataclass(frozen=True)
-class Rows:
-    """`topics` and `waiting` as in `State`.
+class TopicRows:
+    """The topics that have a row, after an update.
 
-    `carried` is a tally of the new rows' earlier counts, which lie in the `stretches`.
+    Attributes:
+        topics: The file that lists them, in the order of their rows.
+        size: How many they are.
+        waiting: The files of pending counts, for the topics that still have no row.
+        carried: The file with the earlier counts of the topics that have just got a row.
+        stretches: Where those counts lie, as bucket numbers divided by `STRETCH`.
     """
 
     topics: str
     size: int
-    waiting: list[Waiting]
+    waiting: list[PendingCounts]
     carried: str
     stretches: list[int]
 
 
 def first_rows(topics: Sequence[str], folder: Location) -> str:
     """The file of topics for a store that has none yet."""
-    keep(folder, name := fingerprint("topics", list(topics)), _numbered(pa.array(topics, pa.string())))
+    write_parquet(
+        folder, name := fingerprint("topics", list(topics)), _numbered(pa.array(topics, pa.string()))
+    )
     return name
 
 
-def give_rows(old: State, spans: Sequence[Span], folder: Location, min_count: int) -> Rows:
-    """The rows once the spans have been counted again."""
+def assign_rows(old: IngestState, spans: Sequence[Span], folder: Location, min_count: int) -> TopicRows:
+    """Add a row for each topic in the spans that has reached `min_count`, or that a table of counts lists."""
     counted = [(span.start, span.stop) for span in spans]
-    waiting = [file._replace(void=merged([*file.void, *counted])) for file in old.waiting]
+    waiting = [file._replace(recounted=merge_ranges([*file.recounted, *counted])) for file in old.waiting]
     args = folder, [span.name for span in spans], old.topics, waiting, min_count, *share_threads([1])
-    (rows,) = run_tasks([(_survey, args)], "Listing topics")
-    assert isinstance(rows, Rows)
+    (rows,) = run_tasks([(_assign_rows, args)], "Listing topics")
+    assert isinstance(rows, TopicRows)
     return rows
 
 
-def _survey(
-    folder: Location, tallies: list[str], topics: str, waiting: list[Waiting], min_count: int, threads: int
-) -> Rows:
-    name, kept = fingerprint(tallies, topics, waiting, min_count), load(folder, topics)
+def _assign_rows(
+    folder: Location,
+    tallies: list[str],
+    topics: str,
+    waiting: list[PendingCounts],
+    min_count: int,
+    threads: int,
+) -> TopicRows:
+    name, kept = fingerprint(tallies, topics, waiting, min_count), read_parquet(folder, topics)
     with workspace(
         folder, {"tallies": tallies, "waiting": [file.name for file in waiting]}, threads
     ) as space:
@@ -71,7 +89,7 @@ def _survey(
                 SELECT topic, sum(count) AS posts, bool_or(listed) AS listed FROM tallies GROUP BY topic)
             ANTI JOIN kept USING (topic)"""
         )
-        db.execute(f"CREATE TEMP TABLE earlier AS FROM ({_valid(waiting)}) SEMI JOIN rowless USING (topic)")
+        db.execute(f"CREATE TEMP TABLE earlier AS FROM ({_pending(waiting)}) SEMI JOIN rowless USING (topic)")
         added = db.sql(
             f"""SELECT topic FROM (FROM rowless UNION ALL SELECT topic, count, false FROM earlier)
             GROUP BY topic HAVING bool_or(listed) OR sum(posts) >= {min_count}
@@ -85,7 +103,9 @@ def _survey(
         db.register("added", added)
         if len(added):
             names = pa.chunked_array([*kept["topic"].chunks, *added["topic"].chunks])
-            keep(folder, topics := fingerprint(name, "topics"), _numbered(names), use_dictionary=False)
+            write_parquet(
+                folder, topics := fingerprint(name, "topics"), _numbered(names), use_dictionary=False
+            )
 
         carried = "SELECT *, false AS listed FROM earlier SEMI JOIN added USING (topic)"
         stretches = db.execute(f"SELECT DISTINCT bucket // {STRETCH} FROM ({carried})").fetchall()
@@ -94,26 +114,27 @@ def _survey(
 
         unready = "FROM rowless ANTI JOIN added USING (topic)"
         if size := int(db.execute(f"SELECT coalesce(sum(posts), 0) {unready}").fetchall()[0][0]):
-            # A file takes in those before it that are not much larger, so they stay few and seldom change.
+            # Size-tiered compaction: a file absorbs earlier ones up to twice its size, so they stay few.
             first = len(waiting)
             while first and waiting[first - 1].size <= max(2 * size, _SMALL_FILE):
                 first, size = first - 1, size + waiting[first - 1].size
             query = f"""SELECT topic, bucket, count FROM tallies SEMI JOIN ({unready}) USING (topic) UNION ALL
-                FROM ({_valid(waiting, first)}) ANTI JOIN kept USING (topic) ANTI JOIN added USING (topic)"""
-            waiting = [*waiting[:first], Waiting(name, space.save(query, name), [])]
+                FROM ({_pending(waiting, first)})
+                ANTI JOIN kept USING (topic) ANTI JOIN added USING (topic)"""
+            waiting = [*waiting[:first], PendingCounts(name, space.save(query, name), [])]
     found = [stretch for (stretch,) in stretches]
-    return Rows(topics, len(kept) + len(added), waiting, fingerprint(name, "carried"), found)
+    return TopicRows(topics, len(kept) + len(added), waiting, fingerprint(name, "carried"), found)
 
 
 def _numbered(topics: pa.Array | pa.ChunkedArray) -> pa.Table:
     return pa.table({"topic": topics, "row": np.arange(len(topics))})
 
 
-def _valid(waiting: Sequence[Waiting], first: int = 0) -> str:
-    """SQL for the counts that still hold, in the files from `first` on."""
+def _pending(waiting: Sequence[PendingCounts], first: int = 0) -> str:
+    """SQL for the pending counts whose buckets have not been counted again since, from file `first` on."""
 
     def outside(ranges: Sequence[Range]) -> str:
-        """A search by halves, which keeps the expression shallow however many ranges there are."""
+        """A binary search, which keeps the expression shallow however many ranges there are."""
         if not ranges:
             return "true"
         start, stop = ranges[half := len(ranges) // 2]
@@ -121,7 +142,7 @@ def _valid(waiting: Sequence[Waiting], first: int = 0) -> str:
             WHEN bucket >= {stop} THEN {outside(ranges[half + 1 :])} ELSE false END"""
 
     files = [
-        f"SELECT topic, bucket, count FROM waiting WHERE file_index = {at} AND {outside(file.void)}"
+        f"SELECT topic, bucket, count FROM waiting WHERE file_index = {at} AND {outside(file.recounted)}"
         for at, file in enumerate(waiting)
     ]
     return " UNION ALL ".join(files[first:]) or "SELECT topic, bucket, count FROM tallies LIMIT 0"

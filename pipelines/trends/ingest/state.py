@@ -10,16 +10,16 @@ from firstsight.storage.store.outputs import Output
 _RECORD = "counts.json"
 
 
-class Waiting(NamedTuple):
-    """A file of ``topic, bucket, count`` for topics that had no row. `void` buckets were counted again."""
+class PendingCounts(NamedTuple):
+    """A file of ``topic, bucket, count`` for topics with no row. Its `recounted` buckets are out of date."""
 
     name: str
     size: int
-    void: list[Range]
+    recounted: list[Range]
 
 
-class Cells(NamedTuple):
-    """The file of a block's counts that are not 0, their buckets, and the largest."""
+class SparseBlock(NamedTuple):
+    """The file of a block's non-zero counts, the range of their buckets, and the largest of them."""
 
     name: str
     start: int
@@ -27,23 +27,23 @@ class Cells(NamedTuple):
     peak: float
 
 
-class Readings(NamedTuple):
-    """A part with each running total's last reading before a bucket. It stands for all earlier parts."""
+class LastReadings(NamedTuple):
+    """A file with each running total's last value before a bucket, so that earlier parts stay unread."""
 
     name: str
     before: int
 
 
 @dataclass(frozen=True)
-class State:
-    """Every file that it names is whole before it is recorded, and never changes.
+class IngestState:
+    """The files behind a counts store. Each is complete before it is recorded here, and never changes.
 
     Attributes:
         basis: A fingerprint of all that every count depends on, such as the time axis' origin.
-        sources: The buckets of each part that is counted, by its name and snap.
+        sources: The buckets of each part that is counted, by its name and the rounding of its times.
         topics: The file of the topics in the order of their rows.
         totals: The file of each bucket's total.
-        waiting: Oldest first.
+        waiting: The files of pending counts, oldest first.
         blocks: By key, for the blocks that are not empty.
     """
 
@@ -51,21 +51,25 @@ class State:
     sources: dict[str, Range] = field(default_factory=dict)
     topics: str = ""
     totals: str = ""
-    waiting: list[Waiting] = field(default_factory=list)
-    blocks: dict[str, Cells] = field(default_factory=dict)
-    readings: Readings | None = None
+    waiting: list[PendingCounts] = field(default_factory=list)
+    blocks: dict[str, SparseBlock] = field(default_factory=dict)
+    readings: LastReadings | None = None
 
     @classmethod
     def read(cls, output: Output) -> Self:
         found = json.loads(output.record(_RECORD) or "{}")
-        waiting = [Waiting(*file) for file in found.pop("waiting", [])]
-        blocks = {key: Cells(*cells) for key, cells in found.pop("blocks", {}).items()}
-        readings = Readings(*pair) if (pair := found.pop("readings", None)) else None
+        waiting = [PendingCounts(*file) for file in found.pop("waiting", [])]
+        blocks = {key: SparseBlock(*cells) for key, cells in found.pop("blocks", {}).items()}
+        readings = LastReadings(*pair) if (pair := found.pop("readings", None)) else None
         return cls(**found, waiting=waiting, blocks=blocks, readings=readings)
 
     def as_records(self) -> dict[str, bytes]:
         return {_RECORD: json.dumps(vars(self), sort_keys=True).encode()}
 
     def files(self) -> set[str]:
-        named: list[Waiting | Cells | Readings | None] = [*self.waiting, *self.blocks.values(), self.readings]
+        named: list[PendingCounts | SparseBlock | LastReadings | None] = [
+            *self.waiting,
+            *self.blocks.values(),
+            self.readings,
+        ]
         return {self.topics, self.totals, *(file.name for file in named if file)}

@@ -15,22 +15,22 @@ import xarray as xr
 from firstsight.pipelines.runtime.blocks import write
 from firstsight.pipelines.runtime.cluster import check_visible, use_cluster
 from firstsight.pipelines.runtime.settings import format_duration, parse_duration
-from firstsight.pipelines.trends.ingest.axis import Axis, lay_axis
-from firstsight.pipelines.trends.ingest.blocks import block_shape, dense_blocks, place
+from firstsight.pipelines.trends.ingest.axis import TimeAxis, build_axis
+from firstsight.pipelines.trends.ingest.blocks import block_shape, dense_blocks, merge_tallies
 from firstsight.pipelines.trends.ingest.dumps import (
     Source,
     as_source,
     check_set_aside,
     distinct_sources,
-    match_packed,
+    match_compressed,
     read_dumps,
     write_set_aside,
 )
 from firstsight.pipelines.trends.ingest.report import report
-from firstsight.pipelines.trends.ingest.rows import first_rows, give_rows
-from firstsight.pipelines.trends.ingest.state import State
+from firstsight.pipelines.trends.ingest.rows import assign_rows, first_rows
+from firstsight.pipelines.trends.ingest.state import IngestState
 from firstsight.pipelines.trends.ingest.tallies import cut_spans, last_readings, source_ranges, tally
-from firstsight.pipelines.trends.ingest.workspace import keep, load
+from firstsight.pipelines.trends.ingest.workspace import read_parquet, write_parquet
 from firstsight.pipelines.trends.settings import TrendIngestSettings
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
@@ -43,7 +43,7 @@ from firstsight.storage.tables.times import TimeOptions
 from firstsight.storage.trends.layouts import ReadOptions
 from firstsight.storage.trends.topics import read_watchlist
 
-_MIN_HASHTAG_POSTS = 5
+_MIN_HASHTAG_POSTS = 5  # a judgement: most hashtags are used once or twice, and would only fill the store
 # These only settle what a file leaves open, so they may first be given when a later file needs them.
 _HINTS = ("date_order", "decimal")
 
@@ -74,18 +74,18 @@ def ingest_files(files: list[Location], out: PathLike | None, settings: TrendIng
         out = tempfile.mkdtemp(prefix="firstsight-counts-")
         atexit.register(shutil.rmtree, out, ignore_errors=True)
     with use_cluster(settings), open_output(out, COUNTS, settings.overwrite) as output:
-        check_visible(output.lease.file, output.store)
-        chosen, hints = _choose(settings, output)
-        reading = _reading(chosen | {"encoding": settings.encoding}, hints)
+        check_visible(output)
+        chosen, hints = _merge_settings(settings, output)
+        reading = _read_options(chosen | {"encoding": settings.encoding}, hints)
         known, before = known_dumps(output), set(output.parts.children())
         try:
             new = read_dumps(unread(files, known), output.parts, reading, aside is not None)
-            dumps = match_packed(known | new, new, files)
+            dumps = match_compressed(known | new, new, files)
             plan, state = _plan(output, dumps, chosen, hints)
         except InputError:
             sweep_parts(output, before)
             raise
-        # `_choose` has checked the settings. Only a bucket size that was a guess can differ now.
+        # `_merge_settings` has checked the settings. Only a bucket size that was a guess can differ now.
         counts = write(replace(output, overwrite=True), plan, "Writing")
         if aside:
             write_set_aside(aside, distinct_sources(dumps), output.parts)
@@ -94,7 +94,7 @@ def ingest_files(files: list[Location], out: PathLike | None, settings: TrendIng
     return counts
 
 
-def _choose(settings: TrendIngestSettings, output: Output) -> tuple[dict[str, Any], dict[str, str]]:
+def _merge_settings(settings: TrendIngestSettings, output: Output) -> tuple[dict[str, Any], dict[str, str]]:
     """The settings and hints that the user gave, over those of the store, over the defaults."""
     values = settings.recorded()
     del values["set_aside"], values["encoding"]
@@ -115,7 +115,7 @@ def _choose(settings: TrendIngestSettings, output: Output) -> tuple[dict[str, An
     return chosen | free, hints
 
 
-def _reading(chosen: Mapping[str, Any], hints: Mapping[str, Any]) -> ReadOptions:
+def _read_options(chosen: Mapping[str, Any], hints: Mapping[str, Any]) -> ReadOptions:
     shared = {field.name: chosen[field.name] for field in fields(ReadOptions) if field.name in chosen}
     clock = TimeOptions(chosen["timezone"], hints.get("date_order"))
     return ReadOptions(**shared, clock=clock, decimal=hints.get("decimal"))
@@ -123,25 +123,27 @@ def _reading(chosen: Mapping[str, Any], hints: Mapping[str, Any]) -> ReadOptions
 
 def _plan(
     output: Output, dumps: Mapping[Location, Dump], chosen: Mapping[str, Any], hints: Mapping[str, str]
-) -> tuple[Plan, State]:
+) -> tuple[Plan, IngestState]:
     """The store that holds these dumps."""
     if not (sources := distinct_sources(dumps)):
         raise InputError(
             f"no posts or counts are in {format_list([str(file) for file in dumps]) or 'the sources'}"
         )
-    axis = lay_axis(sources, parse_duration(chosen["bin"]) if chosen["bin"] else None)
+    axis = build_axis(sources, parse_duration(chosen["bin"]) if chosen["bin"] else None)
     has_hashtags = any(source.part.kind == "hashtags" for source in sources)
     min_count = chosen["min_count"] or (_MIN_HASHTAG_POSTS if has_hashtags else 1)
     settings = {**chosen, "bin": format_duration(timedelta(seconds=axis.bin)), "min_count": min_count}
     fractional, folder = any(source.part.fractional for source in sources), output.parts
 
-    state, basis = State.read(output), fingerprint(axis.origin, axis.bin, fractional)
+    state, basis = IngestState.read(output), fingerprint(axis.origin, axis.bin, fractional)
     if state.basis != basis:
-        state = State(basis, topics=state.topics or first_rows(chosen["watchlist"] or [], folder))
-    state = _counted(state, sources, axis, settings, folder)
+        state = IngestState(basis, topics=state.topics or first_rows(chosen["watchlist"] or [], folder))
+    state = _update_counts(state, sources, axis, settings, folder)
 
-    topics = load(folder, state.topics)["topic"].to_numpy()
-    total = load(folder, state.totals)["total"].to_numpy().astype(np.float64 if fractional else np.int64)
+    topics = read_parquet(folder, state.topics)["topic"].to_numpy()
+    total = (
+        read_parquet(folder, state.totals)["total"].to_numpy().astype(np.float64 if fractional else np.int64)
+    )
     is_large = any(cells.peak >= 2**31 for cells in state.blocks.values())
     dtype = np.float64 if fractional else np.int64 if is_large else np.int32
     values = {"topic": topics, "time": axis.times(), "covered": axis.covered(sources), "total": total}
@@ -151,23 +153,23 @@ def _plan(
     return Plan(COUNTS, settings, frame, grid, {"count": dtype}, blocks, records=records), state
 
 
-def _counted(
-    old: State, sources: Sequence[Source], axis: Axis, settings: Mapping[str, Any], folder: Location
-) -> State:
-    """The state that has these sources."""
+def _update_counts(
+    old: IngestState, sources: Sequence[Source], axis: TimeAxis, settings: Mapping[str, Any], folder: Location
+) -> IngestState:
+    """Count again the buckets in which `sources` differ from those of the `old` state."""
     spans = cut_spans(sources, old, axis, settings["overlap"], settings["cumulative"])
     if not spans:
         return old
     totals = np.zeros(axis.size)
     if old.totals:
-        before = load(folder, old.totals)["total"].to_numpy()[: axis.size]
+        before = read_parquet(folder, old.totals)["total"].to_numpy()[: axis.size]
         totals[: len(before)] = before
     tally(spans, folder, totals)
-    rows = give_rows(old, spans, folder, settings["min_count"])
-    if old.blocks and block_shape(rows.size) != block_shape(len(load(folder, old.topics))):
-        return _counted(State(old.basis, topics=rows.topics), sources, axis, settings, folder)
-    keep(folder, name := fingerprint(totals), pa.table({"total": totals}))
-    blocks = place(old.blocks, spans, rows, folder)
+    rows = assign_rows(old, spans, folder, settings["min_count"])
+    if old.blocks and block_shape(rows.size) != block_shape(len(read_parquet(folder, old.topics))):
+        return _update_counts(IngestState(old.basis, topics=rows.topics), sources, axis, settings, folder)
+    write_parquet(folder, name := fingerprint(totals), pa.table({"total": totals}))
+    blocks = merge_tallies(old.blocks, spans, rows, folder)
     ranges = source_ranges(sources, axis)
     readings = last_readings(spans[-1], max(start for start, _ in ranges.values()), old.readings, folder)
-    return State(old.basis, ranges, rows.topics, name, rows.waiting, blocks, readings)
+    return IngestState(old.basis, ranges, rows.topics, name, rows.waiting, blocks, readings)

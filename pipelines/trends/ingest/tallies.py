@@ -1,7 +1,8 @@
 """The second stage of ingest: the buckets that new or changed parts touch are counted again.
 
-They are cut into spans. A post has one time, so all its copies meet in one span. A span's tally has
-``topic, bucket, count``, and ``listed`` where a table of counts names the topic.
+Those buckets are cut into spans of time, one for each task. A post has one time, so all its copies meet in
+one span. A span's result, its tally, is a file of ``topic, bucket, count, listed``. A topic is listed if a
+table of counts names it.
 """
 
 import json
@@ -16,18 +17,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.cluster import run_tasks
-from firstsight.pipelines.trends.ingest.axis import Axis
+from firstsight.pipelines.trends.ingest.axis import TimeAxis
 from firstsight.pipelines.trends.ingest.dumps import Source, share_threads
-from firstsight.pipelines.trends.ingest.state import Readings, State
-from firstsight.pipelines.trends.ingest.workspace import Range, merged, workspace
+from firstsight.pipelines.trends.ingest.state import IngestState, LastReadings
+from firstsight.pipelines.trends.ingest.workspace import Range, merge_ranges, workspace
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.tables.sql import Database
 from firstsight.storage.trends.steps import DAY
 
-_SPAN_ROWS = 4_000_000
+# These three are judgements.
+_SPAN_ROWS = 4_000_000  # the work of one task
 _ROWS_PER_FILE = 40_000  # what opening a part costs, in rows
-_IDS_AT_ONCE = 16_000_000
+_IDS_AT_ONCE = 16_000_000  # 128 MB of hashes to sort
 _NO_CELLS = "SELECT '' AS topic, 0 AS bucket, 0::DOUBLE AS count, false AS listed LIMIT 0"
 
 
@@ -35,7 +37,7 @@ _NO_CELLS = "SELECT '' AS topic, 0 AS bucket, 0::DOUBLE AS count, false AS liste
 class Span:
     """All that decides a tally: buckets `start` to `stop`, the names of parts, and how they combine.
 
-    Each table has its `Step.snap`.
+    `tables` gives the seconds to add to each table's times, and the unit to round them down to.
     """
 
     origin: int
@@ -53,8 +55,8 @@ class Span:
         return fingerprint(vars(self))
 
 
-def source_ranges(sources: Sequence[Source], axis: Axis) -> dict[str, Range]:
-    """For `State.sources`. A table whose stamps come to be snapped otherwise is another source."""
+def source_ranges(sources: Sequence[Source], axis: TimeAxis) -> dict[str, Range]:
+    """The buckets of each dump. The key changes if the dump's times come to be rounded another way."""
     return {
         f"{source.name} {axis.snap(source)}": ((buckets := axis.buckets(source)).start, buckets.stop)
         for source in sources
@@ -62,7 +64,7 @@ def source_ranges(sources: Sequence[Source], axis: Axis) -> dict[str, Range]:
 
 
 def cut_spans(
-    sources: Sequence[Source], old: State, axis: Axis, overlap: str, cumulative: bool
+    sources: Sequence[Source], old: IngestState, axis: TimeAxis, overlap: str, cumulative: bool
 ) -> list[Span]:
     """Spans of about equal work that hold the buckets of every part that is new or gone."""
     ranges = source_ranges(sources, axis)
@@ -80,7 +82,7 @@ def cut_spans(
     fractional = any(source.part.fractional for source in sources)
 
     spans = []
-    for start, stop in _cut(merged(changed), work):
+    for start, stop in _cut(merge_ranges(changed), work):
         found = earlier = list(compress(sources, (starts < stop) & (stops > start)))
         if cumulative:
             earlier = list(
@@ -97,7 +99,7 @@ def _cut(ranges: Sequence[Range], work: NDArray[np.float64]) -> list[Range]:
     """Each span has a fixed cost, so ranges with few rows between them are joined."""
     gaps = [(a, b) for (_, a), (b, _) in pairwise(ranges) if work[b] - work[a] < _ROWS_PER_FILE]
     spans: list[Range] = []
-    for start, stop in merged([*ranges, *gaps]):
+    for start, stop in merge_ranges([*ranges, *gaps]):
         marks = np.linspace(work[start], work[stop], 2 + int((work[stop] - work[start]) // _SPAN_ROWS))
         spans += pairwise(sorted({start, *np.searchsorted(work, marks[1:-1]).tolist(), stop}))
     return spans
@@ -112,13 +114,16 @@ def tally(spans: Sequence[Span], folder: Location, totals: NDArray[np.float64]) 
         totals[buckets] = sums
 
 
-def last_readings(last: Span, latest: int, old: Readings | None, folder: Location) -> Readings | None:
-    """For the next update, which will likely start no sooner than the `latest` part. `last` ends the axis."""
+def last_readings(last: Span, latest: int, old: LastReadings | None, folder: Location) -> LastReadings | None:
+    """Save the running totals before bucket `latest`, where the next update is likely to start.
+
+    `last` is the span that ends the time axis.
+    """
     if not (last.cumulative and last.tables):
         return None
     if old and old.name in last.tables and old.before >= latest:
         return old
-    readings = Readings(fingerprint(last.name, latest), latest)
+    readings = LastReadings(fingerprint(last.name, latest), latest)
     list(run_tasks([(_save_readings, (replace(last, stop=latest), readings.name, folder))], "Counting"))
     return readings
 
@@ -138,7 +143,7 @@ def _tally(span: Span, folder: Location, threads: int) -> list[Any]:
     with workspace(folder, {"posts": span.posts, "tables": tuple(span.tables)}, threads) as space:
         db, cells, totals = space.db, [], []
         if span.posts:
-            posts, tags = _posts_once(db, span)
+            posts, tags = _distinct_posts(db, span)
             cells.append(
                 f"SELECT topic, bucket, count(*)::DOUBLE AS count, false AS listed FROM ({tags}) "
                 "WHERE topic <> '' GROUP BY ALL"
@@ -166,7 +171,7 @@ def _bounds(span: Span) -> tuple[int, int, str]:
     return span.origin + span.start * span.bin, span.origin + span.stop * span.bin, bucket
 
 
-def _posts_once(db: Database, span: Span) -> tuple[str, str]:
+def _distinct_posts(db: Database, span: Span) -> tuple[str, str]:
     """SQL with a row for each post, and SQL with a row for each of their topics.
 
     Hashes find the few ids that may repeat, and only those are compared in full.

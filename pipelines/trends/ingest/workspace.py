@@ -19,19 +19,19 @@ from firstsight.storage.tables.sql import Database, connect, copy_to, literal
 Range = tuple[int, int]
 """The first bucket, and the one after the last."""
 
-_FETCH_BYTES = 32 << 20
+_FETCH_BYTES = 32 << 20  # a judgement: remote files below this size are downloaded whole
 
 
-class Workspace:
+class PartsDatabase:
     """A database over the files in `folder`, each of which has a name and the suffix ``.parquet``."""
 
     def __init__(self, folder: Location, db: Database, scratch: Path) -> None:
         self.db, self._folder, self._scratch = db, folder, scratch
 
     def view(self, view: str, names: Sequence[str]) -> None:
-        """The rows of all the files, with the `file_index` of each."""
+        """Create a view of the rows of all these files, with the `file_index` of each."""
         if names:
-            paths = ", ".join(map(literal, thread_map(self._reach, names)))
+            paths = ", ".join(map(literal, thread_map(self._readable_path, names)))
             query = f"SELECT *, file_index FROM read_parquet([{paths}], hive_partitioning = false)"
             self.db.execute(f"CREATE VIEW {view} AS {query}")
 
@@ -41,7 +41,7 @@ class Workspace:
         publish(path, self._folder / f"{name}.parquet")
         return rows
 
-    def _reach(self, name: str) -> str | Path:
+    def _readable_path(self, name: str) -> str | Path:
         """A small remote file is fetched whole, where DuckDB would make several requests for each query."""
         file = self._folder / f"{name}.parquet"
         if glob.has_magic(file.url) or (not file.is_local and file.fs.size(file.url) < _FETCH_BYTES):
@@ -50,33 +50,33 @@ class Workspace:
 
 
 @contextmanager
-def workspace(folder: Location, views: Mapping[str, Sequence[str]], threads: int) -> Iterator[Workspace]:
+def workspace(folder: Location, views: Mapping[str, Sequence[str]], threads: int) -> Iterator[PartsDatabase]:
     with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch, connect(threads) as db:
         db.execute("SET preserve_insertion_order = false")
         if not folder.is_local:
             db.register_filesystem(folder.fs)
-        space = Workspace(folder, db, Path(scratch))
+        space = PartsDatabase(folder, db, Path(scratch))
         for view, names in views.items():
             space.view(view, names)
         yield space
 
 
-def load(folder: Location, name: str) -> pa.Table:
+def read_parquet(folder: Location, name: str) -> pa.Table:
     """A small file, whole."""
     if (content := (file := folder / f"{name}.parquet").read()) is None:
         raise InputError(f"{file} is missing from the store: ingest all the dumps again, with --overwrite")
     return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
 
 
-def keep(folder: Location, name: str, table: pa.Table, **options: Any) -> None:
+def write_parquet(folder: Location, name: str, table: pa.Table, **options: Any) -> None:
     pq.write_table(table, content := pa.BufferOutputStream(), write_statistics=False, **options)
     (folder / f"{name}.parquet").write(content.getvalue().to_pybytes())
 
 
-def merged(ranges: Sequence[Range]) -> list[Range]:
+def merge_ranges(ranges: Sequence[Range]) -> list[Range]:
     """The same buckets in as few ranges as can be, in order.
 
-    >>> merged([(5, 7), (0, 2), (2, 3)])
+    >>> merge_ranges([(5, 7), (0, 2), (2, 3)])
     [(0, 3), (5, 7)]
     """
     found: list[Range] = []

@@ -1,0 +1,20 @@
+"""Running on a Dask cluster."""
+
+import pytest
+
+from firstsight import InputError
+from firstsight.pipelines.runtime.cluster import check_visible, use_cluster
+from firstsight.pipelines.runtime.settings import Settings
+from firstsight.storage.files.locations import Location
+from firstsight.storage.schemas.trends import COUNTS
+from firstsight.storage.store.outputs import open_output
+
+
+def test_a_path_that_workers_cannot_see_is_refused_by_name(tmp_path, scheduler):
+    with use_cluster(Settings(scheduler=scheduler)), open_output(tmp_path / "out", COUNTS) as output:
+        check_visible(output, Location.of(tmp_path), None)
+        with pytest.raises(InputError, match=r"missing\.csv: the cluster's workers cannot see"):
+            check_visible(Location.of(tmp_path / "missing.csv"), output)
+        output.lease.file.remove()  # as for a worker with a folder of its own by that name
+        with pytest.raises(InputError, match="out: the cluster's workers cannot see"):
+            check_visible(output)
