@@ -46,11 +46,13 @@ class Accuracy:
             self.sets[name] = [
                 images.ingest(data / "images" / name / f"{part}.npz").compute() for part in ("train", "test")
             ]
-        self.ten, self.hundred_names = (sorted(set(labels(train))) for train, _ in self.sets.values())
+        self.cifar10_names, self.cifar100_names = (
+            sorted(set(labels(train))) for train, _ in self.sets.values()
+        )
         self.splits = [self.drawn(seed, 20) for seed in range(10)]
 
     def drawn(self, seed, count):
-        return np.random.default_rng(seed).choice(self.hundred_names, count, replace=False).tolist()
+        return np.random.default_rng(seed).choice(self.cifar100_names, count, replace=False).tolist()
 
     def fit(self, name, words, unseen=(), without=(), **options):
         train = self.sets[name][0]
@@ -77,7 +79,7 @@ class Accuracy:
             self.rows(f"Cat and truck, {title}", "cifar10", [self.fit("cifar10", words, PAIR)], True)
 
     def pairs(self):
-        pairs = list(itertools.combinations(self.ten, 2))
+        pairs = list(itertools.combinations(self.cifar10_names, 2))
         models = [self.fit("cifar10", "minilm_384d", pair) for pair in pairs]
         self.refinement("CIFAR-10, 45 pairs, MiniLM", "cifar10", models, pairs)
 
@@ -101,11 +103,8 @@ class Accuracy:
         self.thinned(test, models[::every], splits[::every])
 
     def thinned(self, test, models, splits):
-        truth, chance, count = (
-            labels(test),
-            np.random.default_rng(0).random(test.sizes["image"]),
-            len(splits[0]),
-        )
+        truth, count = labels(test), len(splits[0])
+        chance = np.random.default_rng(0).random(test.sizes["image"])
         thinnings = {
             "From all down to a tenth": np.geomspace(1, 0.1, count),
             "A tenth of each": np.full(count, 0.1),
@@ -123,7 +122,7 @@ class Accuracy:
     def unknown(self):
         """Some classes are neither fitted nor named."""
         header("Task", "--keep-named", "Named class: right", "unknown", "Unnamed class: flagged", "unknown")
-        others = [name for name in self.ten if name not in PAIR]
+        others = [name for name in self.cifar10_names if name not in PAIR]
         tasks = {
             "Cat and truck named, one more withheld": ("cifar10", [(PAIR, [name]) for name in others]),
             "CIFAR-100, 10 named, 10 not": (
@@ -154,7 +153,9 @@ class Accuracy:
         """Ten draws of 40 nouns. The sentence encoders' rows need the optional encoders."""
         header("Vectors", "Zero-shot", "Worst draw")
         nouns = [
-            noun for noun in (self.data / "words" / "nouns.txt").read_text().split() if noun not in self.ten
+            noun
+            for noun in (self.data / "words" / "nouns.txt").read_text().split()
+            if noun not in self.cifar10_names
         ]
         draws = [np.random.default_rng(seed).choice(nouns, 40, replace=False).tolist() for seed in range(10)]
         sources = {"GloVe": ("glove_50d", {})}
@@ -180,7 +181,7 @@ class Accuracy:
             new = self.drawn(seed, 5)
             model = self.fit("cifar100", None, without=new, text_encoder="none")
             is_old, random = ~truth.isin(new).to_numpy(), np.random.default_rng(seed)
-            shares = dict(zip(self.hundred_names, random.random(100) ** 3, strict=True))
+            shares = dict(zip(self.cifar100_names, random.random(100) ** 3, strict=True))
             batches = {
                 "5% new: five classes of 40": np.ones(len(truth), bool),
                 "1% new: one class of 40": is_old | (truth == new[0]).to_numpy(),
@@ -214,9 +215,8 @@ def calibration_error(predictions):
     """The mean gap between confidence and accuracy, over ten bins of confidence weighted by their images."""
     confidence = np.concatenate([found["confidence"].values for found in predictions])
     right = np.concatenate([found["label"].values == found["true_label"].values for found in predictions])
-    return np.abs(np.bincount(np.minimum(confidence * 10, 9).astype(int), confidence - right)).sum() / len(
-        right
-    )
+    bins = np.minimum(confidence * 10, 9).astype(int)
+    return np.abs(np.bincount(bins, confidence - right)).sum() / len(right)
 
 
 def header(*titles):
@@ -256,10 +256,8 @@ def scale(rows: int, folder: Path) -> None:
         started = time.perf_counter()
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
             _, status, usage = os.wait4(process.pid, 0)
-        seconds, peak = (
-            time.perf_counter() - started,
-            usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
-        )
+        seconds = time.perf_counter() - started
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         if status:
             sys.exit(f"{arguments} failed")
         step = "refine" if "--refine" in command else command[2]

@@ -20,9 +20,9 @@ from sklearn.utils.validation import (
 )
 
 from firstsight.estimators.rows import FLOATS, is_dask_array, map_rows
-from firstsight.pipelines.images.fit.training import Lesson, train
+from firstsight.pipelines.images.fit.training import TrainingSet, train
 from firstsight.pipelines.images.model.model import UNKNOWN
-from firstsight.pipelines.images.model.refining import check_refinable, refine
+from firstsight.pipelines.images.refine import check_refinable, refine
 from firstsight.pipelines.images.samples import content_hashes, sample_rows
 from firstsight.pipelines.images.settings import Descriptions, ImageFitSettings
 from firstsight.storage.errors import InputError
@@ -93,15 +93,15 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_classification_targets(known)
 
         labels = as_text(y, "y")
-        lesson = Lesson.choose(np.arange(len(y)), labels, self.word_vectors, settings, "y")
-        rows = X[lesson.rows]
+        chosen = TrainingSet.choose(np.arange(len(y)), labels, self.word_vectors, settings, "y")
+        rows = X[chosen.rows]
         if is_dask_array(X):
             rows = validate_data(self, rows.compute(), dtype=FLOATS)
-        self.model_ = train(rows, lesson, settings)
+        self.model_ = train(rows, chosen, settings)
         if self.refine:
             check_refinable(self.model_)
 
-        seen = np.array(y[lesson.rows[np.unique(lesson.classes, return_index=True)[1]]].tolist())
+        seen = np.array(y[chosen.rows[np.unique(chosen.classes, return_index=True)[1]]].tolist())
         if not settings.unseen:
             unseen = seen[:0]
         elif unseen is None:
@@ -110,41 +110,41 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"y has labels such as {seen[0]!r}, and unseen {unseen[0]!r}: give both as text")
         always_named = settings.unseen and (settings.method == "paper" or settings.keep_named == 1)
         labels = np.concatenate([seen, unseen])
-        labels = np.append(labels, unseen[0] if always_named else _unknown(labels))
+        labels = np.append(labels, unseen[0] if always_named else _unknown_label(labels))
         self.classes_, self.positions_ = np.unique(labels, return_inverse=True)
         return self
 
     def predict(self, X: Any) -> Any:
         """The label of each image: seen, unseen or unknown."""
-        return map_rows(self._for(X), partial(_labels, "label"), X)
+        return map_rows(self._for_batch(X), partial(_labels, "label"), X)
 
     def predict_unseen(self, X: Any) -> Any:
         """The likeliest of the unseen names, for images that are known to be novel."""
         if not len(self.unseen):
             raise InputError("predict_unseen has no names to choose from: set `unseen`, and fit again")
-        return map_rows(self._for(X), partial(_labels, "unseen_label"), X)
+        return map_rows(self._for_batch(X), partial(_labels, "unseen_label"), X)
 
     def predict_proba(self, X: Any) -> Any:
         """Shape (image, class), in the order of `classes_`. The label is the likeliest.
 
         These follow the gate's threshold, which favours novel classes. `confidence` allows for that.
         """
-        return map_rows(self._for(X), _probabilities, X, "class")
+        return map_rows(self._for_batch(X), _probabilities, X, "class")
 
     def confidence(self, X: Any) -> Any:
         """The probability that `predict` is right."""
-        return map_rows(self._for(X), partial(_variable, "confidence"), X)
+        return map_rows(self._for_batch(X), partial(_variable, "confidence"), X)
 
     def novelty(self, X: Any) -> Any:
         """Higher is more novel. Without refinement, an image is flagged above ``model_.threshold``."""
-        return map_rows(self._for(X), partial(_variable, "novelty"), X)
+        return map_rows(self._for_batch(X), partial(_variable, "novelty"), X)
 
     def embed(self, X: Any) -> Any:
         """Shape (image, semantic): each image among the unit vectors of the class names."""
         return map_rows(self, partial(_variable, "embedding"), X, "semantic")
 
-    def _for(self, X: Any) -> Self:
-        """The estimator that labels this batch. Of a Dask array, only a sample is held in memory."""
+    def _for_batch(self, X: Any) -> Self:
+        """This estimator, or with `refine` a copy adapted to X. Of a Dask array, only a sample is loaded."""
         if not self.refine:
             return self
         hashes = np.asarray(map_rows(self, lambda _, rows: content_hashes(rows), X))
@@ -156,14 +156,14 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return refined
 
 
-def _unknown(labels: NDArray[Any]) -> Any:
+def _unknown_label(labels: NDArray[Any]) -> Any:
     if labels.dtype.kind == "U":
         return UNKNOWN
     return labels.min() - 1 if -1 in labels else -1
 
 
 def _variable(name: str, classifier: ZeroShotClassifier, features: NDArray[Any]) -> NDArray[Any]:
-    return classifier.model_.judge(features, [name])[name]
+    return classifier.model_.predict(features, [name])[name]
 
 
 def _labels(name: str, classifier: ZeroShotClassifier, features: NDArray[Any]) -> NDArray[Any]:

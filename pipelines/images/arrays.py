@@ -1,5 +1,6 @@
-"""The array type of the images job, and the scaling of rows to unit length."""
+"""The array type of the images job, and the operations on rows that its steps share."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,20 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+_CHUNK_ROWS = 4096  # a judgement: bounds the size of intermediate arrays, and changes no result
+
 
 def unit(vectors: Array) -> Array:
     """Rows scaled to length 1. A row of zeros stays as it is."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     scaled: Array = vectors / np.where(lengths > 0, lengths, 1)[:, None]
     return scaled
+
+
+def row_chunks(rows: Array) -> list[Array]:
+    return np.split(rows, range(_CHUNK_ROWS, len(rows), _CHUNK_ROWS))
+
+
+def concat_columns(parts: Iterable[Sequence[Array]]) -> list[Array]:
+    """Given tuples of arrays, concatenate their first arrays, their second arrays, and so on."""
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]

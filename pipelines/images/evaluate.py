@@ -18,7 +18,7 @@ from firstsight.storage.schemas.images import EVALUATION, PREDICTIONS
 from firstsight.storage.store.inputs import DatasetLike, Input
 
 _READ = ("true_label", "seen_label", "unseen_label", "novelty", "is_novel", "fits_name")
-_CURVE_POINTS = 501
+_CURVE_POINTS = 501  # a judgement: enough for a smooth plot. The areas use every threshold
 
 
 def evaluate(predictions: DatasetLike, **options: Any) -> xr.Dataset:
@@ -34,15 +34,16 @@ def evaluate(predictions: DatasetLike, **options: Any) -> xr.Dataset:
         blocks = row_blocks(source).values() if "true_label" in source.dataset else []
         read = [name for name in _READ if name in source.dataset]
         tasks = [
-            (_mark, (seen, unseen, *(source.slab(name, image=rows) for name in read))) for rows in blocks
+            (_compare_block, (seen, unseen, *(source.slab(name, image=rows) for name in read)))
+            for rows in blocks
         ]
-        marked = [table for table in run_tasks(tasks, "Evaluating") if len(table)]
-    if not marked:
+        tables = [table for table in run_tasks(tasks, "Evaluating") if len(table)]
+    if not tables:
         raise InputError(
             f"{source.name} has no true labels: ingest the images with labels, and predict again"
         )
-    truth = pd.api.types.union_categoricals([table.pop("truth") for table in marked], sort_categories=True)
-    rows = pd.concat(marked)
+    truth = pd.api.types.union_categoricals([table.pop("truth") for table in tables], sort_categories=True)
+    rows = pd.concat(tables)
     classes, codes = np.array(truth.categories, object), truth.codes
     counts = np.bincount(codes)
     role = np.array(["seen" if name in seen else "unseen" if name in unseen else "other" for name in classes])
@@ -50,24 +51,24 @@ def evaluate(predictions: DatasetLike, **options: Any) -> xr.Dataset:
 
     novelty, flagged = rows["novelty"].to_numpy(), rows["is_novel"].to_numpy()
     named, fits = rows["named"].to_numpy(), rows["fits_name"].to_numpy()
-    # Whether the label is right if the gate sends the image to its own side.
-    labelled = named & (fits | is_seen[codes]) | (role == "other")[codes]
-    marks = (labelled & (flagged != is_seen[codes]), named, flagged, flagged & ~fits)
-    accuracy, zero_shot, flagged, unknown = (np.bincount(codes, mark) / counts for mark in marks)
+    # Whether the label would be right if the gate judged the image rightly.
+    would_be_right = named & (fits | is_seen[codes]) | (role == "other")[codes]
+    outcomes = (would_be_right & (flagged != is_seen[codes]), named, flagged, flagged & ~fits)
+    accuracy, zero_shot, flagged, unknown = (np.bincount(codes, outcome) / counts for outcome in outcomes)
     zero_shot[role != "unseen"] = nan
     seen_accuracy, unseen_accuracy = _mean(accuracy[is_seen]), _mean(accuracy[is_unseen])
 
-    # Raising the threshold past an image makes it seen.
+    # Both curves sweep the threshold upwards. Each image that it passes goes from novel to seen.
     thresholds, level = np.unique(novelty, return_inverse=True)
 
-    def passed(weights: Array) -> Array:
+    def cumulative(weights: Array) -> Array:
         return np.concatenate([[0], np.cumsum(np.bincount(level, weights))])
 
-    credit = labelled / counts[codes]
-    curve_seen = passed(credit * is_seen[codes]) / (is_seen.sum() or nan)
-    lost = passed(credit * is_unseen[codes]) / (is_unseen.sum() or nan)
+    credit = would_be_right / counts[codes]
+    curve_seen = cumulative(credit * is_seen[codes]) / (is_seen.sum() or nan)
+    lost = cumulative(credit * is_unseen[codes]) / (is_unseen.sum() or nan)
     curve_unseen = lost[-1] - lost
-    old, new = passed(is_seen[codes]), passed(~is_seen[codes])
+    old, new = cumulative(is_seen[codes]), cumulative(~is_seen[codes])
     points = np.unique(np.linspace(0, len(thresholds), _CURVE_POINTS).round().astype(int))
     return EVALUATION.dataset(
         {
@@ -91,8 +92,8 @@ def evaluate(predictions: DatasetLike, **options: Any) -> xr.Dataset:
     )
 
 
-def _mark(seen: Sequence[str], unseen: Sequence[str], *slabs: Any) -> pd.DataFrame:
-    """The labelled rows of a block: the true class as the model spells it, and whether its side named it."""
+def _compare_block(seen: Sequence[str], unseen: Sequence[str], *slabs: Any) -> pd.DataFrame:
+    """A block's labelled rows. `named` says whether `seen_label` or `unseen_label` is the true class."""
     truth, seen_label, unseen_label, novelty, is_novel, *fits = map(np.asarray, slabs)
     fits_name = fits[0] if fits else bool(unseen)
     codes, names = pd.factorize(truth.astype(object), use_na_sentinel=False)

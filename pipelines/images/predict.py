@@ -8,7 +8,7 @@ import xarray as xr
 from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.encoders.name_vectors import origins
 from firstsight.pipelines.images.model.model import ImageModel, flatten
-from firstsight.pipelines.images.model.refining import check_refinable, refine
+from firstsight.pipelines.images.refine import check_refinable, refine
 from firstsight.pipelines.images.rows import (
     check_comparable,
     feature_args,
@@ -35,7 +35,8 @@ _NUMBERS = {
     "fits_name": np.bool_,
     "confidence": np.float32,
 }
-_COPIED = {"batch": "batch", "label": "true_label"}
+_FROM_MODEL = ("seen_class", "unseen_class", "seen_vector", "unseen_vector", "threshold")
+_FROM_FEATURES = {"batch": "batch", "label": "true_label"}  # and their names in the predictions
 
 
 def predict(
@@ -62,22 +63,20 @@ def _plan(source: Input, stored: Input, refined: bool) -> Plan:
         model = refine(model, batch_sample(source), stored.dataset.attrs.get("settings", {}).get("keep_seen"))
         # Any new image may move the prototypes, and so make every block stale.
         adapted = fingerprint(flatten(model.head))
-    copied = {old: new for old, new in _COPIED.items() if old in source.dataset}
+    copied = {old: new for old, new in _FROM_FEATURES.items() if old in source.dataset}
     shared, grid = Shared(model.without_sample()), row_grid(source)
     blocks = {}
     for key, rows in row_blocks(source).items():
         texts = {new: source.slab(old, image=rows) for old, new in copied.items()}
         blocks[key] = Block(
-            source.fingerprint(image=rows) + adapted, _block, (shared, texts, *feature_args(source, rows))
+            source.fingerprint(image=rows) + adapted,
+            _predict_block,
+            (shared, texts, *feature_args(source, rows)),
         )
     ids = source.dataset["image"].values
     frame = {
         "image": ids if ids.dtype.kind == "O" and source.store else as_text(ids, source.name).astype(object),
-        "seen_class": model.seen_class,
-        "unseen_class": model.unseen_class,
-        "seen_vector": model.seen_vector,
-        "unseen_vector": model.unseen_vector,
-        "threshold": model.threshold,
+        **{name: getattr(model, name) for name in _FROM_MODEL},
     }
     return Plan(
         PREDICTIONS,
@@ -89,8 +88,8 @@ def _plan(source: Input, stored: Input, refined: bool) -> Plan:
     )
 
 
-def _block(model: ImageModel, texts: dict[str, Any], *features: Any) -> dict[str, Array]:
-    values = model.judge(read_features(*features), [*_NUMBERS, *_LABELS])
+def _predict_block(model: ImageModel, texts: dict[str, Any], *features: Any) -> dict[str, Array]:
+    values = model.predict(read_features(*features), [*_NUMBERS, *_LABELS])
     values |= {name: model.names[values[name]] for name in _LABELS}
     if not len(model.unseen_class):
         del values["unseen_label"]

@@ -1,5 +1,6 @@
-"""A bounded sample of a batch that depends on its content alone, and how it compares with training images."""
+"""A bounded sample of a batch, chosen by content alone, and its mix of classes beside the training set's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from firstsight.pipelines.images.rows import feature_args, gather, read_features
 from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.storage.store.inputs import Input
 
-_IMAGES, _VALUES = 1 << 15, 1 << 26  # at most
+# Judgements that bound the time and memory of refinement and discovery.
+_MAX_IMAGES = 1 << 15
+_MAX_VALUES = 1 << 26  # 256 MB in float32
 
 
 def content_hashes(features: Array) -> Array:
-    """64 bits for each row, the same in any order, chunking and float type that holds the values."""
+    """A 64-bit hash of each row. It is the same for any float type that holds the row's values."""
     odd = np.random.default_rng(0).integers(1 << 62, size=features.shape[1], dtype=np.uint64) * 2 + 1
     hashes = np.empty(len(features), np.uint64)
     for start in range(0, len(features), 256):
@@ -24,8 +27,8 @@ def content_hashes(features: Array) -> Array:
 
 
 def sample_rows(hashes: Array, dims: int) -> Array:
-    """The rows with the lowest hashes, in their order. Copies of an image count once."""
-    return np.unique(hashes, return_index=True)[1][: min(_IMAGES, _VALUES // dims)]
+    """The rows with the lowest hashes, in the order of those hashes. Copies of an image count once."""
+    return np.unique(hashes, return_index=True)[1][: min(_MAX_IMAGES, _MAX_VALUES // dims)]
 
 
 def batch_sample(source: Input) -> Array:
@@ -35,12 +38,12 @@ def batch_sample(source: Input) -> Array:
     return gather(source, np.sort(rows))[np.argsort(np.argsort(rows))]
 
 
-def class_weights(batch: tuple[Array, Array], known: tuple[Array, Array], count: int) -> tuple[Array, Array]:
-    """How many images of the batch one training image of each class stands for, and the doubt about that.
+def class_weights(batch: Sequence[Array], known: Sequence[Array], count: int) -> tuple[Array, Array]:
+    """For each class: how many batch images one training image stands for, and the relative standard error.
 
-    Each side is the best class of its images, and the cosine to it. Only images as close as the better
-    half of the training images are counted, which leaves out most novel ones. The classes' ratios are
-    drawn towards their common one, as far as chance explains their differences. The doubt is relative.
+    `batch` and `known`, the training images, each give their images' best seen class and the cosine to it.
+    Only images above the training images' median cosine are counted, which leaves out most novel ones.
+    The ratios are shrunk towards their common value as far as chance explains their spread (empirical Bayes).
     """
     level = np.median(known[1])
     found, held = (np.bincount(best[cosine >= level], minlength=count) for best, cosine in (batch, known))
@@ -48,8 +51,8 @@ def class_weights(batch: tuple[Array, Array], known: tuple[Array, Array], count:
     expected = common * held
     beyond_chance = np.square(found - expected).sum() - (1 + common) * expected.sum()
     strength = 1 / max(beyond_chance / np.square(expected).sum(), 1e-4)
-    doubt = np.sqrt(1 / (found + strength) + 1 / (held + strength))
-    return common * (found + strength) / (expected + strength), np.minimum(doubt, 1)
+    error = np.sqrt(1 / (found + strength) + 1 / (held + strength))
+    return common * (found + strength) / (expected + strength), np.minimum(error, 1)
 
 
 def _hashes(*features: Any) -> Array:

@@ -61,6 +61,8 @@ class ImageIngestSettings(EncoderSettings):
 
 
 DEFAULT_TEXT_ENCODER = "sentence-transformers/all-mpnet-base-v2"
+# The defaults of `keep_seen` where no cross-validation chooses it. Both are judgements.
+KEEP_WITH_NAMES, KEEP_WITHOUT_NAMES = 0.7, 0.95
 
 _PAPER_ONLY = ("layers", "gate", "decision")
 _DESCRIPTIONS = "A table of class and description, for the sentence encoder to embed in place of names."

@@ -1,4 +1,4 @@
-"""The optimiser behind every learned part."""
+"""L-BFGS, as both jobs use it to fit their weights."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -15,16 +15,15 @@ def minimize_lbfgs(
     bounds: Sequence[tuple[float | None, float | None]] | None = None,
     **options: float,
 ) -> NDArray[np.float64]:
-    """Where L-BFGS-B, with these options, ends. `objective` gives a value and its gradient."""
+    """The minimum that SciPy's L-BFGS-B finds from `start`. `objective` returns a value and its gradient."""
     from scipy.optimize import minimize  # here, so that a step that learns nothing starts without it
 
     # NumPy and SciPy each bring a BLAS. Called in turns, the idle threads of one slow the other down.
-    with _libraries().limit(limits=1):
-        return np.asarray(
-            minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-        )
+    with _thread_pools().limit(limits=1):
+        result = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return np.asarray(result.x)
 
 
 @cache
-def _libraries() -> Any:
+def _thread_pools() -> Any:
     return ThreadpoolController()

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from firstsight.pipelines.images.arrays import Array, unit
-from firstsight.pipelines.images.discover.groups import Balls, Group, find_groups
-from firstsight.pipelines.images.discover.vocabulary import read_vocabulary, vocabulary
+from firstsight.pipelines.images.arrays import Array, concat_columns, unit
+from firstsight.pipelines.images.discover.groups import Group, Regions, find_groups
+from firstsight.pipelines.images.discover.vocabulary import read_vocabulary, vocabulary, word_scores
 from firstsight.pipelines.images.encoders.name_vectors import origins
+from firstsight.pipelines.images.model.decisions import NAMED, Decisions
 from firstsight.pipelines.images.model.model import ImageModel, flatten
-from firstsight.pipelines.images.model.namers import word_scores
 from firstsight.pipelines.images.model.prototypes import PrototypeHead
 from firstsight.pipelines.images.rows import check_comparable, feature_args, read_features, row_blocks
 from firstsight.pipelines.images.samples import batch_sample
@@ -24,9 +24,10 @@ from firstsight.storage.matrices.class_names import as_text
 from firstsight.storage.schemas.images import CLUSTERS, FEATURES, IMAGE_MODEL
 from firstsight.storage.store.inputs import DatasetLike, Input
 
-_EXAMPLES, _WORDS = 12, 8
-_DESCRIBED = 100  # images of a group that choose its words
-_NAMED_SHARE = 0.6
+# All are judgements.
+_EXAMPLES, _WORDS = 12, 8  # listed for each group
+_DESCRIBED_IMAGES = 100  # of a group, which choose its words
+_NAMED_SHARE = 0.6  # of a group's images must get an unseen name for that name to explain the group
 
 
 def discover(
@@ -47,19 +48,21 @@ def discover(
         check_visible(source.store)
         check_comparable(source, stored)
         fitted, wanted = ImageModel.from_dataset(stored.dataset), read_vocabulary(settings.vocabulary)
-        head, _ = fitted.remembered("discover")
+        head, _ = fitted.require_training_sample("discover")
 
         def build() -> xr.Dataset:
-            sample = batch_sample(source)
-            standard = fitted.standard(sample)
-            groups, balls = find_groups(fitted, standard)
-            named = _named(fitted, head, groups, sample)
-            numbers = [number for number in range(len(groups)) if number not in named]
-            values = _tabulate(source, fitted, head, groups, numbers, balls, standard, settings.top)
-            ranked = [standard[groups[number].rows[:_DESCRIBED]] for number in values.pop("number")]
-            terms, vectors = vocabulary(stored, words, wanted) if ranked else ([], np.zeros(0))
-            values["word"] = _nearest_words(fitted, head, ranked, terms, vectors)
-            facts = {"images": source.dataset.sizes["image"], "explained_by_name": sorted(named.values())}
+            standard = fitted.standardise(batch_sample(source))
+            groups, regions = find_groups(fitted, standard)
+            named, means = _summarise(fitted, head, [standard[group.rows] for group in groups])
+            shown = [number for number in range(len(groups)) if number not in named.values()]
+            order, values = _tabulate(source, fitted, head, groups, shown, regions, means, settings.top)
+            terms, vectors = vocabulary(stored, words, wanted) if len(order) else ([], np.zeros(0))
+            values["word"] = np.full((len(order), 0), "", object)
+            if terms:
+                images = [head.space.project(standard[groups[at].rows[:_DESCRIBED_IMAGES]]) for at in order]
+                scores = word_scores(head.space, images, fitted.seen_vector, vectors)
+                values["word"] = np.array(terms, object)[np.argsort(-scores, kind="stable")[:, :_WORDS]]
+            facts = {"images": source.dataset.sizes["image"], "explained_by_name": sorted(named)}
             return CLUSTERS.dataset(values, **facts, **origins(stored.dataset))
 
         # The groups follow the model, so that naming one and looking again needs no --overwrite.
@@ -67,18 +70,20 @@ def discover(
         return deliver_whole(build, CLUSTERS, settings.recorded(), inputs, out, settings.overwrite)
 
 
-def _named(model: ImageModel, head: PrototypeHead, groups: list[Group], sample: Array) -> dict[int, str]:
-    """The groups that unseen names explain. A name takes the best fit of those whose images bear it."""
-    claims = []
-    for number, group in enumerate(groups if len(model.unseen_class) else []):
-        labels = model.judge(sample[group.rows], ["label"])["label"]
-        label = int(np.bincount(labels).argmax())
-        if (labels == label).mean() >= _NAMED_SHARE and 0 <= label - len(model.seen_class) < len(
-            model.unseen_class
-        ):
-            fit = head.weigh(head.space.view(model.standard(sample[group.rows]))).fit.mean()
-            claims.append((float(fit), str(model.names[label]), number))
-    return {number: name for name, number in {name: number for _, name, number in sorted(claims)}.items()}
+def _summarise(model: ImageModel, head: PrototypeHead, groups: list[Array]) -> tuple[dict[str, int], Array]:
+    """The number of the group that each unseen name explains, if any, and each group's mean point.
+
+    Of the groups in which most images get a name, that name explains the one that it fits best.
+    """
+    claims, means = [], np.zeros((len(groups), len(model.center)), np.float32)
+    for number, features in enumerate(groups):
+        images = head.space.project(features)
+        means[number] = images.points.mean(axis=0)
+        found = Decisions(head.score_projected(images), model.threshold, model.sharpness)
+        counts = np.bincount(found.label[found.outcome == NAMED], minlength=1)
+        if counts.max() / len(features) >= _NAMED_SHARE:
+            claims.append((float(found.scores.name_fit.mean()), str(model.names[counts.argmax()]), number))
+    return {name: number for _, name, number in sorted(claims)}, means
 
 
 def _tabulate(
@@ -87,39 +92,35 @@ def _tabulate(
     head: PrototypeHead,
     groups: list[Group],
     numbers: list[int],
-    balls: Balls,
-    standard: Array,
+    regions: Regions,
+    means: Array,
     top: int,
-) -> dict[str, Any]:
-    """The variables of the dataset, from a pass over the whole batch, and each row's `number` in `groups`."""
-    means = np.zeros((len(groups), standard.shape[1]), np.float32)
-    for number, group in enumerate(groups):
-        means[number] = head.space.view(standard[group.rows]).points.mean(axis=0)
-    shared = Shared((model.without_sample(), head, balls, unit(means)))
+) -> tuple[Array, dict[str, Any]]:
+    """The `top` of these group numbers by excess over the whole batch, and their variables of the dataset."""
+    shared = Shared((model.without_sample(), head, regions, unit(means)))
     blocks = row_blocks(source).values() if numbers else []
     tasks = [(_members, (shared, rows.start, *feature_args(source, rows))) for rows in blocks]
     parts, sums = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0, np.float32))], np.zeros(means.shape)
     for part, total in run_tasks(tasks, "Grouping"):
         parts.append(part)
         sums += total
-    rows, member_of, typicality = map(np.concatenate, zip(*parts, strict=True))
+    rows, member_of, typicality = concat_columns(parts)
 
     sizes = np.bincount(member_of, minlength=len(groups))
     expected = sizes * np.array([group.expected / len(group.rows) for group in groups])
     numbers = [number for number in numbers if sizes[number]]
     order = np.array(sorted(numbers, key=lambda number: expected[number] - sizes[number])[:top], int)
-    place = np.zeros(len(groups), int)
-    place[order] = np.arange(1, len(order) + 1)
+    rank = np.zeros(len(groups), int)
+    rank[order] = np.arange(1, len(order) + 1)
     ids = as_text(source.dataset["image"].values[rows], source.name).astype(object)
-    listed = np.lexsort((ids, -typicality.round(5), place[member_of]))
-    listed = listed[place[member_of[listed]] > 0]
+    listed = np.lexsort((ids, -typicality.round(5), rank[member_of]))
+    listed = listed[rank[member_of[listed]] > 0]
     examples = np.full((len(order), _EXAMPLES), "", object)
     for row, number in zip(examples, order, strict=True):
         first = ids[listed[member_of[listed] == number][:_EXAMPLES]]
         row[: len(first)] = first
-    return {
-        "number": order,
-        "cluster": place[order],
+    return order, {
+        "cluster": rank[order],
         "size": sizes[order],
         "expected": expected[order],
         "excess": (sizes - expected)[order],
@@ -129,30 +130,21 @@ def _tabulate(
         "embedding": head.embed(means[order], model.seen_vector),
         "centroid": sums[order] / sizes[order, None],
         "image": ids[listed],
-        "image_cluster": place[member_of[listed]],
+        "image_cluster": rank[member_of[listed]],
         "typicality": typicality[listed],
     }
 
 
 def _members(
-    shared: tuple[ImageModel, PrototypeHead, Balls, Array], start: int, *slabs: Any
+    shared: tuple[ImageModel, PrototypeHead, Regions, Array], start: int, *slabs: Any
 ) -> tuple[tuple[Array, Array, Array], Array]:
-    """A block's rows that are in groups, their groups and typicality; and each group's sum of features."""
-    (model, head, balls, means), features = shared, read_features(*slabs)
-    standard = model.standard(features)
-    view = head.space.view(standard)
-    groups = balls.members(standard, view.seen.max(axis=1))
+    """The row, group and typicality of a block's group members, and each group's sum of features."""
+    (model, head, regions, means), features = shared, read_features(*slabs)
+    standard = model.standardise(features)
+    images = head.space.project(standard)
+    groups = regions.assign(standard, images.best_cosine)
     rows, sums = np.flatnonzero(groups >= 0), np.zeros(means.shape)
     for number in np.unique(groups[rows]):
         sums[number] = features[groups == number].sum(axis=0, dtype=np.float64)
-    return (start + rows, groups[rows], np.einsum("ij,ij->i", view.points[rows], means[groups[rows]])), sums
-
-
-def _nearest_words(
-    model: ImageModel, head: PrototypeHead, groups: list[Array], terms: list[str], vectors: Array
-) -> Array:
-    if not terms:
-        return np.full((len(groups), 0), "", object)
-    fitted = model.seen_vector[: len(head.space.seen_prototype)]
-    scores = word_scores(head.space, [head.space.view(images) for images in groups], fitted, vectors)
-    return np.array(terms, object)[np.argsort(-scores, axis=1, kind="stable")[:, :_WORDS]]
+    typicality = np.einsum("ij,ij->i", images.points[rows], means[groups[rows]])
+    return (start + rows, groups[rows], typicality), sums

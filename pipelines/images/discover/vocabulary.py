@@ -4,11 +4,13 @@ import logging
 
 import numpy as np
 
-from firstsight.pipelines.images.arrays import Array, unit
+from firstsight.pipelines.images.arrays import Array, row_chunks, unit
 from firstsight.pipelines.images.discover.nouns import NOUNS
 from firstsight.pipelines.images.encoders.loading import encoders_installed
 from firstsight.pipelines.images.encoders.name_vectors import is_one_hot, stored_words
 from firstsight.pipelines.images.encoders.text import embed_texts
+from firstsight.pipelines.images.fit.scorers import fit_prototype_map
+from firstsight.pipelines.images.model.prototypes import Projection, Space
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import read_lines
@@ -18,7 +20,7 @@ from firstsight.storage.store.inputs import Input
 
 log = logging.getLogger(__name__)
 
-_MOST_WORDS = 50_000
+_MAX_WORDS = 50_000  # a judgement, which bounds the time to embed them
 
 
 def read_vocabulary(path: str | None) -> list[str] | None:
@@ -27,13 +29,13 @@ def read_vocabulary(path: str | None) -> list[str] | None:
     file = Location.of(path)
     lines = read_lines(file, "--vocabulary names a file with a word on each line")
     terms = list(dict.fromkeys(filter(None, map(str.strip, lines))))
-    if not 0 < len(terms) <= _MOST_WORDS:
-        raise InputError(f"{file} has {len(terms):,} words: give from 1 to {_MOST_WORDS:,}, one a line")
+    if not 0 < len(terms) <= _MAX_WORDS:
+        raise InputError(f"{file} has {len(terms):,} words: give from 1 to {_MAX_WORDS:,}, one a line")
     return terms
 
 
 def vocabulary(model: Input, words: Words | None, wanted: list[str] | None) -> tuple[list[str], Array]:
-    """Words other than the seen classes, and their unit vectors. None, if the model has no vectors."""
+    """Words other than the seen classes, and their unit vectors. A model with no vectors has no words."""
     dataset, terms, vectors = model.dataset, list[str](), np.zeros((0, 0))
     encoder = dataset.attrs.get("text_encoder") if words is None else None
     if encoder and (wanted or encoders_installed()):
@@ -56,3 +58,16 @@ def vocabulary(model: Input, words: Words | None, wanted: list[str] | None) -> t
     seen = set(map(name_key, dataset["seen_class"].values.tolist()))
     rows = [row for row, term in enumerate(terms) if name_key(term) not in seen]
     return [terms[row] for row in rows], unit(vectors[rows]).astype(np.float32)
+
+
+def word_scores(space: Space, groups: list[Projection], seen_vectors: Array, words: Array) -> Array:
+    """Shape (group, word): how well each word vector describes each group of images.
+
+    A predicted prototype tells close words apart, but is noise for a word that is far from every seen
+    class, as most of a vocabulary is. Adding the ConSE score keeps such words down.
+    """
+    fitted = seen_vectors[: len(space.seen_prototype)]
+    cosines = np.stack([images.cosines.mean(axis=0) for images in groups])
+    conse = unit(np.stack([images.conse_weights().mean(axis=0) for images in groups]) @ fitted)
+    maps = (fit_prototype_map(space.seen_prototype, fitted, chunk) for chunk in row_chunks(words))
+    return np.asarray(np.hstack([cosines @ prototype_map for prototype_map in maps]) + conse @ words.T)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from firstsight.pipelines.images.fit.training import Lesson, train
+from firstsight.pipelines.images.fit.training import TrainingSet, train
 from firstsight.pipelines.images.ingest.side_tables import corrected
 from firstsight.pipelines.images.rows import gather
 from firstsight.pipelines.images.settings import FitCommandSettings
@@ -44,19 +44,19 @@ def fit(
             raise InputError(f"{source.name} has no labels: ingest it with --labels or --label-column")
         if settings.labels:
             labels = corrected(ids, labels, Location.of(settings.labels))
-        lesson = Lesson.choose(ids, labels, words, settings, source.name)
+        chosen = TrainingSet.choose(ids, labels, words, settings, source.name)
 
         def build() -> xr.Dataset:
-            model = train(gather(source, lesson.rows), lesson, settings)
+            model = train(gather(source, chosen.rows), chosen, settings)
             log.info(
                 "Fitted %s seen and %s unseen classes. The gate keeps %.0f%% of held-out seen images",
                 *(len(model.seen_class), len(model.unseen_class), 100 * model.keep_seen),
             )
             encoder = {name: value for name, value in source.dataset.attrs.items() if name == "encoder"}
-            return model.to_dataset(training_images=len(lesson.rows), **encoder, **lesson.origin)
+            return model.to_dataset(training_images=len(chosen.rows), **encoder, **chosen.origin)
 
         # What the files of labels and descriptions say is input, so a change to them needs no --overwrite.
         recorded = settings.recorded() | {"words": words is not None}
         del recorded["labels"], recorded["descriptions"]
-        inputs = fingerprint(source.version(), lesson.rows, lesson.classes, lesson.seen, lesson.vectors)
+        inputs = fingerprint(source.version(), chosen.rows, chosen.classes, chosen.seen, chosen.vectors)
         return deliver_whole(build, IMAGE_MODEL, recorded, inputs, out, settings.overwrite)

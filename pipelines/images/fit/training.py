@@ -5,7 +5,6 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -14,10 +13,10 @@ import pandas as pd
 from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.encoders.loading import encoders_installed
 from firstsight.pipelines.images.encoders.name_vectors import name_vectors, vector_origin, wordless
-from firstsight.pipelines.images.fit.tuning import KEEP_WITH_NAMES, KEEP_WITHOUT_NAMES, fit_prototypes
-from firstsight.pipelines.images.model.heads import Examples, ranks_in_class
-from firstsight.pipelines.images.model.model import ImageModel, standardise, threshold_keeping
-from firstsight.pipelines.images.model.paper import fit_paper
+from firstsight.pipelines.images.fit.paper import fit_paper
+from firstsight.pipelines.images.fit.tuning import fit_prototypes
+from firstsight.pipelines.images.model.examples import Examples, ranks_in_class
+from firstsight.pipelines.images.model.model import ImageModel, standardise
 from firstsight.pipelines.images.settings import DEFAULT_TEXT_ENCODER, ImageFitSettings
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.images.class_vectors import Words
@@ -25,22 +24,20 @@ from firstsight.storage.matrices.class_names import name_key, name_words
 
 log = logging.getLogger(__name__)
 
-MOST_CLASSES = 5_000
-_REMEMBERED, _REMEMBERED_PER_CLASS = 20_000, 20
+MAX_CLASSES = 5_000  # a judgement: more than this are likely to be ids
+# The model keeps the larger of these numbers of training images. Both are judgements, which bound its size.
+_KEPT_IMAGES, _KEPT_PER_CLASS = 20_000, 20
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What a model is to learn: which rows, their classes, and the vectors of the seen then unseen names.
-
-    `origin` has the model's attributes on where the vectors came from.
-    """
+class TrainingSet:
+    """The rows that a model is to be fitted on, and the names of their classes."""
 
     rows: Array
-    classes: Array
+    classes: Array  # each row's place in `seen`
     seen: Sequence[str]
-    vectors: Array
-    origin: dict[str, str]
+    vectors: Array  # of the seen names, then the unseen ones
+    origin: dict[str, str]  # the model's attributes that say where the vectors came from
 
     @classmethod
     def choose(
@@ -69,35 +66,35 @@ class Lesson:
         return cls(rows, classes, seen, vectors, vector_origin(words, encoder))
 
 
-def train(features: Array, lesson: Lesson, settings: ImageFitSettings) -> ImageModel:
-    """A model from the features of the lesson's rows."""
+def train(features: Array, chosen: TrainingSet, settings: ImageFitSettings) -> ImageModel:
+    """A model from the features of `chosen.rows`."""
     # Ordered by content, so that the same images give the same model in whatever order they came.
     hashes = np.array([zlib.crc32(row.astype(np.float32).tobytes()) for row in features])
-    order = np.lexsort((lesson.classes, hashes))
-    features, classes = features[order], lesson.classes[order]
+    order = np.lexsort((chosen.classes, hashes))
+    features, classes = features[order], chosen.classes[order]
     center = features.mean(axis=0, dtype=np.float64)
-    reach = float(np.max(features.max(axis=0).astype(np.float64) - features.min(axis=0)))
-    if reach == 0:
+    span = float(np.max(features.max(axis=0).astype(np.float64) - features.min(axis=0)))
+    if span == 0:
         raise InputError("every training image has the same features: check the program that made them")
-    # In two steps, so that the squares neither overflow nor vanish.
-    scale = reach * float(np.sqrt(np.square(standardise(features, center, reach)).mean(dtype=np.float64)))
-    seen_vectors, unseen_vectors = np.split(lesson.vectors, [len(lesson.seen)])
+    # The root mean square is taken in units of the span, so that the squares neither overflow nor vanish.
+    scale = span * float(np.sqrt(np.square(standardise(features, center, span)).mean(dtype=np.float64)))
+    seen_vectors, unseen_vectors = np.split(chosen.vectors, [len(chosen.seen)])
     ranks = ranks_in_class(classes, hashes[order])
     examples = Examples(standardise(features, center, scale), classes, ranks, seen_vectors, unseen_vectors)
 
-    seen, unseen = (np.array(group, object) for group in (lesson.seen, settings.unseen))
-    make = partial(ImageModel, seen, unseen, seen_vectors, unseen_vectors, center, scale)
+    seen, unseen = (np.array(group, object) for group in (chosen.seen, settings.unseen))
     if settings.method == "paper":
-        keep = settings.keep_seen or (KEEP_WITH_NAMES if settings.unseen else KEEP_WITHOUT_NAMES)
-        paper, novelty, sharpness = fit_paper(examples, settings)
-        return make(threshold_keeping(novelty, keep), keep, sharpness, paper)
-    head, novelty, keep, sharpness, calibration = fit_prototypes(examples, settings)
-    rows = np.sort(np.argsort(ranks, kind="stable")[: max(_REMEMBERED, _REMEMBERED_PER_CLASS * len(seen))])
-    sample = examples.features[rows].astype(np.float16), classes[rows].astype(np.int16)
-    return make(threshold_keeping(novelty, keep), keep, sharpness, head, calibration, *sample)
+        fields = fit_paper(examples, settings)
+    else:
+        kept = np.sort(np.argsort(ranks, kind="stable")[: max(_KEPT_IMAGES, _KEPT_PER_CLASS * len(seen))])
+        fields = fit_prototypes(examples, settings)
+        fields["sample_feature"] = examples.features[kept].astype(np.float16)
+        fields["sample_class"] = classes[kept].astype(np.int16)
+    return ImageModel(seen, unseen, seen_vectors, unseen_vectors, center, scale, **fields)
 
 
 def distinct_keys(unseen: Sequence[str]) -> set[str]:
+    """The names without their differences of spelling. Two spellings of one name are refused."""
     keys = Counter(map(name_key, unseen))
     if twice := [name for name in unseen if keys[name_key(name)] > 1]:
         raise InputError(f"--unseen names one class more than once, as {format_list(twice)}: give each once")
@@ -105,7 +102,7 @@ def distinct_keys(unseen: Sequence[str]) -> set[str]:
 
 
 def refuse_split_names(unseen: Sequence[str], seen: Iterable[str]) -> None:
-    """A class with a comma in its name would stay seen, and its parts would become unseen classes."""
+    """Refuse a class name that --unseen cut at its comma. It would stay seen, with its parts as unseen."""
     keys = set(map(name_key, unseen))
     for name in seen:
         if len(parts := name.split(",")) > 1 and keys.issuperset(map(name_key, parts)):
@@ -116,7 +113,7 @@ def refuse_split_names(unseen: Sequence[str], seen: Iterable[str]) -> None:
 
 
 def _text_encoder(seen: Sequence[str], settings: ImageFitSettings) -> str | None:
-    """With no unseen names, vectors only serve to search and to describe, and a model can do without."""
+    """The encoder for class names, if any. Without unseen names it only serves `search` and `discover`."""
     asked = settings.unseen or settings.descriptions or settings.text_encoder != DEFAULT_TEXT_ENCODER
     useful = asked or (encoders_installed() and not wordless(seen))
     return settings.text_encoder if useful and settings.text_encoder != "none" else None
@@ -131,9 +128,9 @@ def _check_classes(seen: Sequence[str], images: int, sample: int, where: str) ->
         raise InputError(
             f"{where} has only one class to learn from, {format_list(seen)}: label images of two or more"
         )
-    if len(seen) > MOST_CLASSES:
+    if len(seen) > MAX_CLASSES:
         raise InputError(
-            f"{where} has {len(seen):,} classes, and the limit is {MOST_CLASSES:,}: "
+            f"{where} has {len(seen):,} classes, and the limit is {MAX_CLASSES:,}: "
             f"check that {format_list(seen, 3)} are labels and not ids"
         )
     spellings = Counter(map(name_key, seen))

@@ -8,22 +8,23 @@ import numpy as np
 import xarray as xr
 
 from firstsight.pipelines.images.arrays import Array
-from firstsight.pipelines.images.model.heads import Examples, ranks_in_class
+from firstsight.pipelines.images.model.decisions import Decisions
+from firstsight.pipelines.images.model.examples import Examples, ranks_in_class
 from firstsight.pipelines.images.model.paper import PaperHead
 from firstsight.pipelines.images.model.prototypes import PrototypeHead
-from firstsight.pipelines.images.model.verdicts import Verdicts
 from firstsight.storage.errors import InputError
 from firstsight.storage.schemas.images import IMAGE_MODEL
 
 UNKNOWN = "unknown"
 
-_ROWS = 1024  # at a time, so that the intermediate arrays stay in cache
-_ROWS_PER_SEARCH = 16_384  # a search for neighbours first has to lay out all the references
+# How many images are scored at a time. Both are judgements.
+_ROWS = 1024  # few enough for the intermediate arrays to stay in cache
+_ROWS_PER_SEARCH = 16_384  # more for the LoOP gate, whose every search first lays out all the references
 
 
 @dataclass(frozen=True)
 class ImageModel:
-    """Its fields, and those of its parts, are the variables of the model dataset, and are described there."""
+    """Its fields and its head's are the variables of the model dataset, and are described in its schema."""
 
     seen_class: Array
     unseen_class: Array
@@ -53,36 +54,32 @@ class ImageModel:
         """The name of each class number."""
         return np.array([*self.seen_class, *self.unseen_class, UNKNOWN], np.dtypes.StringDType())
 
-    def remembered(self, purpose: str) -> tuple[PrototypeHead, Examples]:
-        """The default head, and the sample of training images that it keeps in place of the training set."""
-        if (
-            not isinstance(self.head, PrototypeHead)
-            or self.sample_feature is None
-            or self.sample_class is None
-        ):
-            raise InputError(f"{purpose} needs a model of the default method: fit it without --method paper")
+    def require_training_sample(self, step: str) -> tuple[PrototypeHead, Examples]:
+        """The default head and its sample of training images. Without them, the error names `step`."""
+        if isinstance(self.head, PaperHead) or self.sample_feature is None or self.sample_class is None:
+            raise InputError(f"{step} needs a model of the default method: fit it without --method paper")
         classes, fitted = self.sample_class.astype(np.intp), len(self.head.space.seen_prototype)
         ranks = ranks_in_class(classes, np.arange(len(classes)))
         features = self.sample_feature.astype(np.float32)
         return self.head, Examples(features, classes, ranks, self.seen_vector[:fitted], self.unseen_vector)
 
     def without_sample(self) -> Self:
-        """All that labelling needs, and much less to send to workers."""
+        """A much smaller model to send to workers, which still predicts the same."""
         return replace(self, sample_feature=None, sample_class=None)
 
-    def standard(self, features: Array) -> Array:
+    def standardise(self, features: Array) -> Array:
         return standardise(features, self.center, self.scale)
 
-    def judge(self, features: Array, wanted: Collection[str]) -> dict[str, Array]:
-        """`embedding` and the attributes of `Verdicts`, by name."""
+    def predict(self, features: Array, wanted: Collection[str]) -> dict[str, Array]:
+        """The `wanted` variables for each image: `embedding`, or any attribute of `Decisions`."""
         results: dict[str, Array] = {}
         step = _ROWS if getattr(self.head, "reference", None) is None else _ROWS_PER_SEARCH
         for start in range(0, len(features), step):
-            standard = self.standard(features[start : start + step])
+            standard = self.standardise(features[start : start + step])
             embedding, scores = self.head.score(standard, self.seen_vector, self.unseen_vector)
-            verdicts = Verdicts(scores, self.threshold, self.sharpness, self.calibration)
+            decisions = Decisions(scores, self.threshold, self.sharpness, self.calibration)
             for name in wanted:
-                values = embedding if name == "embedding" else getattr(verdicts, name)
+                values = embedding if name == "embedding" else getattr(decisions, name)
                 if not start:
                     results[name] = np.empty((len(features), *values.shape[1:]), values.dtype)
                 results[name][start : start + step] = values
@@ -90,7 +87,7 @@ class ImageModel:
 
 
 def standardise(features: Array, center: Array, scale: float) -> Array:
-    """As float32. float64 is centred before it is rounded, so that a large offset costs no digits."""
+    """Centred and scaled, in float32. Centring comes before rounding, so a large offset costs no digits."""
     standard = features.astype(np.promote_types(features.dtype, np.float32))
     standard -= center.astype(standard.dtype)
     standard /= scale
@@ -98,6 +95,7 @@ def standardise(features: Array, center: Array, scale: float) -> Array:
 
 
 def threshold_keeping(novelty: Array, share: float) -> float:
+    """The threshold that leaves this share of the images unflagged."""
     threshold = float(np.quantile(novelty, share))
     # The margin keeps copies of a training image seen, however they round.
     return float(np.float32(threshold + 1e-5 * max(abs(threshold), 1)))
@@ -113,6 +111,7 @@ def flatten(holder: Any) -> Mapping[str, Any]:
 
 
 def _read(holder: Any, dataset: xr.Dataset, **values: Any) -> Any:
+    """The inverse of `flatten`: an instance of the dataclass `holder`, from the variables of a dataset."""
     for field in fields(holder):
         if is_dataclass(field.type):
             values[field.name] = _read(field.type, dataset)

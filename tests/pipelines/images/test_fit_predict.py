@@ -6,10 +6,9 @@ import dask
 import numpy as np
 import pytest
 import xarray as xr
-from sklearn.linear_model import LogisticRegression
 
 from firstsight import InputError, images
-from firstsight.pipelines.images.model.networks import fit_softmax
+from firstsight.pipelines.images.fit.paper import fit_softmax
 
 METHODS = [
     {},
@@ -72,12 +71,15 @@ def test_the_bayesian_confidence_is_the_papers_product_of_probabilities(world):
     np.testing.assert_allclose(images.predict(world.new, model)["confidence"], joint.max(axis=1), atol=1e-4)
 
 
-def test_the_softmax_is_scikit_learns_logistic_regression():
-    random = np.random.default_rng(0)
-    classes = random.integers(3, size=300)
-    features = (np.eye(3, 5)[classes] + random.normal(size=(300, 5))).astype(np.float32)
-    expected = LogisticRegression(C=1 / (0.02 * 300), tol=1e-8).fit(features, classes)
-    np.testing.assert_allclose(fit_softmax(features, classes, 3)[0], expected.coef_.T, atol=2e-3)
+@pytest.mark.parametrize(("count", "images"), [(2, 300), (3, 300), (30, 30)])
+def test_the_softmax_minimises_cross_entropy_with_weight_decay(count, images):
+    classes, random = np.arange(images) % count, np.random.default_rng(0)
+    features = (np.eye(count, 5)[classes] + random.normal(size=(images, 5))).astype(np.float32)
+    weight, bias = fit_softmax(features, classes)
+    odds = np.exp(features @ weight + bias)
+    errors = odds / odds.sum(axis=1, keepdims=True) - np.eye(count)[classes]
+    np.testing.assert_allclose(features.T @ errors / images + 0.02 * weight, 0, atol=2e-4)
+    np.testing.assert_allclose(errors.mean(axis=0), 0, atol=2e-4)
 
 
 def test_unseen_and_unlabelled_rows_and_the_order_of_rows_leave_no_trace(world):

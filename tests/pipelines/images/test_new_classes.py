@@ -11,7 +11,7 @@ import firstsight
 from firstsight import InputError, ZeroShotClassifier, images
 from firstsight.kernels.images.rings import ring_sums
 from firstsight.pipelines.images import samples
-from firstsight.pipelines.images.model import refining
+from firstsight.pipelines.images.refine import _clarity
 
 NAMES = np.array([f"kind {number}" for number in range(24)] + ["otter", "tractor", "alien", "ghost"])
 SEEN, UNSEEN = NAMES[:24].tolist(), ["otter", "tractor"]
@@ -85,7 +85,7 @@ def test_names_are_found_among_distractors(zoo):
 
 
 def test_refinement_helps_whatever_the_order_and_chunks_and_with_a_bounded_sample(zoo, monkeypatch):
-    monkeypatch.setattr(samples, "_IMAGES", 700)
+    monkeypatch.setattr(samples, "_MAX_IMAGES", 700)
     train, batch = zoo.draw(0, 60, noise=1.5), zoo.draw(1, noise=1.5, otter=90, tractor=90)
     model = images.fit(train, zoo.words, unseen=UNSEEN)
     assert harmonic_mean(batch, model, refine=True) > harmonic_mean(batch, model) + 0.02
@@ -108,13 +108,16 @@ def test_refinement_does_no_harm_when_classes_are_absent_uneven_or_rare(zoo, cou
         images.evaluate(images.predict(batch, zoo.named, refine=refine).compute()) for refine in (False, True)
     )
     assert refined["seen_accuracy"] > plain["seen_accuracy"] - 0.02
-    assert not refined["unseen_accuracy"] < plain["unseen_accuracy"] - 0.05
+    if counts:
+        assert refined["unseen_accuracy"] >= plain["unseen_accuracy"] - 0.05
+    else:  # There is no unseen accuracy, and the harm would be false flags.
+        assert refined["flagged"].mean() < plain["flagged"].mean() + 0.02
 
 
 def test_names_that_say_nothing_of_how_two_groups_differ_are_not_decided_by_the_groups():
     found = np.array([[1.0, 0, 0], [-1, 0, 0]])
-    assert refining._clarity(found, np.array([[0, 0.6, 0.8], [0, -0.6, 0.8]]))[0, 1] == 0
-    assert refining._clarity(found, np.array([[0.6, 0, 0.8], [-0.6, 0, 0.8]]))[0, 1] > 0.999
+    assert _clarity(found, np.array([[0, 0.6, 0.8], [0, -0.6, 0.8]]))[0, 1] == 0
+    assert _clarity(found, np.array([[0.6, 0, 0.8], [-0.6, 0, 0.8]]))[0, 1] > 0.999
 
 
 def test_refined_predictions_follow_a_growing_batch_and_keep_the_asked_share(zoo, tmp_path):
@@ -147,7 +150,7 @@ def test_discovery_ranks_new_classes_by_excess_and_describes_them(zoo, tmp_path)
 
 
 def test_a_sampled_batch_is_counted_whole(zoo, monkeypatch):
-    monkeypatch.setattr(samples, "_IMAGES", 800)
+    monkeypatch.setattr(samples, "_MAX_IMAGES", 800)
     found = images.discover(zoo.draw(1, 200, alien=500), zoo.nameless)
     assert found["size"].values == pytest.approx([500], rel=0.1)
 

@@ -1,0 +1,46 @@
+"""Estimating the default head's space from labelled images, for `fit`, `discover` and refinement."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from firstsight.pipelines.images.arrays import unit
+from firstsight.pipelines.images.model.examples import FOLDS, Examples
+from firstsight.pipelines.images.model.prototypes import Projection, Space
+
+_PRIOR_IMAGES = 5  # a judgement: the weight of the mean over all classes in each class's typical cosine
+
+
+class ClassStatistics:
+    """The class means of unit-length features, and the eigenvectors of their within-class covariance."""
+
+    def __init__(self, examples: Examples) -> None:
+        directions = unit(examples.features)
+        self._counts = np.maximum(np.bincount(examples.classes, minlength=len(examples.seen_vectors)), 1)
+        self._means = examples.class_sums(directions) / self._counts[:, None].astype(np.float32)
+        directions -= self._means[examples.classes]
+        variances, axes = np.linalg.eigh((directions.T @ directions).astype(np.float64))
+        self._variances, self._axes = np.maximum(variances, 0) / len(directions), axes.astype(np.float32)
+
+    def space(self, shrinkage: float) -> Space:
+        """The space in which the covariance is white, once it has been shrunk towards a sphere."""
+        relative = self._variances / (self._variances.mean() or 1)
+        scales = ((1 - shrinkage) * relative + shrinkage) ** -0.5
+        # ZCA whitening is symmetric, so spaces that are fitted on different images have nearly the same axes.
+        whitening = (self._axes * scales.astype(np.float32)) @ self._axes.T
+        means, counts = self._means @ whitening, self._counts
+        noise = float(self._variances @ scales**2)
+        signal = np.maximum(np.square(means).sum(axis=1) - noise / np.maximum(counts - 1, 1), 1e-12)
+        own = np.sqrt(signal / (signal + noise))
+        typical = (counts * own + _PRIOR_IMAGES * own.mean()) / (counts + _PRIOR_IMAGES)
+        return Space(shrinkage, whitening, unit(means), typical.astype(np.float32))
+
+
+def out_of_fold(space: Space, examples: Examples) -> Iterator[tuple[Examples, Projection]]:
+    """Each fold of the examples, and its projection into `space` as refitted on the other folds."""
+    for fitted, held in map(examples.split, range(FOLDS)):
+        if len(held.classes):
+            refit = ClassStatistics(fitted).space(space.shrinkage)
+            refit = replace(refit, taught_prototype=space.taught_prototype, taught_class=space.taught_class)
+            yield held, refit.project(held.features)
