@@ -56,7 +56,7 @@ def load_once(load: Callable[..., Encoder], name: str, *args: Any, purpose: str,
     if (os.path.isabs(name) or name.startswith((".", "~"))) and not os.path.isdir(name):
         raise InputError(f"{name}: no such folder. Name one that holds the encoder, wherever the step runs")
     with _loading:
-        files = os.scandir(name) if os.path.isdir(name) else []
+        files = list(os.scandir(name)) if os.path.isdir(name) else []
         key = (name, args, max((file.stat().st_mtime_ns for file in files), default=0))
         if load not in _loaded or _loaded[load][0] != key:
             _prepare_imports()
