@@ -10,7 +10,8 @@ def program() -> None:
     if not serving and not any(word.startswith("--scheduler") for word in sys.argv):
         # Dask and xarray import it only to look for a client, which takes a tenth of a small step.
         sys.modules.setdefault("distributed", None)  # type: ignore[arg-type]
-    # `serve` has runs to cancel and schedules to pause, which Prefect's runner does on SIGTERM.
+    # The seconds of grace are judgements. `serve` needs more: it has runs to cancel and schedules to pause,
+    # which Prefect's runner does on SIGTERM.
     with own_process(grace_seconds=45 if serving else 5, as_sigterm=serving):
         from firstsight.cli import main
 

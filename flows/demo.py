@@ -5,7 +5,7 @@ from typing import Any
 
 from firstsight.flows import images, trends
 from firstsight.pipelines.images import demo as images_demo
-from firstsight.pipelines.runtime.demo_folder import claim
+from firstsight.pipelines.runtime.run_folder import claim_demo_folder
 from firstsight.pipelines.runtime.settings import Settings
 from firstsight.pipelines.trends import demo as trends_demo
 
@@ -13,7 +13,7 @@ from firstsight.pipelines.trends import demo as trends_demo
 def demo(out: str | os.PathLike[str], **options: Any) -> str:
     """Generate dumps in the folder `out`, run both jobs on them, and say what they found."""
     Settings.parse(options)
-    root = claim(out)
+    root = claim_demo_folder(out)
 
     posts, folder = trends_demo.generate(f"{root}/dumps/posts"), f"{root}/trends"
     trends.run([posts.history, posts.new], posts.onsets, out=folder, fit_until=posts.new_day, **options)

@@ -25,7 +25,8 @@ _ROWS = {
     "counts": ("topic", None),
     "series labels": ("series", None),
 }
-_UNSAID = {"kind", "format_version", "fingerprint", "settings", "signals", "calibration"}
+# Attributes that `describe` gives a line of their own, or leaves out.
+_HIDDEN_ATTRS = {"kind", "bin_seconds", "format_version", "fingerprint", "settings", "signals", "calibration"}
 
 
 def describe(store: DatasetLike) -> str:
@@ -38,13 +39,13 @@ def describe(store: DatasetLike) -> str:
         size = format_duration(timedelta(seconds=dataset.attrs["bin_seconds"]))
         lines.append(f"  buckets of {size}, from {first} to {last} UTC")
     lines.append(f"  variables: {', '.join(map(str, dataset.data_vars))}")
-    facts = {name: value for name, value in dataset.attrs.items() if name not in {*_UNSAID, "bin_seconds"}}
+    facts = {name: value for name, value in dataset.attrs.items() if name not in _HIDDEN_ATTRS}
     groups = {name: value for name, value in facts.items() if isinstance(value, dict)}
     groups["settings"] = dataset.attrs.get("settings", {})
     groups["facts"] = {name: value for name, value in facts.items() if name not in groups}
     for name, group in groups.items():
-        if said := [f"{key} {_spell(value)}" for key, value in group.items() if value not in (None, [])]:
-            lines.append(f"  {name}: {', '.join(said)}")
+        if pairs := [f"{key} {_format(value)}" for key, value in group.items() if value not in (None, [])]:
+            lines.append(f"  {name}: {', '.join(pairs)}")
     return "\n".join(lines)
 
 
@@ -97,5 +98,5 @@ def _plain(topic: str) -> str:
     return fold(topic.strip().removeprefix("#"))
 
 
-def _spell(value: Any) -> str:
+def _format(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)

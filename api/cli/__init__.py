@@ -1,4 +1,4 @@
-"""The `firstsight` command."""
+"""The `firstsight` command. Each name in `COMMANDS` is a module here, whose `app` holds its commands."""
 
 import logging
 import sys
@@ -35,8 +35,8 @@ def _own_options(version: Annotated[bool, _VERSION] = False) -> None:
     pass
 
 
-class _Messages(logging.Handler):
-    """Writes to stderr as it is at the time, which a progress bar replaces so as to stay below the text."""
+class _StderrHandler(logging.Handler):
+    """Looks up ``sys.stderr`` for each message, because a progress bar replaces it while it shows."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(self.format(record), file=sys.stderr, flush=True)
@@ -54,20 +54,22 @@ def application(wanted: str | None) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for name, summary in COMMANDS.items():
-        if name == wanted:
-            import_module(f"firstsight.cli.{name}").register(app, summary)
-        else:
+        if name != wanted:
             app.command(name, help=summary)(lambda: None)
-    for group in app.registered_groups:  # its example is that of its first step
-        assert group.typer_instance
-        group.epilog = group.typer_instance.registered_commands[0].epilog
+            continue
+        group = import_module(f"firstsight.cli.{name}").app
+        first, *others = group.registered_commands
+        if others:
+            app.add_typer(group, name=name, help=summary, epilog=first.epilog)
+        else:
+            app.command(name, help=summary, epilog=first.epilog)(first.callback)
     return app
 
 
 def main(args: Sequence[str] | None = None) -> None:
     args = list(sys.argv[1:] if args is None else args)
     app = application(args[0] if args else None)
-    log, handler = logging.getLogger("firstsight"), _Messages()
+    log, handler = logging.getLogger("firstsight"), _StderrHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     log.propagate = False  # Prefect puts a handler of its own on the root logger

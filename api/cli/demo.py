@@ -7,11 +7,10 @@ import typer
 from firstsight.cli.options import with_options
 from firstsight.pipelines.runtime.settings import Settings
 
-
-def register(root: typer.Typer, summary: str) -> None:
-    root.command(help=summary, epilog="Example: firstsight demo demo/")(demo)
+app = typer.Typer()
 
 
+@app.command(epilog="Example: firstsight demo demo/")
 @with_options(Settings)
 def demo(
     out: Annotated[str, typer.Argument(metavar="OUT", help="The folder to write.")], **options: Any

@@ -35,10 +35,6 @@ Words = Annotated[
 ]
 
 
-def register(root: typer.Typer, summary: str) -> None:
-    root.add_typer(app, name="images", help=summary)
-
-
 @app.command(epilog="Example: firstsight images ingest pictures/ --out features.zarr")
 @with_options(ImageIngestSettings)
 def ingest(sources: Sources, out: Store, **options: Any) -> None:
@@ -55,12 +51,7 @@ def fit(features: Features, out: Store, words: Words = None, **options: Any) -> 
 
 @app.command(epilog="Example: firstsight images predict new.zarr --model model.zarr --out predictions.zarr")
 @with_options(PredictSettings)
-def predict(
-    features: Features,
-    model: Model,
-    out: Store,
-    **options: Any,
-) -> None:
+def predict(features: Features, model: Model, out: Store, **options: Any) -> None:
     """Give every image a novelty and a label."""
     print(images.prediction_summary(images.predict(features, model, out, **options)))
 
@@ -120,10 +111,7 @@ def search(
     from firstsight.pipelines.reports import exports
 
     rows = images.search(predictions, word, words, **options).to_dataframe().reset_index()
-    if form == "table":
-        print(exports.as_table(rows))
-    else:
-        sys.stdout.write(exports.as_csv(rows) if form == "csv" else exports.as_json(rows))
+    sys.stdout.write(exports.as_text(rows, form))
 
 
 @app.command(epilog="Example: firstsight images report predictions.zarr --features features.zarr")

@@ -5,14 +5,10 @@ from typing import Annotated, Any
 import typer
 
 from firstsight import series
-from firstsight.cli.options import with_options
+from firstsight.cli.options import Store, with_options
 from firstsight.pipelines.series.settings import ClassifySettings, DistancesSettings
 
 app = typer.Typer(no_args_is_help=True)
-
-
-def register(root: typer.Typer, summary: str) -> None:
-    root.add_typer(app, name="series", help=summary)
 
 
 @app.command(
@@ -22,11 +18,11 @@ def register(root: typer.Typer, summary: str) -> None:
 def classify(
     train: Annotated[str, typer.Argument(metavar="TRAIN", help="Labelled series, a row each.")],
     test: Annotated[str, typer.Argument(metavar="TEST", help="The series to label.")],
-    out: Annotated[str, typer.Option(metavar="STORE", help="The Zarr store to write.")],
+    out: Store,
     **options: Any,
 ) -> None:
     """Label series by a vote of labelled ones, and record the nearest of those."""
-    typer.echo(series.classify_summary(series.classify(train, test, out, **options)))
+    print(series.classify_summary(series.classify(train, test, out, **options)))
 
 
 @app.command(epilog="Example: firstsight series distances queries.npy references.npy --out distances.zarr")
@@ -34,7 +30,7 @@ def classify(
 def distances(
     queries: Annotated[str, typer.Argument(metavar="QUERIES", help="Series of one length, a row each.")],
     references: Annotated[str, typer.Argument(metavar="REFERENCES", help="Series at least as long.")],
-    out: Annotated[str, typer.Option(metavar="STORE", help="The Zarr store to write.")],
+    out: Store,
     **options: Any,
 ) -> None:
     """Write the shifted distance from every query to every reference."""

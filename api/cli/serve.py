@@ -4,11 +4,10 @@ from typing import Annotated
 
 import typer
 
-
-def register(root: typer.Typer, summary: str) -> None:
-    root.command(help=summary, epilog="Example: firstsight serve --deployments prefect.yaml")(serve)
+app = typer.Typer()
 
 
+@app.command(epilog="Example: firstsight serve --deployments prefect.yaml")
 def serve(
     deployments: Annotated[
         str | None, typer.Option(metavar="FILE", help="Your copy of prefect.yaml, with paths and schedules.")

@@ -8,13 +8,12 @@ import typer
 from firstsight.cli.options import with_options
 from firstsight.pipelines.show_settings import ShowSettings
 
-_ROWS_IN_A_TABLE = 20
+_ROWS_IN_A_TABLE = 20  # a judgement of what fits in a terminal
+
+app = typer.Typer()
 
 
-def register(root: typer.Typer, summary: str) -> None:
-    root.command(help=summary, epilog="Example: firstsight show scores.zarr --top 20 --since 1h")(show)
-
-
+@app.command(epilog="Example: firstsight show scores.zarr --top 20 --since 1h")
 @with_options(ShowSettings, cluster=False)
 def show(
     store: Annotated[str, typer.Argument(metavar="STORE", help="Any store that firstsight wrote.")],
@@ -31,7 +30,7 @@ def show(
 
     if form != "table":
         rows = step.show(store, **options)
-        sys.stdout.write(exports.as_csv(rows) if form == "csv" else exports.as_json(rows))
+        sys.stdout.write(exports.as_text(rows, form))
         return
     rows = step.show(store, **options | {"top": options.get("top", sys.maxsize)})
     print(step.describe(store))

@@ -23,10 +23,6 @@ Onsets = Annotated[str | None, typer.Option(metavar="FILE", help="A table of top
 Model = Annotated[str, typer.Option(metavar="STORE", help="A store from `trends fit`.")]
 
 
-def register(root: typer.Typer, summary: str) -> None:
-    root.add_typer(app, name="trends", help=summary)
-
-
 @app.command(epilog="Example: firstsight trends ingest dumps/ --out counts.zarr")
 @with_options(TrendIngestSettings)
 def ingest(sources: Sources, out: Store, **options: Any) -> None:

@@ -11,12 +11,13 @@ from firstsight.pipelines.show import show
 from firstsight.storage.store.inputs import open_any
 
 _DAY = pd.Timedelta(days=1)
+# Input is stale after the longer of these. A judgement: a dump or two may be late without harm.
 _STALE_AFTER, _STALE_BUCKETS = pd.Timedelta(minutes=30), 3
 
 
 @dataclass(frozen=True)
 class Health:
-    """Rates are over the last day of data, or the last bucket if that is longer."""
+    """The rate of alerts over the last day of data (or bucket, if longer), beside the rate asked for."""
 
     alerts_per_day: float
     alerts_per_topic_day: float

@@ -26,7 +26,7 @@ _FILE = "%Y-%m-%d.parquet"
 
 
 def send_new_alerts(out: str, send: Callable[[pd.DataFrame], None], settings: ShortList) -> pd.DataFrame:
-    """Hand `send` the folder's alerts that are news, then log them, and return them.
+    """Hand `send` the folder's alerts that it has not had, then log them, and return them.
 
     Sending comes first so that a crash between the two loses nothing: the same ids are sent once more.
     """
@@ -56,10 +56,10 @@ def send_new_alerts(out: str, send: Callable[[pd.DataFrame], None], settings: Sh
 def _advance(
     old: dict[str, Any], folder: RunFolder, scores: xr.Dataset, ledger: Ledger
 ) -> tuple[dict[str, Any], pd.Timestamp]:
-    """How far the log will have come, and the time before which the scores hold no news."""
+    """The log's next record of progress, and the earliest time at which the scores may hold a new alert."""
     model, times = scores.attrs["settings"]["model"], scores.indexes["time"]
     end = times[-1] + pd.Timedelta(seconds=scores.attrs["bin_seconds"])
-    if not old:  # the history that the first model learned from is not news
+    if not old:  # the history that the first model learned from is never sent
         start = min(pd.Timestamp(open_any(folder.store("model")).attrs["period"][1]), end)
     else:  # a new model starts at the last bucket of the old one, which may still have been filling
         start = pd.Timestamp(old["applies_from" if old["model"] == model else "last_bucket"])
@@ -71,7 +71,7 @@ def _advance(
 
 
 def _unlogged(rows: pd.DataFrame, log: Location, same_burst: pd.Timedelta) -> pd.DataFrame:
-    """An alert that moved by a few buckets has a new id, but it is no news."""
+    """The rows with no logged alert on their topic within `same_burst`: late posts can move an alert."""
     if not len(rows):
         return rows
     first = (rows["time"].min() - same_burst).strftime(_FILE)

@@ -1,6 +1,7 @@
 """Charts as plain Plotly specifications, which a page draws without Python having built a figure."""
 
 import html
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,13 +45,13 @@ def as_figure(specification: Chart) -> Any:
 
 
 def label(text: str) -> str:
-    """Users' text for a chart, which would otherwise obey tags in it."""
+    """Escape users' text for a chart, because Plotly obeys HTML tags in it."""
     return html.escape(text, quote=False)
 
 
 def numbers(values: ArrayLike) -> list[float | None]:
     """Short JSON numbers: whole ones exactly, others to four digits, and null for a gap."""
     return [
-        (int(value) if value.is_integer() else float(f"{value:.4g}")) if value - value == 0 else None
+        (int(value) if value.is_integer() else float(f"{value:.4g}")) if math.isfinite(value) else None
         for value in np.asarray(values, float).tolist()
     ]

@@ -5,7 +5,12 @@ import pandas as pd
 from firstsight.pipelines.runtime.settings import spell_seconds
 
 _FORMULA = r"^(?=\s*[=+\-@]|[\t\r])"  # how a spreadsheet knows a cell that it should run
-_CONTROL = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+_CONTROL = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # these move the cursor, or reverse text
+
+
+def as_text(rows: pd.DataFrame, form: str) -> str:
+    """The rows as "csv", "json" or "table", with a line break at the end."""
+    return f"{as_table(rows)}\n" if form == "table" else {"csv": as_csv, "json": as_json}[form](rows)
 
 
 def as_csv(rows: pd.DataFrame) -> str:
@@ -26,12 +31,12 @@ def as_table(rows: pd.DataFrame) -> str:
     if "time_to_onset" in rows:
         rows = rows.drop(columns=["id", "time_to_onset_low", "time_to_onset_high"])
     plain = {name: column.str.replace(_CONTROL, "?", regex=True) for name, column in _texts(rows).items()}
-    waits = {str(name): rows[name].map(_spell_wait) for name in rows.select_dtypes("timedelta")}
+    waits = {str(name): rows[name].map(_format_wait) for name in rows.select_dtypes("timedelta")}
     with pd.option_context("display.unicode.east_asian_width", True):
         return rows.assign(**plain, **waits).to_string(index=False, float_format="{:.3g}".format)
 
 
-def _spell_wait(wait: pd.Timedelta) -> str:
+def _format_wait(wait: pd.Timedelta) -> str:
     return "" if pd.isna(wait) else spell_seconds(wait.total_seconds())
 
 

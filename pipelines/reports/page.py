@@ -9,7 +9,8 @@ from markupsafe import Markup
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
 
-_MARK = b'<meta name="generator" content="firstsight">'
+_GENERATOR_TAG = b'<meta name="generator" content="firstsight">'
+_HEAD_BYTES = 300  # page.html has that tag within its first lines
 
 
 def write_page(template: str, out: PathLike, **values: Any) -> str:
@@ -20,7 +21,8 @@ def write_page(template: str, out: PathLike, **values: Any) -> str:
     from plotly.offline import get_plotlyjs
 
     file = Location.of(out)
-    if file.exists() and not (file.fs.isfile(file.url) and _MARK in file.fs.head(file.url, 300)):
+    is_report = file.fs.isfile(file.url) and _GENERATOR_TAG in file.fs.head(file.url, _HEAD_BYTES)
+    if file.exists() and not is_report:
         raise InputError(f"{file} exists and is not a firstsight report: choose another --out")
     loader = jinja2.FileSystemLoader(Path(__file__).parents[1], followlinks=True)
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)

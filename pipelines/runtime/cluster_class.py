@@ -21,6 +21,7 @@ _SECRET_NAME = (
     "|([Aa]pi|[Aa]ccess|[Pp]rivate)[_-]?[Kk]ey|(API|ACCESS|PRIVATE)_KEY"
 )
 _VARIABLE = r"^\$\{?\w+\}?$"
+_SCHEMA_DEPTH = 2  # nested levels that the server checks; a judgement, as each doubles the schema
 
 
 def _without_secrets(depth: int) -> dict[str, Any]:
@@ -62,7 +63,7 @@ class Cluster(BaseModel):
     options: dict[str, Any] = Field(
         {},
         description="Its keyword arguments. Write a secret as $NAME, which is read from the environment.",
-        json_schema_extra=_without_secrets(2),
+        json_schema_extra=_without_secrets(_SCHEMA_DEPTH),
     )
     adapt: dict[str, int] | None = Field(
         None, description="Scale between a minimum and a maximum of workers."

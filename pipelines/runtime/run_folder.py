@@ -56,3 +56,13 @@ def full_path(path: PathLike | None, option: str) -> str:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"a flow needs a path for {option}, not {type(path).__name__}")
     return Location.of(path).url
+
+
+def claim_demo_folder(out: PathLike) -> str:
+    """Mark a folder as the demo's, unless it is in other use: generated dumps must not replace real ones."""
+    root = Location.of(out)
+    note = root / "GENERATED.txt"
+    if root.children() and not note.exists():
+        raise InputError(f"{root} exists and is not from an earlier demo: name a new folder")
+    note.write(b"Everything here comes from `firstsight demo`. The posts and features are generated.\n")
+    return str(root)

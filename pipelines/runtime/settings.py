@@ -28,6 +28,7 @@ _UNITS = {
     "min": (60, "m|mins?|minutes?"),
     "s": (1, "s|secs?|seconds?"),
 }
+_MAX_SECONDS = 1e12  # longer than any history, and short enough for a timedelta
 
 
 def parse_duration(value: Any) -> timedelta:
@@ -36,7 +37,7 @@ def parse_duration(value: Any) -> timedelta:
         for seconds, spelling in _UNITS.values():
             # A capital M is left out: it means months to some and minutes to others.
             if match := re.fullmatch(rf"(\d{{1,9}}\.?\d*) *(?!M$)(?i:{spelling})", value.strip()):
-                value = timedelta(seconds=min(float(match[1]) * seconds, 1e12))
+                value = timedelta(seconds=min(float(match[1]) * seconds, _MAX_SECONDS))
                 break
     if not isinstance(value, timedelta) or value.total_seconds() < 1 or value.microseconds:
         raise ValueError("give whole seconds or more, with a unit, such as 30s, 2min, 1h, 1d or 1w")
@@ -44,7 +45,7 @@ def parse_duration(value: Any) -> timedelta:
 
 
 def spell_seconds(seconds: float) -> str:
-    """A duration for people.
+    """A duration rounded for reading, in the largest unit of which it has at least two.
 
     >>> spell_seconds(2880), spell_seconds(31_000)
     ('48 min', '8.6 h')
@@ -56,7 +57,7 @@ def spell_seconds(seconds: float) -> str:
 
 
 def format_duration(duration: timedelta) -> str:
-    """The spelling in the largest unit that gives a whole number.
+    """An exact duration, in the largest unit that gives a whole number.
 
     >>> format_duration(timedelta(minutes=90))
     '90min'
@@ -95,12 +96,13 @@ def parse_moment(value: Any) -> datetime | timedelta:
     return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
 
-def _spell_moment(value: Any) -> str:
+def _format_moment(value: Any) -> str:
     moment = parse_moment(value)
     return format_duration(moment) if isinstance(moment, timedelta) else moment.isoformat()
 
 
-Moment = Annotated[str, BeforeValidator(_spell_moment)]
+Moment = Annotated[str, BeforeValidator(_format_moment)]
+"""A UTC time, or a duration before the end of the data, as text that `parse_moment` reads."""
 
 
 class Settings(BaseModel):
