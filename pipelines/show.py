@@ -6,13 +6,11 @@ from typing import Any
 import pandas as pd
 
 from firstsight.pipelines.images.report.summaries import cluster_rows
+from firstsight.pipelines.reports.short_list import short_list
 from firstsight.pipelines.runtime.settings import format_duration
-from firstsight.pipelines.show_settings import ShortList, ShowSettings
+from firstsight.pipelines.show_settings import ShowSettings
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.locations import Location
-from firstsight.storage.files.staging import read_lines
 from firstsight.storage.store.inputs import DatasetLike, open_any
-from firstsight.storage.trends.topics import fold
 
 # The dimension that a kind's rows lie along, and the column that ranks them.
 _ROWS = {
@@ -76,26 +74,6 @@ def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
         rows = rows[sorted(rows.columns, key=lambda name: (name != dim, str(name)))]
 
     return short_list(rows, settings, rank)
-
-
-def short_list(rows: pd.DataFrame, settings: ShortList, rank: str | None) -> pd.DataFrame:
-    """The rows without muted topics, and only the top ones by the column `rank` if that is asked for."""
-    muted = list(settings.mute)
-    if settings.mute_file:
-        muted += read_lines(
-            Location.of(settings.mute_file), "--mute-file names a file with a topic on each line"
-        )
-    if muted:
-        if "topic" not in rows:
-            raise InputError("--mute leaves out topics, and this store has none: leave the option out")
-        rows = rows[~rows["topic"].map(_plain).isin(set(map(_plain, muted)))]
-    if settings.top:
-        rows = (rows.sort_values(rank, ascending=False, kind="stable") if rank else rows).head(settings.top)
-    return rows.reset_index(drop=True)
-
-
-def _plain(topic: str) -> str:
-    return fold(topic.strip().removeprefix("#"))
 
 
 def _format(value: Any) -> str:

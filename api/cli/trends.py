@@ -16,6 +16,8 @@ from firstsight.pipelines.trends.settings import (
     TrendRunSettings,
 )
 
+_TOP = 10  # alerts printed after a run; a judgement of what fits in a terminal
+
 app = typer.Typer(no_args_is_help=True)
 
 Counts = Annotated[str, typer.Argument(metavar="COUNTS", help="A store from `trends ingest`.")]
@@ -89,7 +91,12 @@ def run(
     from firstsight.flows.server.launcher import start_early
 
     start_early()
-    from firstsight.pipelines.trends.run_steps import run_summary
+    from firstsight.pipelines.reports.exports import as_table
+    from firstsight.pipelines.runtime.run_folder import RunFolder
+    from firstsight.pipelines.show import show
 
     trends.run(sources, onsets, model, out, **options)
-    print(run_summary(out))
+    folder = RunFolder(out)
+    if count := len(show(folder.store("scores"))):
+        print(as_table(show(folder.store("scores"), top=_TOP)))
+    print(f"{count:,} alerts in all. Open {folder.report}")

@@ -11,8 +11,9 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from firstsight.pipelines.reports.short_list import short_list
 from firstsight.pipelines.runtime.run_folder import RunFolder
-from firstsight.pipelines.show import short_list, show
+from firstsight.pipelines.show import show
 from firstsight.pipelines.show_settings import ShortList
 from firstsight.pipelines.trends.run_steps import SENT_LOG
 from firstsight.storage.files.locations import Location

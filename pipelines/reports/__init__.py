@@ -1,1 +1,1 @@
-"""What the reports of all jobs share: the page, and the look of its charts."""
+"""What the reports of all jobs share: the page, its charts, and rows as short lists, CSV or JSON."""

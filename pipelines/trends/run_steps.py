@@ -4,10 +4,8 @@ import logging
 import os
 from typing import Any
 
-from firstsight.pipelines.reports.exports import as_table
 from firstsight.pipelines.runtime.blocks import deliver_whole, made_from
 from firstsight.pipelines.runtime.run_folder import RunFolder
-from firstsight.pipelines.show import show
 from firstsight.pipelines.trends.backtest.step import backtest
 from firstsight.pipelines.trends.ingest.step import ingest_files
 from firstsight.pipelines.trends.model.model import TrendModel
@@ -24,7 +22,6 @@ log = logging.getLogger(__name__)
 SENT_LOG = "alerts_sent.parquet"
 
 _ONSETS_NOTE = "_onsets.txt"  # ingest skips a name that starts with an underscore
-_TOP = 10  # alerts printed after a run; a judgement of what fits in a terminal
 
 
 def ingest_dumps(folder: RunFolder, onsets: str | None, sources: list[str], out: str, **options: Any) -> None:
@@ -70,11 +67,3 @@ def report_run(counts: str, out: PathLike, **options: Any) -> None:
     model, stored = folder.store("model"), folder.store("backtest")
     matching = stored if made_from(stored) == made_from(model) else None
     report(folder.store("scores"), counts, model, matching, folder.report, **options)
-
-
-def run_summary(out: PathLike) -> str:
-    """The highest alerts, and where the report is."""
-    scores = RunFolder(out).store("scores")
-    count = len(show(scores))
-    table = f"{as_table(show(scores, top=_TOP))}\n" if count else ""
-    return f"{table}{count:,} alerts in all. Open {RunFolder(out).report}"

@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from firstsight.pipelines.reports.page import write_page
+from firstsight.pipelines.reports.short_list import short_list
 from firstsight.pipelines.runtime.cluster import use_cluster
 from firstsight.pipelines.runtime.settings import format_duration, spell_seconds
-from firstsight.pipelines.show import short_list
 from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.report.plots import AlertCharts, backtest_chart, shapes_chart, stored_alerts
 from firstsight.pipelines.trends.report.shapes import shapes
