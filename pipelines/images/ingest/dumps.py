@@ -65,7 +65,7 @@ def _read_dumps(
     stamps = unread(files, {} if benchmark else dumps)
     if stamps:
         check_visible(next(iter(stamps)))
-        check_visible(output.lease.file, output.store)
+        check_visible(output)
     batches = _batch_names(stamps, dumps)
     tasks = [(make_part, (file, layout, benchmark, output.parts)) for file in stamps]
     for file, part in zip(stamps, run_tasks(tasks, "Reading dumps"), strict=True):

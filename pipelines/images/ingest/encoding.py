@@ -45,7 +45,7 @@ def encode_new(
     if not new and (not held or held == {"encoder": name, "size": size}):
         return {}
     check_visible(next((Location(entry.path) for entry in new if entry.size), None))
-    check_visible(output.lease.file, output.store)
+    check_visible(output)
     [(attribute, tag, dims)] = run_tasks([(_describe, (name, size))], "Loading the encoder")
     if not same_encoder(catalogue.encoder, attribute):
         raise InputError(
