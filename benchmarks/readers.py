@@ -99,7 +99,9 @@ def image_features(path, scale):
         ".npy": lambda: np.load(path),
         ".parquet": lambda: pq.read_table(path, use_threads=False),
     }
-    return lambda: features.scan_features(Location.of(path), features.Layout(), drain), bare[path.suffix]
+    return lambda: features.scan_features(Location.of(path), features.ColumnOptions(), drain), bare[
+        path.suffix
+    ]
 
 
 def word_vectors(path, scale):

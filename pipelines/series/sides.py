@@ -32,7 +32,7 @@ from firstsight.storage.store.plans import Plan
 _MAX_PART_ROWS = 2048  # the distances between two parts then take 16 MB of float32
 _MAX_PART_VALUES = 1 << 23  # 64 MB of float64, for long series; a judgement
 
-Part = tuple[str, Any]
+SeriesPart = tuple[str, Any]
 """A fingerprint, and what a task passes to `part_values`."""
 
 
@@ -43,7 +43,7 @@ class SeriesSet:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     labels: NDArray[Any]
-    parts: list[Part]
+    parts: list[SeriesPart]
     classes: NDArray[Any] | None = None  # empty text for a series that has none
 
     @property
@@ -59,7 +59,7 @@ class _Progress(NamedTuple):
     """
 
     rows: int = 0
-    parts: tuple[Part, ...] = ()
+    parts: tuple[SeriesPart, ...] = ()
     ids: tuple[Any, ...] = ()
     classes: tuple[Any, ...] = ()
     rest: NDArray[Any] | None = None
@@ -69,8 +69,7 @@ def as_series_set(given: Any, name: str, hints: LabelHints, folder: Location | N
     """Cut files or an array into parts. Those of files go to `folder`, or stay in memory if it is None."""
     if isinstance(given, str | os.PathLike):
         files = find_files(given)
-        for file in files:
-            check_visible(file)
+        check_visible(*files)
         read = partial(_read, files, name, hints, folder)
         inputs: list[SeriesSet] = list(run_tasks([(read, ())], f"Reading {name}"))
         return inputs[0]
@@ -79,8 +78,8 @@ def as_series_set(given: Any, name: str, hints: LabelHints, folder: Location | N
     if values.ndim not in (2, 3) or not len(values):
         raise InputError(f"{name} must have the shape (n, time) or (n, channel, time), not {values.shape}")
     rows = _part_rows(values.shape)
-    pieces = (values[start : start + rows] for start in range(0, len(values), rows))
-    parts = [(uuid.uuid4().hex if hasattr(part, "dask") else fingerprint(part), part) for part in pieces]
+    batches = (values[start : start + rows] for start in range(0, len(values), rows))
+    parts = [(uuid.uuid4().hex if hasattr(part, "dask") else fingerprint(part), part) for part in batches]
     labels = given[given.dims[0]].values if labelled else np.arange(len(values))
     return SeriesSet(values.shape, values.dtype, labels, parts)
 
@@ -98,7 +97,7 @@ def deliver_with_parts(
             return deliver(plan(None)[0], None, False, "")
         with open_output(out, kind, settings.overwrite) as output:
             output.check_settings(settings.recorded())
-            check_visible(output.lease.file, output.store)
+            check_visible(output)
             planned, inputs = plan(output.parts)
             result = write(output, planned, description)
             sweep_parts(output, {digest for one in inputs for digest, _ in one.parts})
@@ -133,10 +132,10 @@ def _read(files: list[Location], name: str, hints: LabelHints, folder: Location 
 
 
 def _cut(
-    progress: _Progress, file: Location, name: str, folder: Location | None, pieces: Iterator[Rows]
+    progress: _Progress, file: Location, name: str, folder: Location | None, batches: Iterator[Rows]
 ) -> _Progress:
     count, parts, ids, classes, rest = progress
-    for values, names, labels, place, _ in pieces:
+    for values, names, labels, place, _ in batches:
         _check(values, name, place)
         classes = (*classes, np.full(len(values), "", TEXT) if labels is None else labels)
         if rest is not None and rest.shape[1:] != values.shape[1:]:
@@ -162,7 +161,7 @@ def _check(values: NDArray[Any], name: str, place: Callable[[int], str]) -> None
         raise InputError(f"{place(int(rows[0]))} has {fault}, which {name} may not: mend or delete it")
 
 
-def _save_part(values: NDArray[Any], folder: Location | None) -> Part:
+def _save_part(values: NDArray[Any], folder: Location | None) -> SeriesPart:
     digest, content = fingerprint(values), io.BytesIO()
     if folder and not (folder / digest).exists():
         np.save(content, values)

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from firstsight.storage.files.fingerprints import file_fingerprint, fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices.class_names import TEXT
-from firstsight.storage.matrices.features import Layout, scan_features
+from firstsight.storage.matrices.features import ColumnOptions, scan_features
 from firstsight.storage.matrices.labels import Benchmark
 from firstsight.storage.matrices.reader import Rows
 
 
 @dataclass(frozen=True)
-class Part:
+class FeaturePart:
     """The description of a part.
 
     Attributes:
@@ -62,15 +62,17 @@ class Names:
         (folder / "names.parquet").write(content.getvalue())
 
 
-def make_part(file: Location, options: Layout, benchmark: Benchmark | None, parts: Location) -> Part:
+def make_part(
+    file: Location, options: ColumnOptions, benchmark: Benchmark | None, parts: Location
+) -> FeaturePart:
     """Read a dump into a part, unless a run that was cut short already has."""
     digest = file_fingerprint(file)
     name = fingerprint(digest, vars(options), benchmark and (benchmark.names, benchmark.rows))
     folder = parts / name
     if done := (folder / "part.json").read():
-        return Part(**json.loads(done))
+        return FeaturePart(**json.loads(done))
 
-    def copy(batches: Iterator[Rows]) -> Part:
+    def copy(batches: Iterator[Rows]) -> FeaturePart:
         rows, ids, labels = 0, [], []
         with folder.fs.open((folder / "features").url, "wb") as target:
             for batch in benchmark.select(batches, file) if benchmark else batches:
@@ -80,7 +82,7 @@ def make_part(file: Location, options: Layout, benchmark: Benchmark | None, part
                 labels += [] if batch.labels is None else [batch.labels]
         Names(*(np.concatenate(texts) if texts else None for texts in (ids, labels))).write(folder)
         columns = fingerprint(batch.columns) if batch.columns else ""
-        return Part(name, digest, rows, batch.values.shape[1], batch.values.dtype.name, columns)
+        return FeaturePart(name, digest, rows, batch.values.shape[1], batch.values.dtype.name, columns)
 
     part = scan_features(file, options, copy)
     (folder / "part.json").write(json.dumps(asdict(part)).encode())

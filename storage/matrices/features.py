@@ -39,7 +39,7 @@ _NUMBERED = re.compile(r"(.*?)(\d+)")
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnOptions:
     """The columns or arrays that the user named. `aside` means that another file has ids or labels."""
 
     features: str | None = None
@@ -58,7 +58,7 @@ class Layout:
         return one(IDS, self.ids, "--id-column"), one(LABELS, self.labels, "--label-column")
 
 
-def scan_features(file: Location, options: Layout, work: Callable[[Iterator[Rows]], T]) -> T:
+def scan_features(file: Location, options: ColumnOptions, work: Callable[[Iterator[Rows]], T]) -> T:
     """Call `work` on the dump's batches, perhaps twice. NaN and infinities are refused at the end."""
 
     def from_arrays(arrays: Arrays) -> T:
@@ -113,7 +113,7 @@ def _checked(
         raise InputError(f"{file} holds no images: fetch it again, or leave it out")
 
 
-def _array_rows(arrays: Arrays, file: Location, options: Layout) -> Iterator[Rows]:
+def _array_rows(arrays: Arrays, file: Location, options: ColumnOptions) -> Iterator[Rows]:
     named = options.find(list(arrays), file)
     rest = [name for name in arrays if name not in named]
     usual = rest if len(rest) == 1 else FEATURES
@@ -139,7 +139,7 @@ def _array_rows(arrays: Arrays, file: Location, options: Layout) -> Iterator[Row
     return reader.array_rows(features, ids, labels, file)
 
 
-def _table_rows(table: Table, options: Layout) -> Iterator[Rows]:
+def _table_rows(table: Table, options: ColumnOptions) -> Iterator[Rows]:
     if None in options.find(table.columns, table.file):  # JSON may leave a key out of its first objects
         table.declare_all_keys()
     ids, labels = options.find(table.columns, table.file)

@@ -47,7 +47,7 @@ class BadRows:
         query = f"SELECT min(cell), arg_min(fault, cell) FROM ({bad}) GROUP BY cell // {width} ORDER BY 1"
         limit = "" if self._set_aside else f"LIMIT {_SHOWN + 1}"
         cells, faults = table.db.execute(f"{query} {limit}").fetchnumpy().values()
-        located = table.locate(cells // width)
+        located = table.locate(cell // width for cell in cells)
         for cell, fault, (place, text) in zip(cells, faults, located, strict=True):
             check = checks[fault]
             column = check.columns[cell % len(check.columns)]

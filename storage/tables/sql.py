@@ -9,7 +9,7 @@ import duckdb
 
 Database = duckdb.DuckDBPyConnection
 
-_BASE_MB, _THREAD_MB = 400, 200  # a judgement, so that several tasks fit in a laptop's memory
+_BASE_MB, _THREAD_MB = 400, 200  # a judgement: it bounds each task, and several tasks run at once
 
 
 def connect(threads: int = 1) -> Database:

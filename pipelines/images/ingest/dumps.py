@@ -22,8 +22,8 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices.class_names import TEXT
-from firstsight.storage.matrices.feature_parts import Names, Part, make_part
-from firstsight.storage.matrices.features import Layout
+from firstsight.storage.matrices.feature_parts import FeaturePart, Names, make_part
+from firstsight.storage.matrices.features import ColumnOptions
 from firstsight.storage.matrices.labels import read_benchmark
 from firstsight.storage.schemas.images import FEATURES
 from firstsight.storage.store.manifest import Dump, as_records, known_dumps, sweep_parts, unread
@@ -32,7 +32,7 @@ from firstsight.storage.store.plans import Block, Plan
 
 log = logging.getLogger(__name__)
 
-Span = tuple[Part, str, int, int]
+Span = tuple[FeaturePart, str, int, int]
 """A part, the name of its batch, and the start and stop of a range of its rows."""
 
 
@@ -44,8 +44,8 @@ def ingest_dumps(files: Sequence[Location], output: Output, settings: ImageInges
     return features
 
 
-def _part(dump: Dump) -> Part:
-    return Part(**dump.facts["part"])
+def _part(dump: Dump) -> FeaturePart:
+    return FeaturePart(**dump.facts["part"])
 
 
 def _read_dumps(
@@ -59,7 +59,9 @@ def _read_dumps(
     if benchmark:
         settings = settings.model_copy(update={"labels": None})
     has_side_tables = bool(settings.labels or settings.ids)
-    layout = Layout(settings.feature_column, settings.id_column, settings.label_column, has_side_tables)
+    layout = ColumnOptions(
+        settings.feature_column, settings.id_column, settings.label_column, has_side_tables
+    )
 
     dumps = known_dumps(output)
     stamps = unread(files, {} if benchmark else dumps)
@@ -144,7 +146,7 @@ def _block(folder: Location, spans: Sequence[Span], labels: Array | None) -> dic
     }
 
 
-def _common_dims(parts: Mapping[Location, Part]) -> int:
+def _common_dims(parts: Mapping[Location, FeaturePart]) -> int:
     (first_file, first), *_ = parts.items()
     if odd := {str(file): part.dims for file, part in parts.items() if part.dims != first.dims}:
         raise InputError(

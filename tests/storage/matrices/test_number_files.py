@@ -6,6 +6,7 @@ import pytest
 from firstsight import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.images.word_files import word_entries
+from firstsight.storage.matrices.features import ColumnOptions, scan_features
 from firstsight.storage.matrices.labels import read_labels
 from firstsight.storage.matrices.series import LabelHints, scan_series
 
@@ -69,3 +70,11 @@ def test_word_vectors_may_have_any_line_ends_and_a_byte_order_mark(saved, header
         "voil\u00e0": [1, 2],
         "big cat": [3, 4],
     }
+
+
+def test_the_name_of_an_id_column_tells_the_header_from_a_title_as_wide_as_the_table(saved):
+    text = "Export,of,March\n{},f0,f1\na,1.5,2\nb,2.5,3\n"
+    (images,) = scan_features(saved("x.csv", text.format("image")), ColumnOptions(), list)
+    (series,) = scan_series(saved("s.csv", text.format("topic")), LabelHints(), list)
+    assert images.ids.tolist() == series.ids.tolist() == ["a", "b"]
+    assert images.values.tolist() == series.values[:, 0].tolist() == [[1.5, 2], [2.5, 3]]
