@@ -13,11 +13,11 @@ import numpy as np
 from scipy.special import softmax
 
 from firstsight.pipelines.images.arrays import Array, concat_columns, row_chunks, unit
+from firstsight.pipelines.images.estimation import out_of_fold
 from firstsight.pipelines.images.model.decisions import Scores
 from firstsight.pipelines.images.model.model import ImageModel, threshold_keeping
 from firstsight.pipelines.images.model.prototypes import NO_NAME_FLOOR, Projection, PrototypeHead
 from firstsight.pipelines.images.samples import class_weights
-from firstsight.pipelines.images.whitening import out_of_fold
 from firstsight.storage.errors import InputError
 
 log = logging.getLogger(__name__)

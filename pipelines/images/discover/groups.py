@@ -14,11 +14,11 @@ from scipy.special import betainc
 
 from firstsight.kernels.images.rings import ring_sums
 from firstsight.pipelines.images.arrays import Array, concat_columns, row_chunks, unit
+from firstsight.pipelines.images.estimation import ClassStatistics, out_of_fold
 from firstsight.pipelines.images.model.examples import Examples
 from firstsight.pipelines.images.model.model import ImageModel
 from firstsight.pipelines.images.model.prototypes import Space
 from firstsight.pipelines.images.samples import class_weights
-from firstsight.pipelines.images.whitening import ClassStatistics, out_of_fold
 
 # Chosen on the training files of CIFAR-10 and CIFAR-100.
 _SHRINKAGE = 0.5  # of the covariance that whitens the pool

@@ -9,7 +9,7 @@ from firstsight.pipelines.images.discover.nouns import NOUNS
 from firstsight.pipelines.images.encoders.loading import encoders_installed
 from firstsight.pipelines.images.encoders.name_vectors import is_one_hot, stored_words
 from firstsight.pipelines.images.encoders.text import embed_texts
-from firstsight.pipelines.images.fit.scorers import fit_prototype_map
+from firstsight.pipelines.images.estimation import fit_prototype_map
 from firstsight.pipelines.images.model.prototypes import Projection, Space
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.estimation import ClassStatistics
 from firstsight.pipelines.images.model.examples import Examples
-from firstsight.pipelines.images.whitening import ClassStatistics
 
 _MIN_CLASSES = 4  # two to hide and two to fit on
 # The rest are judgements, which trade the noise of the estimates against the time of a fit.

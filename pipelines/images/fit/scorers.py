@@ -3,15 +3,13 @@
 import numpy as np
 
 from firstsight.pipelines.images.arrays import Array, unit
+from firstsight.pipelines.images.estimation import fit_prototype_map
 from firstsight.pipelines.images.fit.networks import fit_two_layers, ridge, rms_length
 from firstsight.pipelines.images.model.examples import Examples
 from firstsight.pipelines.images.model.prototypes import Space, ZeroShotScorers
 
 # Chosen on the training files of CIFAR-10 and CIFAR-100.
 _CLASS_MAP_DECAY = 0.1  # as a share of the mean variance along an axis
-_LINEAR_DECAY, _KERNEL_DECAY = 1.5, 0.2  # of the two regressions from names to prototypes
-_KERNEL_GAMMA = 3.0  # how much more a seen class tells about an unseen one when the two are alike
-_VISUAL_WEIGHT = 0.6  # how far the kernel compares names by their predicted looks rather than as words
 _NET_IMAGES, _NET_AXES, _NET_UNITS, _NET_STEPS = 1200, 48, 48, 25  # small, since every fold fits a net
 
 
@@ -31,29 +29,6 @@ def fit_class_map(space: Space, examples: Examples) -> Array:
     """Ridge regression from whitened points to one-hot classes, and so to any mix of name vectors."""
     points = unit(examples.features @ space.whitening)
     return ridge(points, examples.class_sums(points).T, _CLASS_MAP_DECAY / points.shape[1])
-
-
-def fit_prototype_map(prototypes: Array, seen_vectors: Array, names: Array) -> Array:
-    """Shape (seen class, name): the mix of seen prototypes that is each name's unit prototype.
-
-    This is kernel ridge regression from names to centred prototypes. Names that are close as words need not
-    look alike, so the kernel also compares the prototypes that a first, linear regression predicts for them.
-    """
-    seen, targets = len(prototypes), prototypes - prototypes.mean(axis=0)
-    if not len(names):
-        return np.zeros((seen, 0), np.float32)
-
-    def solve(similarities: Array, decay: float, values: Array) -> Array:
-        return np.linalg.solve(similarities[:seen] + decay * np.eye(seen), values).astype(np.float32)
-
-    centred = unit(np.vstack([seen_vectors, names]) - seen_vectors.mean(axis=0))
-    by_name = centred @ centred[:seen].T
-    looks = unit(by_name @ solve(by_name, _LINEAR_DECAY, targets))
-    similarity = (1 - _VISUAL_WEIGHT) * by_name + _VISUAL_WEIGHT * (looks @ looks[:seen].T)
-    kernel = np.exp(_KERNEL_GAMMA * (similarity - 1))
-    mix = solve(kernel, _KERNEL_DECAY, kernel[seen:].T)
-    mix -= mix.mean(axis=0)
-    return np.asarray(mix / np.maximum(np.linalg.norm(mix.T @ prototypes, axis=1), 1e-6))
 
 
 def _fit_net(space: Space, examples: Examples) -> list[Array]:

@@ -11,9 +11,10 @@ import numpy as np
 from scipy.special import log_softmax
 
 from firstsight.pipelines.images.arrays import Array, concat_columns
+from firstsight.pipelines.images.estimation import ClassStatistics, fit_prototype_map, out_of_fold
 from firstsight.pipelines.images.fit.folds import ClassFold, class_folds
 from firstsight.pipelines.images.fit.logistic import fit_conditional_logit, fit_logistic
-from firstsight.pipelines.images.fit.scorers import fit_class_map, fit_prototype_map, fit_scorers
+from firstsight.pipelines.images.fit.scorers import fit_class_map, fit_scorers
 from firstsight.pipelines.images.model.decisions import (
     CALIBRATION_TERMS,
     OUTCOMES,
@@ -32,7 +33,6 @@ from firstsight.pipelines.images.model.prototypes import (
     blend_scorers,
 )
 from firstsight.pipelines.images.settings import KEEP_WITH_NAMES, KEEP_WITHOUT_NAMES, ImageFitSettings
-from firstsight.pipelines.images.whitening import ClassStatistics, out_of_fold
 
 # The grids that cross-validation searches.
 _SHRINKAGES = (0.5, 0.2, 0.8)  # a tie goes to the first

@@ -1,15 +1,19 @@
-"""Estimating the default head's space from labelled images, for `fit`, `discover` and refinement."""
+"""Closed-form estimates that `fit`, `discover` and refinement share: the whitening, and the prototypes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from firstsight.pipelines.images.arrays import unit
+from firstsight.pipelines.images.arrays import Array, unit
 from firstsight.pipelines.images.model.examples import FOLDS, Examples
 from firstsight.pipelines.images.model.prototypes import Projection, Space
 
-_PRIOR_IMAGES = 5  # a judgement: the weight of the mean over all classes in each class's typical cosine
+# Chosen on the training files of CIFAR-10 and CIFAR-100.
+_LINEAR_DECAY, _KERNEL_DECAY = 1.5, 0.2  # of the two regressions from names to prototypes
+_KERNEL_GAMMA = 3.0  # how much more a seen class tells about an unseen one when the two are alike
+_VISUAL_WEIGHT = 0.6  # how far the kernel compares names by their predicted looks rather than as words
+_PRIOR_IMAGES = 5  # the weight of the mean over all classes in each class's typical cosine
 
 
 class ClassStatistics:
@@ -44,3 +48,26 @@ def out_of_fold(space: Space, examples: Examples) -> Iterator[tuple[Examples, Pr
             refit = ClassStatistics(fitted).space(space.shrinkage)
             refit = replace(refit, taught_prototype=space.taught_prototype, taught_class=space.taught_class)
             yield held, refit.project(held.features)
+
+
+def fit_prototype_map(prototypes: Array, seen_vectors: Array, names: Array) -> Array:
+    """Shape (seen class, name): the mix of seen prototypes that is each name's unit prototype.
+
+    This is kernel ridge regression from names to centred prototypes. Names that are close as words need not
+    look alike, so the kernel also compares the prototypes that a first, linear regression predicts for them.
+    """
+    seen, targets = len(prototypes), prototypes - prototypes.mean(axis=0)
+    if not len(names):
+        return np.zeros((seen, 0), np.float32)
+
+    def solve(similarities: Array, decay: float, values: Array) -> Array:
+        return np.linalg.solve(similarities[:seen] + decay * np.eye(seen), values).astype(np.float32)
+
+    centred = unit(np.vstack([seen_vectors, names]) - seen_vectors.mean(axis=0))
+    by_name = centred @ centred[:seen].T
+    looks = unit(by_name @ solve(by_name, _LINEAR_DECAY, targets))
+    similarity = (1 - _VISUAL_WEIGHT) * by_name + _VISUAL_WEIGHT * (looks @ looks[:seen].T)
+    kernel = np.exp(_KERNEL_GAMMA * (similarity - 1))
+    mix = solve(kernel, _KERNEL_DECAY, kernel[seen:].T)
+    mix -= mix.mean(axis=0)
+    return np.asarray(mix / np.maximum(np.linalg.norm(mix.T @ prototypes, axis=1), 1e-6))
