@@ -5,10 +5,9 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import fsspec
 from botocore.exceptions import BotoCoreError
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 FileInfo = dict[str, Any]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Other processes write these folders, so a remembered listing would be wrong.
 _OPTIONS = {"use_listings_cache": False}
@@ -134,12 +131,6 @@ class Location:
             self.remove()
 
 
-def for_each(action: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Small reads or writes, several at once, since on S3 each is mostly waiting."""
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(action, items))
-
-
 def find_files(sources: PathLike | Iterable[PathLike]) -> list[Location]:
     """The files that paths, globs, folders and URLs name: each once, in the order given.
 
@@ -149,7 +140,7 @@ def find_files(sources: PathLike | Iterable[PathLike]) -> list[Location]:
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if not paths:
         raise InputError("no input given: name at least one file or folder")
-    files = []
+    files: list[Location] = []
     for source in map(Location.of, paths):
         if not (matches := expand(source)):
             fault = "no file matches this pattern" if glob.has_magic(source.url) else "no such file or folder"

@@ -49,10 +49,6 @@ def stage(file: Location, scratch: Path, encoding: str = "utf-8") -> Path:
     return path
 
 
-def is_compressed(file: Location) -> bool:
-    return bool(_compression_suffix(file))
-
-
 def unpacked_fingerprint(file: Location) -> str:
     """The `file_fingerprint` that a file had before it was compressed."""
     with (
@@ -62,14 +58,14 @@ def unpacked_fingerprint(file: Location) -> str:
         return stream_fingerprint(stream)
 
 
-def _compression_suffix(file: Location) -> str:
+def compression_suffix(file: Location) -> str:
     suffix = Path(file.name).suffix.lower().replace(".zstd", ".zst").replace(".gzip", ".gz")
     return suffix if suffix in (".gz", ".zst", ".bz2", ".xz") else ""
 
 
 def _fetch(file: Location, scratch: Path) -> Path:
     """Link or download a file into `scratch`, and decompress it if DuckDB cannot read it as it is."""
-    path = scratch / f"source{_compression_suffix(file)}"
+    path = scratch / f"source{compression_suffix(file)}"
     if not file.fs.isfile(file.url):
         raise InputError(f"{file}: no such file")
     if file.is_local:

@@ -24,6 +24,3 @@ def thread_map(function: Callable[[T], R], items: Iterable[T], threads: int = _I
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
-
-
-in_order = thread_map

@@ -35,6 +35,7 @@ SparseCounts = tuple[NDArray[np.int64], NDArray[np.float64]]
 # (most topics in the store, topics in a block, buckets in a block). The sizes are judgements. A store with
 # few topics has few in each block, so that every core gets one.
 _SHAPES = ((32, 4, 65_536), (512, 64, 4096), (8192, 256, 2048), (MAX_TOPICS, 2048, 512))
+_ENCODING = {"use_dictionary": ["count"], "column_encoding": {"cell": "DELTA_BINARY_PACKED"}}
 _NO_COUNTS: SparseCounts = np.empty(0, np.int64), np.empty(0)
 
 
@@ -109,10 +110,7 @@ def _merge_tallies(
             return None
         name, buckets = fingerprint(cell, count), cell % width + start
         if key not in old or name != old[key].name:
-            table = pa.table({"cell": cell, "count": count})
-            write_parquet(
-                folder, name, table, use_dictionary=["count"], column_encoding={"cell": "DELTA_BINARY_PACKED"}
-            )
+            write_parquet(folder, name, pa.table({"cell": cell, "count": count}), **_ENCODING)
         return SparseBlock(name, int(buckets.min()), int(buckets.max()) + 1, float(count.max()))
 
     def changes() -> Iterator[tuple[str, SparseCounts]]:
@@ -134,7 +132,7 @@ def _new_cells(
     """The tallies' counts in these columns of blocks, a block at a time, sorted by one combined index."""
     height, width = shape
     size, down = height * width, MAX_TOPICS // height + 1
-    with workspace(folder, {"tallies": tallies, "topics": [topics]}, threads) as space:
+    with workspace(folder, threads, tallies=tallies, topics=[topics]) as space:
         reader = space.db.sql(
             f"""SELECT (bucket // {width})::BIGINT * {down * size} + row * {width} + bucket % {width}, count
             FROM tallies JOIN topics USING (topic)

@@ -9,7 +9,7 @@ from firstsight.pipelines.runtime.cluster import check_visible, current_client, 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import file_fingerprint, fingerprint
 from firstsight.storage.files.locations import Location
-from firstsight.storage.files.staging import is_compressed, unpacked_fingerprint
+from firstsight.storage.files.staging import compression_suffix, unpacked_fingerprint
 from firstsight.storage.store.manifest import Dump
 from firstsight.storage.tables.bad_rows import HEADER
 from firstsight.storage.trends.dump_reader import write_part
@@ -58,7 +58,7 @@ def match_compressed(
     packed = {
         dumps[file].digest: file
         for file in named
-        if len(alike.get(outline(dumps[file]), ())) > 1 and is_compressed(file)
+        if len(alike.get(outline(dumps[file]), ())) > 1 and compression_suffix(file)
     }
     tasks = [(unpacked_fingerprint, (file,)) for file in packed.values()]
     digests = dict(zip(packed, run_tasks(tasks, "Comparing"), strict=True))

@@ -52,11 +52,10 @@ class TopicRows:
     stretches: list[int]
 
 
-def first_rows(topics: Sequence[str], folder: Location) -> str:
-    """The file of topics for a store that has none yet."""
-    write_parquet(
-        folder, name := fingerprint("topics", list(topics)), _numbered(pa.array(topics, pa.string()))
-    )
+def write_topics(topics: pa.Array | pa.ChunkedArray, name: str, folder: Location) -> str:
+    """Save the topics with their row numbers, and give the file's name back."""
+    table = pa.table({"topic": topics, "row": np.arange(len(topics))})
+    write_parquet(folder, name, table, use_dictionary=False)
     return name
 
 
@@ -79,9 +78,7 @@ def _assign_rows(
     threads: int,
 ) -> TopicRows:
     name, kept = fingerprint(tallies, topics, waiting, min_count), read_parquet(folder, topics)
-    with workspace(
-        folder, {"tallies": tallies, "waiting": [file.name for file in waiting]}, threads
-    ) as space:
+    with workspace(folder, threads, tallies=tallies, waiting=[file.name for file in waiting]) as space:
         db = space.db
         db.register("kept", kept)
         db.execute(
@@ -103,9 +100,7 @@ def _assign_rows(
         db.register("added", added)
         if len(added):
             names = pa.chunked_array([*kept["topic"].chunks, *added["topic"].chunks])
-            write_parquet(
-                folder, topics := fingerprint(name, "topics"), _numbered(names), use_dictionary=False
-            )
+            topics = write_topics(names, fingerprint(name, "topics"), folder)
 
         carried = "SELECT *, false AS listed FROM earlier SEMI JOIN added USING (topic)"
         stretches = db.execute(f"SELECT DISTINCT bucket // {STRETCH} FROM ({carried})").fetchall()
@@ -124,10 +119,6 @@ def _assign_rows(
             waiting = [*waiting[:first], PendingCounts(name, space.save(query, name), [])]
     found = [stretch for (stretch,) in stretches]
     return TopicRows(topics, len(kept) + len(added), waiting, fingerprint(name, "carried"), found)
-
-
-def _numbered(topics: pa.Array | pa.ChunkedArray) -> pa.Table:
-    return pa.table({"topic": topics, "row": np.arange(len(topics))})
 
 
 def _pending(waiting: Sequence[PendingCounts], first: int = 0) -> str:

@@ -27,7 +27,7 @@ from firstsight.pipelines.trends.ingest.dumps import (
     write_set_aside,
 )
 from firstsight.pipelines.trends.ingest.report import report
-from firstsight.pipelines.trends.ingest.rows import assign_rows, first_rows
+from firstsight.pipelines.trends.ingest.rows import assign_rows, write_topics
 from firstsight.pipelines.trends.ingest.state import IngestState
 from firstsight.pipelines.trends.ingest.tallies import cut_spans, last_readings, source_ranges, tally
 from firstsight.pipelines.trends.ingest.workspace import read_parquet, write_parquet
@@ -137,13 +137,14 @@ def _plan(
 
     state, basis = IngestState.read(output), fingerprint(axis.origin, axis.bin, fractional)
     if state.basis != basis:
-        state = IngestState(basis, topics=state.topics or first_rows(chosen["watchlist"] or [], folder))
+        listed = list(chosen["watchlist"] or [])
+        name = state.topics or write_topics(pa.array(listed, "string"), fingerprint("topics", listed), folder)
+        state = IngestState(basis, topics=name)
     state = _update_counts(state, sources, axis, settings, folder)
 
     topics = read_parquet(folder, state.topics)["topic"].to_numpy()
-    total = (
-        read_parquet(folder, state.totals)["total"].to_numpy().astype(np.float64 if fractional else np.int64)
-    )
+    total = read_parquet(folder, state.totals)["total"].to_numpy()
+    total = total if fractional else total.astype(np.int64)
     is_large = any(cells.peak >= 2**31 for cells in state.blocks.values())
     dtype = np.float64 if fractional else np.int64 if is_large else np.int32
     values = {"topic": topics, "time": axis.times(), "covered": axis.covered(sources), "total": total}

@@ -83,11 +83,9 @@ def cut_spans(
 
     spans = []
     for start, stop in _cut(merge_ranges(changed), work):
-        found = earlier = list(compress(sources, (starts < stop) & (stops > start)))
-        if cumulative:
-            earlier = list(
-                compress(sources, (starts < stop) & (stops > (readings.before if readings else 0)))
-            )
+        found = list(compress(sources, (starts < stop) & (stops > start)))
+        first = start if not cumulative else readings.before if readings else 0
+        earlier = compress(sources, (starts < stop) & (stops > first))
         posts = tuple(source.name for source in found if source.part.kind != "counts")
         snaps = {s.name: axis.snap(s) for s in earlier if s.part.kind == "counts"}
         snaps |= {readings.name: (0, 1)} if readings else {}
@@ -129,7 +127,7 @@ def last_readings(last: Span, latest: int, old: LastReadings | None, folder: Loc
 
 
 def _save_readings(span: Span, name: str, folder: Location) -> None:
-    with workspace(folder, {"tables": tuple(span.tables)}, 1) as space:
+    with workspace(folder, 1, tables=list(span.tables)) as space:
         rows = f"FROM (SELECT * {_table_rows(span)}) WHERE count IS NOT NULL"
         space.save(
             f"SELECT max(time) AS time, topic, arg_max(count, time) AS count {rows} GROUP BY topic", name
@@ -140,7 +138,7 @@ def _tally(span: Span, folder: Location, threads: int) -> list[Any]:
     # The totals are written last, so a run that was cut short finds the tallies that it finished.
     if content := (record := folder / f"{span.name}.json").read():
         return list(json.loads(content))
-    with workspace(folder, {"posts": span.posts, "tables": tuple(span.tables)}, threads) as space:
+    with workspace(folder, threads, posts=span.posts, tables=list(span.tables)) as space:
         db, cells, totals = space.db, [], []
         if span.posts:
             posts, tags = _distinct_posts(db, span)

@@ -2,8 +2,9 @@
 
 import glob
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,43 +23,41 @@ Range = tuple[int, int]
 _FETCH_BYTES = 32 << 20  # a judgement: remote files below this size are downloaded whole
 
 
+@dataclass(frozen=True)
 class PartsDatabase:
-    """A database over the files in `folder`, each of which has a name and the suffix ``.parquet``."""
+    """A DuckDB connection that saves results in `folder`, by way of a local `scratch` folder."""
 
-    def __init__(self, folder: Location, db: Database, scratch: Path) -> None:
-        self.db, self._folder, self._scratch = db, folder, scratch
-
-    def view(self, view: str, names: Sequence[str]) -> None:
-        """Create a view of the rows of all these files, with the `file_index` of each."""
-        if names:
-            paths = ", ".join(map(literal, thread_map(self._readable_path, names)))
-            query = f"SELECT *, file_index FROM read_parquet([{paths}], hive_partitioning = false)"
-            self.db.execute(f"CREATE VIEW {view} AS {query}")
+    db: Database
+    folder: Location
+    scratch: Path
 
     def save(self, query: str, name: str) -> int:
         """Write a query's result, and give its number of rows."""
-        rows = copy_to(self.db, query, path := self._scratch / name)
-        publish(path, self._folder / f"{name}.parquet")
+        rows = copy_to(self.db, query, path := self.scratch / name)
+        publish(path, self.folder / f"{name}.parquet")
         return rows
-
-    def _readable_path(self, name: str) -> str | Path:
-        """A small remote file is fetched whole, where DuckDB would make several requests for each query."""
-        file = self._folder / f"{name}.parquet"
-        if glob.has_magic(file.url) or (not file.is_local and file.fs.size(file.url) < _FETCH_BYTES):
-            return stage(file, Path(tempfile.mkdtemp(dir=self._scratch)))
-        return file.url
 
 
 @contextmanager
-def workspace(folder: Location, views: Mapping[str, Sequence[str]], threads: int) -> Iterator[PartsDatabase]:
+def workspace(folder: Location, threads: int, **views: Sequence[str]) -> Iterator[PartsDatabase]:
+    """A database in which each view has the rows of the named files, with the `file_index` of each."""
+
+    def readable(name: str) -> str | Path:
+        """A small remote file is fetched whole, where DuckDB would make several requests for each query."""
+        file = folder / f"{name}.parquet"
+        if glob.has_magic(file.url) or (not file.is_local and file.fs.size(file.url) < _FETCH_BYTES):
+            return stage(file, Path(tempfile.mkdtemp(dir=scratch)))
+        return file.url
+
     with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch, connect(threads) as db:
         db.execute("SET preserve_insertion_order = false")
         if not folder.is_local:
             db.register_filesystem(folder.fs)
-        space = PartsDatabase(folder, db, Path(scratch))
         for view, names in views.items():
-            space.view(view, names)
-        yield space
+            if paths := ", ".join(map(literal, thread_map(readable, names))):
+                query = f"SELECT *, file_index FROM read_parquet([{paths}], hive_partitioning = false)"
+                db.execute(f"CREATE VIEW {view} AS {query}")
+        yield PartsDatabase(db, folder, Path(scratch))
 
 
 def read_parquet(folder: Location, name: str) -> pa.Table:

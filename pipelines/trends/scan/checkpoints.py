@@ -41,12 +41,9 @@ class Checkpoint:
 
     def write(self, block: StoredBlock) -> None:
         rows = np.frombuffer(encode_rows(block.key, self.alerts), np.uint8)
-        own: dict[str, Any] = {
-            "_rows": rows,
-            "_shape": self.scores.shape,
-            "_checksum": _checksum(self.scores),
-        }
-        np.savez(content := io.BytesIO(), **own | dict(self.digests or {}))
+        arrays: dict[str, Any] = dict(self.digests or {})
+        arrays.update(_rows=rows, _shape=self.scores.shape, _checksum=_checksum(self.scores))
+        np.savez(content := io.BytesIO(), **arrays)
         block.state_file.write(content.getvalue())
 
 
