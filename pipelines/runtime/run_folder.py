@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import xarray as xr
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.locations import Location, find_files
+from firstsight.storage.files.listing import find_files
+from firstsight.storage.files.locations import Location
 from firstsight.storage.files.locations import PathLike as PathLike
 from firstsight.storage.store.drafts import read_attrs
 from firstsight.storage.store.inputs import open_store

@@ -20,7 +20,8 @@ from firstsight.pipelines.runtime.settings import Settings
 from firstsight.pipelines.series.lengths import lengths_of
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
-from firstsight.storage.files.locations import Location, PathLike, find_files
+from firstsight.storage.files.listing import find_files
+from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.matrices.class_names import TEXT
 from firstsight.storage.matrices.reader import Rows
 from firstsight.storage.matrices.series import LabelHints, scan_series

@@ -12,7 +12,8 @@ from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.report.step import report
 from firstsight.pipelines.trends.settings import TrendIngestSettings
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.locations import Location, PathLike, find_files
+from firstsight.storage.files.listing import find_files
+from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import MODEL
 from firstsight.storage.store.drafts import read_attrs
 from firstsight.storage.store.inputs import Input

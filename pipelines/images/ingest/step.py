@@ -13,7 +13,8 @@ from firstsight.pipelines.images.ingest.dumps import ingest_dumps
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.pipelines.runtime.cluster import use_cluster
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.locations import Location, PathLike, find_files
+from firstsight.storage.files.listing import find_files
+from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.images.picture_files import find_pictures
 from firstsight.storage.schemas.images import FEATURES
 from firstsight.storage.store.outputs import open_output

@@ -34,7 +34,8 @@ from firstsight.pipelines.trends.ingest.workspace import read_parquet, write_par
 from firstsight.pipelines.trends.settings import TrendIngestSettings
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
-from firstsight.storage.files.locations import Location, PathLike, find_files
+from firstsight.storage.files.listing import find_files
+from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import COUNTS
 from firstsight.storage.store.manifest import Dump, as_records, known_dumps, sweep_parts, unread
 from firstsight.storage.store.outputs import Output, open_output

@@ -3,7 +3,8 @@
 import pytest
 
 from firstsight import InputError
-from firstsight.storage.files.locations import Location, find_files
+from firstsight.storage.files.listing import find_files
+from firstsight.storage.files.locations import Location
 from firstsight.storage.images.picture_files import find_pictures
 
 
