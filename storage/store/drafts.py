@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError
@@ -14,6 +13,7 @@ from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.encoding import Tail, blocked_arrays, frame_files, open_array
+from firstsight.storage.store.layouts import axis_labels, continues, layout, table_columns
 from firstsight.storage.store.ledger import (
     PRIVATE,
     Ledger,
@@ -37,14 +37,6 @@ def read_attrs(store: Location) -> dict[str, Any] | None:
         return dict(json.loads((store / ROOT).read() or "")["attributes"])
     except (ValueError, KeyError, TypeError):
         return None
-
-
-def continues(plan: Plan, ledger: Ledger) -> bool:
-    """Whether the store can be updated in place: it has the plan's layout, and its axes would only grow."""
-    return ledger.layout == _layout(plan) and all(
-        size <= plan.sizes.get(dim, -1) and labels == _labels(plan, dim, size)
-        for dim, (size, labels) in ledger.axes.items()
-    )
 
 
 def clear(store: Location) -> None:
@@ -115,8 +107,8 @@ class Draft:
         else:
             clear(store)
             ledger = Ledger()
-        layout = _layout(plan)
-        self._wanted = {key: fingerprint(layout, block.inputs) for key, block in plan.blocks.items()}
+        mark, columns = layout(plan), table_columns(plan)
+        self._wanted = {key: fingerprint(mark, block.inputs) for key, block in plan.blocks.items()}
         self._wanted |= {key: ledger.blocks[key] for key in plan.kept_blocks}
         self.held = set(ledger.blocks)
         self.stale = {
@@ -127,12 +119,14 @@ class Draft:
         tables = [plan.table.name] if plan.table else []
         self._ledger = replace(
             ledger,
-            layout=layout,
+            layout=mark,
             members=sorted({*ledger.members, *plan.blocked, *map(str, plan.frame.variables), *tables}),
             chunks=dict(plan.grid.chunks),
-            axes={dim: (size, _labels(plan, dim, size)) for dim, size in plan.sizes.items()},
+            axes={dim: (size, axis_labels(plan, dim, size)) for dim, size in plan.sizes.items()},
             blocks=dict(ledger.blocks),
         )
+        if columns != ledger.columns:  # the table is written again, from the rows that the blocks gave
+            self._ledger = replace(self._ledger, columns=columns, shown={}, publishing=True)
         self._ledger.invalidate(list(self.stale))
         if self.stale or json.dumps(vars(self._ledger)) != json.dumps(vars(ledger)):
             self._ledger.write(store)
@@ -173,18 +167,3 @@ class Draft:
         (store / ROOT).write(root)
         ledger.shown, ledger.publishing = dict(ledger.pages), False
         ledger.write(store)
-
-
-def _layout(plan: Plan) -> str:
-    """A fingerprint of all that must stay the same for old and new chunks to share a store."""
-    arrays = {name: (plan.dtype(name).str, plan.chunks(name)) for name in plan.blocked}
-    types = {str(name): array.dtype.kind for name, array in plan.frame.variables.items()}
-    settings = dict(plan.base_settings or plan.settings)
-    empty = plan.table.dataset(pd.DataFrame()).variables if plan.table else {}
-    table = [(str(name), column.dtype.kind, column.shape) for name, column in empty.items()]
-    # The variables of a store with no blocks, such as a model, make sense only together: never mix them.
-    return fingerprint(plan.kind.name, settings, arrays, types if arrays else plan.frame, *table)
-
-
-def _labels(plan: Plan, dim: str, size: int) -> str:
-    return fingerprint(plan.frame[dim].values[:size]) if dim in plan.frame.coords else ""

@@ -53,7 +53,7 @@ def open_any(given: DatasetLike) -> xr.Dataset:
 class Slab:
     """A region of a stored variable. `numpy.asarray` reads it, on whichever machine asks."""
 
-    def __init__(self, array: "zarr.Array[Any]", index: tuple[slice, ...]) -> None:
+    def __init__(self, array: "zarr.Array[Any]", index: tuple[Any, ...]) -> None:
         self._array, self._index = array, index
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -88,7 +88,7 @@ class Input:
         """The size of the store's blocks; empty for a dataset that has none."""
         return self._ledger.chunks
 
-    def slab(self, name: str, **region: slice) -> Any:
+    def slab(self, name: str, **region: slice | NDArray[np.intp]) -> Any:
         """Part of a variable, to pass to a task, which reads it with `numpy.asarray`."""
         variable = self.dataset.variables[name]
         index = tuple(region.get(str(dim), slice(None)) for dim in variable.dims)

@@ -37,6 +37,7 @@ class Ledger:
         blocks: The fingerprint of each block that has been computed.
         pages: The pages of the rows that those blocks returned.
         shown: The pages that have been published in the store's table group.
+        columns: A fingerprint of that group's columns.
         publishing: Whether a run began to publish and did not finish, so old and new files may be mixed.
     """
 
@@ -47,6 +48,7 @@ class Ledger:
     blocks: dict[str, str] = field(default_factory=dict)
     pages: Pages = field(default_factory=dict)
     shown: Pages = field(default_factory=dict)
+    columns: str = ""
     publishing: bool = False
 
     @classmethod

@@ -9,7 +9,8 @@ from typing import Any
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas import Kind
-from firstsight.storage.store.drafts import DATASET_FOLDERS, ROOT, Draft, clear, continues, read_attrs
+from firstsight.storage.store.drafts import DATASET_FOLDERS, ROOT, Draft, clear, read_attrs
+from firstsight.storage.store.layouts import continues
 from firstsight.storage.store.lease import Lease
 from firstsight.storage.store.ledger import PRIVATE, Ledger, read_record
 from firstsight.storage.store.plans import Plan

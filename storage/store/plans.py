@@ -77,6 +77,7 @@ class Plan:
         incremental: Whether `Block.compute` also gets ``stored=``, a `StoredBlock`, to reuse earlier work.
         kept_blocks: The keys of blocks to leave as the store holds them.
         base_settings: A store that began with these settings is updated in place, though `settings` differ.
+        former_layouts: What `layout` gave for this plan in earlier formats. Such a store is updated in place.
     """
 
     kind: Kind
@@ -90,6 +91,7 @@ class Plan:
     incremental: bool = False
     kept_blocks: Collection[str] = ()
     base_settings: Mapping[str, Any] | None = None
+    former_layouts: Collection[str] = ()
 
     @property
     def sizes(self) -> dict[str, int]:

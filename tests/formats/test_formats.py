@@ -40,3 +40,15 @@ def test_stored_counts_take_in_more(old):
     (old / "more.csv").write_text("time,topic,count\n2024-01-01 03:20,topic0,7\n2024-01-01 03:22,topic0,8\n")
     counts = firstsight.trends.ingest(old / "more.csv", old / "counts.zarr")["count"].sel(topic="topic0")
     assert counts.values.tolist() == [*pd.read_csv(old / "counts.csv")["topic0"], 7, 8]
+
+
+def test_stored_scores_are_kept_in_place_for_a_new_model(old, monkeypatch):
+    monkeypatch.delattr("firstsight.pipelines.trends.scan.past._rearranged")
+    scores, counts = old / "scores.zarr", xr.open_zarr(old / "counts.zarr")
+    before, alerts = xr.open_zarr(scores).load(), xr.open_zarr(scores, group="alerts").load()
+    onsets = pd.DataFrame({"topic": counts["topic"].values[1:8:2], "onset": counts["time"].values[-1]})
+    model = firstsight.trends.fit(counts, onsets, references=12, history=12)
+    after = firstsight.trends.scan(old / "counts.zarr", model, scores, keep_past=True)
+    xr.testing.assert_equal(*(found["score"].isel(time=slice(-1)) for found in (after, before)))
+    earlier = alerts["id"].values[alerts["time"].values < before["time"].values[-1]].tolist()
+    assert firstsight.trends.alerts(scores)["id"].tolist()[: len(earlier)] == earlier != []

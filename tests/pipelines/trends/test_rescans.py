@@ -11,6 +11,7 @@ from firstsight.pipelines.trends.scan.checkpoints import Checkpoint
 from firstsight.storage.store import encoding
 
 from support.history import BUCKET, START, between
+from support.made_up import world
 
 WIDTH = 512
 
@@ -112,11 +113,35 @@ def test_a_new_model_scores_from_the_last_bucket_on_and_the_past_stays(site, fit
     site.assert_as_one_scan()
 
 
-def test_a_past_that_cannot_be_kept_is_replaced_only_on_request(site, fitted, other_model, caplog):
-    site.update(between(fitted.counts, 1, 2))
-    site.model = other_model
+@pytest.mark.parametrize("change", ["blocks", "first bucket", "topic order", "last bucket"])
+def test_the_past_stays_when_the_store_is_rearranged(change, model, paper_model, store, tmp_path):
+    counts, out = world(1, topics=12, steps=1200, trends=12)[0], tmp_path / "scores.zarr"
+    end = counts.sizes["time"] - 300
+    before = trends.scan(store(counts.isel(time=slice(100, end)), 5, 400), paper_model, out).load()
+    alerts, switch = trends.alerts(out), before["time"].values[-1]
+    trends.scan(store(counts.isel(time=slice(100, end + 9)), 5, 400), model, out, keep_past=True)
+    later = counts.isel(time=slice(0 if change == "first bucket" else 100, None))
+    if change == "topic order":
+        later = later.isel(topic=slice(None, None, -1))
+    if change == "last bucket":  # as when a stray time is taken off the axis
+        later, switch = later.isel(time=slice(-350)), later["time"].values[-351]
+    found = trends.scan(store(later, *((7, 250) if change == "blocks" else (5, 400))), model, out)
+
+    assert np.datetime64(found.attrs["applies_from"]) == switch
+    past = before.sel(time=before["time"] < switch)
+    xr.testing.assert_equal(found.sel(topic=past["topic"], time=past["time"]), past)
+    now = {"time": slice(switch, None)}
+    xr.testing.assert_allclose(found.sel(now), trends.scan(later, model).sel(now), 1e-3, 1e-3)
+    tables = [table[table["time"] < switch].iloc[:, :5] for table in (trends.alerts(out), alerts)]
+    pd.testing.assert_frame_equal(*tables)
+    assert len(tables[0]) > 0
+    assert len(trends.alerts(out)) == found["alert"].sum()
+
+
+def test_scores_of_other_buckets_are_replaced_only_on_request(model, paper_model, store, tmp_path):
+    counts, out = world(1, topics=3, steps=1200, trends=3)[0], tmp_path / "scores.zarr"
+    trends.scan(store(counts.isel(time=slice(600)), 5, 400), paper_model, out)
+    later = store(counts.isel(time=slice(600, None)), 5, 400)
     with pytest.raises(InputError, match="--overwrite"):
-        site.update(between(fitted.counts, 0, 1), keep_past=True)
-    site.update(between(fitted.counts, 2, 3), keep_past=True, overwrite=True)
-    assert "cannot keep the scores of earlier models" in caplog.text
-    site.assert_as_one_scan()
+        trends.scan(later, model, out, keep_past=True)
+    assert "applies_from" not in trends.scan(later, model, out, keep_past=True, overwrite=True).attrs

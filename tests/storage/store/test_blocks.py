@@ -192,6 +192,15 @@ def test_a_table_is_rewritten_from_its_first_change_and_mended_after_a_crash(tmp
     assert [name for name in before if Path(out, "peaks/peak/c", name).stat().st_ino != before[name]] == ["2"]
 
 
+def test_a_table_with_other_columns_is_rewritten_without_computing_a_block(out, monkeypatch):
+    Copier()(VALUES, out)
+    monkeypatch.setattr(sys.modules[__name__], "_in_order", lambda rows, old=_in_order: old(rows) / 2)
+    step = Copier()
+    step(VALUES, out)
+    assert step.calls == 0
+    assert xr.open_zarr(out, group="peaks")["peak"].values.tolist() == [n / 2 for n in range(51, 61)]
+
+
 def test_a_crash_at_any_write_of_a_replacement_is_mended_by_the_next_run(tmp_path):
     small = VALUES[4:, :4]
     for moment in range(100):

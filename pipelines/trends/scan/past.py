@@ -1,0 +1,197 @@
+"""Keeping the scores and alerts that earlier models gave, when a new model takes over a store.
+
+The buckets before the store's ``applies_from`` are never scored again, as their models may be gone. If the
+store's blocks or axes have to change, those scores are first copied into the new arrangement, by label.
+"""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from firstsight.pipelines.runtime.blocks import write
+from firstsight.pipelines.trends.scan.checkpoints import Checkpoint
+from firstsight.storage.files.fingerprints import fingerprint
+from firstsight.storage.schemas.trends import SCORES
+from firstsight.storage.store.drafts import StoredBlock
+from firstsight.storage.store.inputs import Input
+from firstsight.storage.store.layouts import continues, layout
+from firstsight.storage.store.ledger import Ledger, read_rows
+from firstsight.storage.store.outputs import Output
+from firstsight.storage.store.plans import ROWS, Block, Grid, Plan
+
+log = logging.getLogger(__name__)
+
+MakeBlock = Callable[[str, int, bool], Block | None]
+"""Takes a block's key, the index of the first bucket to score, and whether the block has earlier scores.
+
+It gives None for a block that has neither posts to score nor earlier scores.
+"""
+
+# In format version 1 the columns of the alerts, with their NumPy kinds, were part of a store's layout.
+_V1_COLUMNS = {
+    "id": "T",
+    "topic": "T",
+    "time": "M",
+    "score": "f",
+    "probability": "f",
+    "time_to_onset": "m",
+    "time_to_onset_low": "m",
+    "time_to_onset_high": "m",
+    "novelty": "f",
+}
+_V1_NEIGHBOR_COLUMNS = {"reference": "i", "topic": "T", "onset": "M", "shift": "i", "share": "f"}
+_V1_NEIGHBORS = 5  # at most
+
+
+def with_all_blocks(plan: Plan, make_block: MakeBlock) -> Plan:
+    """The plan of a scan in which one model scores every bucket."""
+    return _with_blocks(plan, make_block, 0, Ledger())
+
+
+def write_scores(output: Output, plan: Plan, make_block: MakeBlock, keep_past: bool) -> xr.Dataset:
+    """Write a scan whose `plan` has no blocks yet, and leave to earlier models the buckets they scored."""
+    if not _has_past(output, plan, keep_past):
+        return write(output, with_all_blocks(_knowing_version_1(plan), make_block), "Scanning")
+    old = Input(output.store.url, SCORES)
+    last_model = old.dataset.attrs["settings"]["model"]
+    output.check_settings({**plan.settings, "model": last_model})
+    if not _shares_buckets(old.dataset, plan.frame):
+        output.check_settings(plan.settings)
+        log.warning("%s has none of these buckets: this model scores all of them", output.store)
+        return write(output, with_all_blocks(plan, make_block), "Scanning")
+
+    # A new model takes over at the store's last bucket, which may still have been filling.
+    times, is_new = plan.frame["time"].values, last_model != plan.settings["model"]
+    start = old.dataset["time"].values[-1] if is_new else np.datetime64(old.dataset.attrs["applies_from"])
+    kept = min(int(np.searchsorted(times, start)), len(times) - 1)
+    first_model = old.dataset.attrs.get("first_model", last_model)
+    frame = _with_old_values(plan.frame, old.dataset, kept).assign_attrs(
+        applies_from=str(times[kept].astype("M8[s]")), first_model=first_model
+    )
+    plan = _knowing_version_1(
+        replace(plan, frame=frame, base_settings={**plan.settings, "model": first_model})
+    )
+    output = replace(output, overwrite=True)
+    if not continues(plan, Ledger.read(output.store)):
+        write(output, _rearranged(old, plan, output), "Keeping earlier scores")
+    return write(output, _with_blocks(plan, make_block, kept, Ledger.read(output.store)), "Scanning")
+
+
+def _has_past(output: Output, plan: Plan, keep_past: bool) -> bool:
+    if output.attrs is None or (output.overwrite and not keep_past):
+        return False
+    is_new = output.attrs["settings"]["model"] != plan.settings["model"]
+    return keep_past if is_new else "applies_from" in output.attrs
+
+
+def _shares_buckets(old: xr.Dataset, new: xr.Dataset) -> bool:
+    same_size = old.attrs["bin_seconds"] == new.attrs["bin_seconds"]
+    return bool(same_size and new.indexes["time"].isin(old.indexes["time"]).any())
+
+
+def _with_old_values(frame: xr.Dataset, old: xr.Dataset, kept: int) -> xr.Dataset:
+    """The frame, with what the store says of its first `kept` buckets, such as their thresholds."""
+    first = round((frame["time"].values[0] - old["time"].values[0]) / _bucket(frame))
+    steps, frame = np.clip(first + np.arange(kept), 0, old.sizes["time"] - 1), frame.copy()
+    for name, variable in frame.data_vars.items():
+        if variable.dims == ("time",) and name in old:
+            frame[name] = variable.copy(data=np.concatenate([old[name].values[steps], variable[kept:]]))
+    return frame
+
+
+def _bucket(frame: xr.Dataset) -> np.timedelta64:
+    return np.timedelta64(frame.attrs["bin_seconds"], "s")
+
+
+def _knowing_version_1(plan: Plan) -> Plan:
+    """The plan, with the layouts that format version 1 gave the same store."""
+    flat = [(name, kind, (0,)) for name, kind in _V1_COLUMNS.items()]
+    layouts = [
+        layout(
+            plan, *flat, *((f"neighbor_{name}", kind, (0, n)) for name, kind in _V1_NEIGHBOR_COLUMNS.items())
+        )
+        for n in range(_V1_NEIGHBORS + 1)
+    ]
+    return replace(plan, former_layouts=layouts)
+
+
+def _with_blocks(plan: Plan, make_block: MakeBlock, kept: int, ledger: Ledger) -> Plan:
+    """The plan, with the blocks to score after the first `kept` buckets, and those that lie within them."""
+    grid, blocks = plan.grid, {}
+    whole = kept - kept % grid.chunks["time"]
+    over = [key for key in grid.keys(time=slice(whole)) if key in ledger.blocks]
+    settled = set(filter(ledger.is_sure, over))
+    for key in [*(key for key in over if key not in settled), *grid.keys(time=slice(whole, None))]:
+        start = grid.region(key)["time"].start
+        if block := make_block(key, max(kept, start), start < kept and key in ledger.blocks):
+            blocks[key] = block
+    return replace(plan, blocks=blocks, kept_blocks=settled)
+
+
+def _rearranged(old: Input, plan: Plan, output: Output) -> Plan:
+    """A plan that copies the store, as far as it goes, into the blocks and onto the axes of `plan`."""
+    stored, ledger = old.dataset, Ledger.read(output.store)
+    ledger.collect(output.store)
+    frame = plan.frame.sel(time=slice(stored["time"].values[-1]))
+    frame = _with_old_values(frame, stored, frame.sizes["time"])
+    frame.attrs = {name: value for name, value in stored.attrs.items() if name != "fingerprint"}
+    grid = Grid({dim: frame.sizes[dim] for dim in plan.grid.sizes}, plan.grid.chunks)
+    old_rows, old_steps = _positions(stored, frame["topic"].values, frame["time"].values)
+    alerts = _alerts_by_block(read_rows(output.store, ledger.pages), frame, grid, output)
+    names, version, blocks = [name for name in plan.blocked if name in stored], old.version(), {}
+    for key in grid.keys():  # noqa: SIM118
+        region = grid.region(key)
+        rows, steps = old_rows[region["topic"]], old_steps[region["time"]]
+        if (rows < 0).all() or (steps < 0).all():
+            continue
+        found, span = rows[rows >= 0], slice(int(steps[steps >= 0][0]), int(steps[-1]) + 1)
+        if old.fingerprint(topic=slice(found.min(), found.max() + 1), time=span):
+            slabs = {name: (old.slab(name, topic=found, time=span), plan.fill(name)) for name in names}
+            work = (slabs, rows >= 0, steps >= 0, alerts.get(key, pd.DataFrame()))
+            blocks[key] = Block(fingerprint(version, rows, steps), _copy_block, work)
+    return replace(plan, settings=stored.attrs["settings"], frame=frame, grid=grid, blocks=blocks)
+
+
+def _positions(dataset: xr.Dataset, topics: Any, times: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Where each topic and each time is on the dataset's axes, or -1."""
+    own, wanted = (pd.Index(np.asarray(names).tolist()) for names in (dataset["topic"].values, topics))
+    return own.get_indexer(wanted), dataset.indexes["time"].get_indexer(times)
+
+
+def _alerts_by_block(
+    alerts: pd.DataFrame, frame: xr.Dataset, grid: Grid, output: Output
+) -> dict[str, pd.DataFrame]:
+    if alerts.empty:
+        return {}
+    rows, steps = _positions(frame, alerts["topic"], alerts["time"])
+    if not (inside := (rows >= 0) & (steps >= 0)).all():
+        log.warning(
+            "%s drops %s earlier alerts, of topics or times that are no longer scanned",
+            output.store,
+            (~inside).sum(),
+        )
+    index = {"topic": rows[inside], "time": steps[inside]}
+    groups = alerts[inside].drop(columns="block").groupby([index[d] // n for d, n in grid.chunks.items()])
+    return {".".join(map(str, key)): table for key, table in groups}
+
+
+def _copy_block(
+    slabs: Mapping[str, tuple[Any, NDArray[Any]]],
+    rows: NDArray[np.bool_],
+    steps: NDArray[np.bool_],
+    alerts: pd.DataFrame,
+    stored: StoredBlock,
+) -> dict[str, Any]:
+    """A block with each variable's slab in the given rows and steps, and its fill value elsewhere."""
+    values = {}
+    for name, (slab, fill) in slabs.items():
+        values[name] = np.full((len(rows), len(steps)), fill)
+        values[name][np.ix_(rows, steps)] = np.asarray(slab)
+    Checkpoint(values["score"], alerts, None).write(stored)
+    return {**values, ROWS: alerts}
