@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from firstsight.pipelines.runtime.cluster import as_node, check_visible, run_tasks
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas import Kind
+from firstsight.storage.store.attributes import decoded, portable
 from firstsight.storage.store.drafts import BlockWriter, read_attrs
 from firstsight.storage.store.inputs import open_store
 from firstsight.storage.store.ledger import read_record
@@ -59,13 +60,14 @@ def deliver_whole(
 ) -> xr.Dataset:
     """A small dataset, such as a model, in memory. It is built only if `out` lacks it for these inputs."""
     if out is None:
-        return build().assign_attrs(settings=dict(settings))
+        return portable(build().assign_attrs(settings=dict(settings)))
     with open_output(out, kind, overwrite) as output:
         output.check_settings(settings)
         if output.record("inputs") == inputs.encode():
             log.info("%s is up to date", output.store)
         else:
-            write(output, Plan(kind, settings, build(), records={"inputs": inputs.encode()}), "Writing")
+            plan = Plan(kind, dict(settings), decoded(build()), records={"inputs": inputs.encode()})
+            write(output, plan, "Writing")
         return open_store(output.store, lazy=False).load()
 
 
@@ -97,7 +99,8 @@ def _lazy(plan: Plan) -> xr.Dataset:
             layer[label, *index] = (partial(_pick, name, shape, fill), None if node is None else node.key)
         graph = HighLevelGraph.from_collections(label, layer, list(nodes.values()))
         arrays[name] = da.Array(graph, label, chunks, meta=np.empty((0,) * len(dims), fill.dtype))
-    return plan.frame.assign(plan.kind.dataset(arrays).variables).assign_attrs(settings=dict(plan.settings))
+    dataset = plan.frame.assign(plan.kind.dataset(arrays).variables)
+    return portable(dataset.assign_attrs(settings=dict(plan.settings)))
 
 
 def _pick(name: str, shape: list[int], fill: NDArray[Any], values: Mapping[str, Any] | None) -> NDArray[Any]:

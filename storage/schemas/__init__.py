@@ -12,14 +12,27 @@ from firstsight.storage.errors import InputError, format_list
 FORMAT_VERSION = 1
 
 
+def portable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which values are given to xarray.
+
+    It cannot mask or merge NumPy's variable-width strings, and netCDF has no float16.
+    """
+    return np.dtype(object if dtype.kind in "TU" else np.float32 if dtype == np.float16 else dtype)
+
+
 @dataclass(frozen=True)
 class Variable:
-    """One variable of a dataset. `fill` is its value wherever no block was written."""
+    """One variable of a dataset. `fill` is its value wherever no block was written.
+
+    A `coordinate` describes the dataset and not its rows. xarray's `where` leaves it alone, and would
+    otherwise repeat it for every row.
+    """
 
     dims: tuple[str, ...]
     description: str
     fill: float | str = 0
     required: bool = False
+    coordinate: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,13 +50,13 @@ class Kind:
             for name, value in values.items()
         }
         dataset = xr.Dataset(variables, attrs={"kind": self.name, "format_version": FORMAT_VERSION, **attrs})
-        return dataset.assign(
-            {
-                name: array.astype(np.dtypes.StringDType())
-                for name, array in dataset.variables.items()
-                if array.dtype.kind in "OU" and name not in dataset.dims
-            }
-        )
+        converted = {
+            name: array.astype(dtype)
+            for name, array in dataset.variables.items()
+            if name not in dataset.dims and (dtype := portable_dtype(array.dtype)) != array.dtype
+        }
+        coordinates = [name for name in values if self.variables[name].coordinate]
+        return dataset.assign(converted).set_coords(coordinates)
 
     def check_attrs(self, attrs: Mapping[str, Any], where: object) -> None:
         """Refuse another kind of dataset, or one from a later release."""

@@ -1,5 +1,6 @@
 """The datasets of the images job."""
 
+from dataclasses import replace
 from math import nan
 
 from firstsight.storage.schemas import Kind, Variable
@@ -16,9 +17,11 @@ FEATURES = Kind(
         **_IMAGES,
         "feature": Variable(("image", "dim"), "feature vector of the image", required=True),
         "label": Variable(("image",), "class of the image; empty where unknown"),
+        "group": Variable(("image",), "shared by images that belong together, such as a burst; or empty"),
+        "cluster_id": Variable(("image",), "in reviews: the discovered group that it was reviewed in"),
         "path": Variable(("image",), "where the picture was when it was encoded"),
-        "unreadable": Variable(("file",), "a file that gave no picture"),
-        "problem": Variable(("file",), "why that file could not be read"),
+        "unreadable": Variable(("file",), "a file that gave no picture", coordinate=True),
+        "problem": Variable(("file",), "why that file could not be read", coordinate=True),
     },
 )
 
@@ -85,6 +88,7 @@ PREDICTIONS = Kind(
     {
         **_IMAGES,
         **_CLASSES,
+        **{name: replace(_CLASSES[name], coordinate=True) for name in ("seen_vector", "unseen_vector")},
         "embedding": Variable(("image", "semantic"), "the image among the name vectors", nan),
         "novelty": Variable(("image",), "higher is more novel", nan, required=True),
         "is_novel": Variable(("image",), "whether novelty is above the threshold", required=True),

@@ -12,6 +12,7 @@ from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
+from firstsight.storage.store.attributes import decode_attrs
 from firstsight.storage.store.encoding import Tail, blocked_arrays, frame_files, open_array
 from firstsight.storage.store.layouts import axis_labels, continues, layout, table_columns
 from firstsight.storage.store.ledger import (
@@ -34,8 +35,8 @@ DATASET_FOLDERS = [f"{PRIVATE}/rows", f"{PRIVATE}/records", _BLOCK_STATES]
 def read_attrs(store: Location) -> dict[str, Any] | None:
     """The attributes of a finished store; None if there is none."""
     try:
-        return dict(json.loads((store / ROOT).read() or "")["attributes"])
-    except (ValueError, KeyError, TypeError):
+        return decode_attrs(json.loads((store / ROOT).read() or "")["attributes"])
+    except (ValueError, KeyError, TypeError, AttributeError):
         return None
 
 
@@ -142,7 +143,7 @@ class Draft:
             )
         for name, content in plan.records.items():
             (store / PRIVATE / "records" / name).write_if_changed(content)
-        attrs = plan.frame.attrs | {"settings": dict(plan.settings)}
+        attrs = decode_attrs(plan.frame.attrs) | {"settings": dict(plan.settings)}
         attrs["fingerprint"] = fingerprint(ledger.layout, ledger.axes, self._wanted, plan.frame)
         is_behind = ledger.publishing or ledger.shown != ledger.pages
         if is_behind or (read_attrs(store) or {}).get("fingerprint") != attrs["fingerprint"]:

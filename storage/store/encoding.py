@@ -15,6 +15,7 @@ from zarr.codecs import BloscCodec
 from zarr.storage import MemoryStore, StorePath
 
 from firstsight.storage.files.locations import Location
+from firstsight.storage.store.attributes import encode_attrs
 from firstsight.storage.store.plans import Plan
 
 TABLE_CHUNK = 8192  # rows. A judgement: an update rewrites at least the last chunk
@@ -22,6 +23,9 @@ TABLE_CHUNK = 8192  # rows. A judgement: an update rewrites at least the last ch
 _FRAME_CHUNK = 65_536  # values. A judgement, but fixed, so that a variable keeps its chunks as it grows
 _TIME = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 _DURATION = {"units": "seconds", "dtype": "timedelta64[ns]"}
+# xarray opens text that can be missing as Python strings, which it can mask and merge. Otherwise it keeps
+# NumPy's variable-width strings, which it cannot. U+FFFF is no character, so no real text equals it.
+_TEXT = {"missing_value": "\uffff"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,8 @@ def blocked_arrays(plan: Plan, group: zarr.Group | None = None) -> dict[str, Any
             fill_value=plan.fill(name)[()],
             compressors=BloscCodec(cname="lz4"),
             dimension_names=plan.kind.variables[name].dims,
-            attributes={"description": plan.kind.variables[name].description},
+            attributes={"description": plan.kind.variables[name].description}
+            | (_TEXT if plan.dtype(name).kind == "T" else {}),
         ).metadata
         for name in plan.blocked
     }
@@ -60,18 +65,24 @@ def open_array(store: Store, path: str, metadata: Any) -> "zarr.Array[Any]":
 def frame_files(plan: Plan, attrs: Mapping[str, Any], tail: Tail | None) -> dict[str, bytes]:
     """The store's files by path, except the chunks that blocks write and the table's unchanged chunks."""
     files: dict[str, Any] = {}
-    root = zarr.create_group(MemoryStore(files), attributes=dict(attrs))
+    root = zarr.create_group(MemoryStore(files), attributes=_group_attrs(attrs, plan.frame))
     blocked_arrays(plan, root)
     for name, variable in plan.frame.variables.items():
         array, values = _create(root, str(name), variable, 0)
         array[...] = values
     if tail:
-        _add_tail(root.create_group(tail.name, attributes=tail.rows.attrs), tail)
+        _add_tail(root.create_group(tail.name, attributes=_group_attrs(tail.rows.attrs, tail.rows)), tail)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         for path in [tail.name, None] if tail else [None]:
             zarr.consolidate_metadata(root.store, path)
     return {path: buffer.to_bytes() for path, buffer in files.items()}
+
+
+def _group_attrs(attrs: Mapping[str, Any], dataset: xr.Dataset) -> dict[str, Any]:
+    """The attributes as they are stored. From `coordinates`, xarray learns which variables are such."""
+    coordinates = " ".join(str(name) for name in dataset.coords if name not in dataset.dims)
+    return encode_attrs(attrs) | ({"coordinates": coordinates} if coordinates else {})
 
 
 def _add_tail(group: zarr.Group, tail: Tail) -> None:
@@ -89,7 +100,8 @@ def _create(
 ) -> tuple["zarr.Array[Any]", NDArray[Any]]:
     """An array with room for a variable after `before` other rows, and the values as they are stored."""
     values, attrs = variable.values, dict(variable.attrs)
-    if values.dtype.kind in "OU":
+    if values.dtype.kind in "OTU":
+        attrs |= {} if variable.dims == (name,) else _TEXT
         values = values.astype(np.dtypes.StringDType())
     elif values.dtype.kind in "Mm":
         attrs |= _TIME if values.dtype.kind == "M" else _DURATION

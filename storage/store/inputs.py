@@ -13,6 +13,7 @@ from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas import Kind
+from firstsight.storage.store.attributes import decode_attrs, decoded, portable
 from firstsight.storage.store.drafts import read_attrs
 from firstsight.storage.store.ledger import PRIVATE, Ledger
 from firstsight.storage.store.plans import Grid
@@ -41,13 +42,17 @@ def open_store(
         cache=False,
         create_default_indexes=indexed,
     )
+    if lazy:
+        for variable in dataset.variables.values():
+            if variable.dtype == bool and variable.ndim == 1:
+                variable.load()  # a byte a row; `where(flags, drop=True)` takes no Dask array
     dataset.encoding["source"] = store.url
-    return dataset
+    return portable(dataset)
 
 
 def open_any(given: DatasetLike) -> xr.Dataset:
     """A dataset of any kind, from itself or its path."""
-    return given if isinstance(given, xr.Dataset) else open_store(Location.of(given), lazy=False)
+    return decoded(given if isinstance(given, xr.Dataset) else open_store(Location.of(given), lazy=False))
 
 
 class Slab:
@@ -70,7 +75,7 @@ class Input:
         self._ledger = Ledger.read(self.store) if self.store else Ledger()
         dataset = open_store(self.store, lazy=False, indexed=indexed) if self.store else given
         assert isinstance(dataset, xr.Dataset)
-        self.dataset = kind.check(dataset, self.name)
+        self.dataset = kind.check(decoded(dataset), self.name)
         if not self._ledger.layout:  # written by other means than ours
             self.store = None
 
@@ -118,7 +123,8 @@ def _source_store(dataset: xr.Dataset) -> Location | None:
     if source is None or read_attrs(store := Location.of(source)) is None:
         return None
     stored = open_store(store)
-    if stored.variables.keys() != dataset.variables.keys() or stored.attrs != dataset.attrs:
+    same_attrs = decode_attrs(stored.attrs) == decode_attrs(dataset.attrs)
+    if stored.variables.keys() != dataset.variables.keys() or not same_attrs:
         return None
     for name, variable in stored.variables.items():
         given = dataset.variables[name]

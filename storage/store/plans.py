@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import DTypeLike, NDArray
 
-from firstsight.storage.schemas import Kind
+from firstsight.storage.schemas import Kind, portable_dtype
 
 ROWS = "rows"
 """Under this name a block may return a DataFrame beside its arrays, for `Plan.table`."""
@@ -98,8 +98,8 @@ class Plan:
         return {str(dim): size for dim, size in self.frame.sizes.items()} | dict(self.grid.sizes)
 
     def dtype(self, name: str) -> np.dtype[Any]:
-        dtype = np.dtype(self.blocked[name])
-        return np.dtypes.StringDType() if dtype.kind in "OU" else dtype
+        dtype = portable_dtype(np.dtype(self.blocked[name]))
+        return np.dtypes.StringDType() if dtype.kind == "O" else dtype
 
     def fill(self, name: str) -> NDArray[Any]:
         fill = self.kind.variables[name].fill

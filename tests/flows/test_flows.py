@@ -118,7 +118,7 @@ def test_the_demo_needs_no_server_and_finds_most_trends_of_the_new_day(tmp_path)
     assert result.stdout.startswith("All the data is generated")
     assert result.stdout.endswith("Open demo/trends/report.html\n")
     assert int(re.search(r"(\d+) of 16 trends", result.stdout)[1]) >= 12
-    assert xr.open_zarr(tmp_path / "demo/trends/model.zarr").attrs["period"][1].startswith("2024-03-07T00:00")
+    assert '"2024-03-07T00:00:00"]' in xr.open_zarr(tmp_path / "demo/trends/model.zarr").attrs["period"]
     assert xr.open_zarr(tmp_path / "demo/images/predictions.zarr")["is_novel"].any()
 
 

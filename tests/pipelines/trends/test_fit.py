@@ -43,7 +43,7 @@ def test_a_stored_model_equals_one_in_memory_whatever_the_chunks(model, store, t
     np.testing.assert_allclose(
         scan(counts, tmp_path / "model.zarr")["score"], scan(counts, model)["score"], rtol=1e-3, atol=1e-3
     )
-    assert xr.open_zarr(tmp_path / "model.zarr").attrs["validation"]["folds"] == "forward in time"
+    assert '"folds": "forward in time"' in xr.open_zarr(tmp_path / "model.zarr").attrs["validation"]
     with caplog.at_level(logging.INFO):
         fit(*args)
     assert "up to date" in caplog.text

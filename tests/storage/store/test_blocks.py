@@ -208,7 +208,7 @@ def test_a_crash_at_any_write_of_a_replacement_is_mended_by_the_next_run(tmp_pat
         if not crashes(moment, partial(Copier(), small + 9, out, setting=2, overwrite=True)):
             break
         if Location(out + "/zarr.json").exists():
-            assert_holds(out, small + 9 * (stored(out).attrs["settings"]["setting"] - 1))
+            assert_holds(out, small + 9 * (json.loads(stored(out).attrs["settings"])["setting"] - 1))
         Copier()(small + 9, out, setting=2, overwrite=True)
         assert_holds(out, small + 9)
     assert 20 < moment < 99
