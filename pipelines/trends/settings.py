@@ -1,5 +1,6 @@
 """The options of the trends steps."""
 
+import re
 import zoneinfo
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
@@ -7,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import webencodings
 from pydantic import Field, field_validator, model_validator
 
-from firstsight.pipelines.runtime.settings import Duration, Moment, Settings
+from firstsight.pipelines.runtime.settings import Duration, Moment, Names, Settings
 from firstsight.pipelines.show_settings import ShortList
 from firstsight.storage.errors import InputError
 
@@ -18,8 +19,17 @@ class TrendIngestSettings(Settings):
     bin: Duration | None = Field(
         None, description="Size of a bucket. Default: a count table's own step, and 2min for posts."
     )
+    topics: Literal["hashtags", "words"] = Field(
+        "hashtags", description="What to count in posts: their hashtags, or all their words, in any script."
+    )
+    language: Names | None = Field(
+        None,
+        description="Leave out the posts that are marked with another language than these, such as en,de.",
+    )
     min_count: int | None = Field(
-        None, ge=1, description="Posts that a topic needs to get a row. Default: 5 for hashtags, else 1."
+        None,
+        ge=1,
+        description="Posts that a topic needs for a row. Default: 5 for hashtags and words, else 1.",
     )
     time_column: str | None = Field(None, description="The column of times, if its name is unusual.")
     topic_column: str | None = Field(
@@ -28,6 +38,7 @@ class TrendIngestSettings(Settings):
     count_column: str | None = Field(None, description="The column of counts, if its name is unusual.")
     text_column: str | None = Field(None, description="The column of posts' text, if its name is unusual.")
     id_column: str | None = Field(None, description="The column of posts' ids, if its name is unusual.")
+    author_column: str | None = Field(None, description="The column of authors, if its name is unusual.")
     watchlist: str | None = Field(
         None, description="A file of words and phrases, one a line, to count in place of hashtags."
     )
@@ -54,6 +65,14 @@ class TrendIngestSettings(Settings):
         if size and size > timedelta(weeks=1):
             raise ValueError("a bucket may be from a second to a week")
         return size
+
+    @field_validator("language")
+    @classmethod
+    def _language_codes(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        codes = {re.split("[-_]", name.lower())[0] for name in names or ()}
+        if not all(re.fullmatch("[a-z]{2,3}", code) for code in codes):
+            raise ValueError("give codes of two or three letters, such as en,de")
+        return tuple(sorted(codes)) or None
 
     @field_validator("encoding")
     @classmethod

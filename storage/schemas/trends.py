@@ -7,12 +7,28 @@ _AXES = {
     "time": Variable(("time",), "start of the bucket, in UTC", required=True),
 }
 
+AUTHOR_SPANS = (3, 8, 16, 24)
+"""The coordinate `span`. The last is also how many buckets must pass before an author counts as new again.
+
+They are a judgement: from 45 minutes to 6 hours in buckets of 15 minutes.
+"""
+
 COUNTS = Kind(
     "counts",
     "trends ingest",
     {
         **_AXES,
         "count": Variable(("topic", "time"), "posts on the topic in the bucket", required=True),
+        "authors": Variable(
+            ("topic", "time"),
+            "distinct authors who used the topic in the bucket and in none of the 24 before; NaN if unknown",
+        ),
+        "texts": Variable(("topic", "time"), "distinct texts, counted as the authors are; NaN if unknown"),
+        "recent_authors": Variable(
+            ("topic", "time", "span"),
+            "distinct authors in the last `span` buckets, up to 65,535; 0 if unknown or with no post",
+        ),
+        "span": Variable(("span",), "a number of buckets that ends with the present one"),
         "covered": Variable(("time",), "whether any dump covers the bucket"),
         "total": Variable(("time",), "all posts in the bucket, with a topic or without"),
     },

@@ -9,6 +9,7 @@ from firstsight.storage.tables.columns import find_column, require_column
 from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.times import TIME_NAMES, TimeOptions
+from firstsight.storage.trends.authors import AUTHOR_NAMES
 from firstsight.storage.trends.onsets import TOPIC_NAMES
 from firstsight.storage.trends.platforms import IS_EVENT, unwrap
 
@@ -33,6 +34,10 @@ class ReadOptions:
     count_column: str | None = None
     text_column: str | None = None
     id_column: str | None = None
+    author_column: str | None = None
+    topics: Literal["hashtags", "words"] = "hashtags"
+    language: tuple[str, ...] | None = None
+    hash_key: str = field(default="", repr=False)
     wide: bool = False
     cumulative: bool = False
     watchlist: tuple[str, ...] | None = None
@@ -49,6 +54,7 @@ class PostColumns:
     text: str | None
     topic: str | None
     id: str | None
+    author: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,7 @@ class CountColumns:
 
 def recognise(table: Table, reading: ReadOptions) -> PostColumns | CountColumns:
     named = [reading.time_column, reading.topic_column, reading.text_column, reading.id_column]
+    named.append(reading.author_column)
     unwrap(table, [name for name in named if name])
     usual = table.find(_TEXT_NAMES + _COUNT_NAMES)
     if IS_EVENT not in table.types and (reading.wide or not usual or set(named) - {None, *table.columns}):
@@ -97,6 +104,7 @@ def recognise(table: Table, reading: ReadOptions) -> PostColumns | CountColumns:
         return find_column(free, usual, table.file, given, f"--{role}-column")
 
     topic, text, post_id = find("topic", TOPIC_NAMES), find("text", _TEXT_NAMES), find("id", _ID_NAMES)
+    author = find("author", AUTHOR_NAMES)
     count = find("count", _COUNT_NAMES + _COUNT_NAMES_WITHOUT_TEXT)
     # Beside a text, a number such as views describes the post, unless it is plainly a topic's count.
     is_plain = reading.count_column or (topic and count and count.casefold() == "count")
@@ -106,12 +114,12 @@ def recognise(table: Table, reading: ReadOptions) -> PostColumns | CountColumns:
             table.reshape(
                 f"* REPLACE (coalesce({table.text(text)}, {table.text(short)}) AS {identifier(text)})"
             )
-        return PostColumns(time, text, topic if reading.topic_column else None, post_id)
+        return PostColumns(time, text, topic if reading.topic_column else None, post_id, author)
     others = [name for name in rest if name not in (topic, count, post_id) and name.casefold() != "end"]
     if topic and count:
         return CountColumns(time, [count], topic, has_others=bool(others))
-    if topic and (reading.topic_column or not others):
-        return PostColumns(time, None, topic, post_id)
+    if topic and (reading.topic_column or set(others) <= {author}):
+        return PostColumns(time, None, topic, post_id, author)
     if count and not post_id and (reading.count_column or not others):
         _refuse_repeats(table, time, rest, others)
         return CountColumns(time, [count], names=[re.sub(_SUFFIXES, "", table.file.name)], named_by_file=True)

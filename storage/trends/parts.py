@@ -1,8 +1,11 @@
 """A part is the Parquet file that ingest makes of a dump, whatever the bucket size and the other dumps.
 
-A part of posts has the columns ``time, id, topics``, and one of counts ``time, topic, count``. Time is in
-seconds since 1970, and is null for an event such as a deletion. An empty name among a post's topics is
-no topic. A count is null where a wide table's cell is empty.
+A part of counts has the columns ``time, topic, count``. Time is in seconds since 1970. A count is null where
+a wide table's cell is empty.
+
+A part of posts has ``time, topics``, the post's ``row`` in its dump, and keyed hashes of its id (``post``),
+``author`` and ``text``. Time is null for an event such as a deletion, and for a post in another language.
+Format version 1 has only ``time, id, topics``, and there an empty name among the topics is no topic.
 """
 
 from collections.abc import Iterable
@@ -29,10 +32,11 @@ class DumpSummary:
     """What a dump holds.
 
     Attributes:
-        kind: ``hashtags`` or ``posts`` for posts, by where their topics come from; else ``counts``.
+        kind: ``hashtags``, ``words`` or ``posts`` for posts, by the source of their topics; else ``counts``.
         rows: How many were taken in. `first` and `last` are the times of the earliest and the latest.
         events: Rows that are not posts.
         topic: The one topic of a table that takes it from its file's name.
+        topical: Posts that have a topic, and `authored` those that name their author.
     """
 
     kind: str
@@ -44,6 +48,8 @@ class DumpSummary:
     step: Step = field(default_factory=Step)
     fractional: bool = False
     topic: str | None = None
+    topical: int = 0
+    authored: int = 0
 
 
 def save_batches(batches: Iterable[pa.RecordBatch], path: Path, repeating: list[str]) -> None:
@@ -52,7 +58,7 @@ def save_batches(batches: Iterable[pa.RecordBatch], path: Path, repeating: list[
         "compression": "lz4",
         "use_dictionary": repeating,
         "dictionary_pagesize_limit": 64 << 20,
-        "column_encoding": {"time": "DELTA_BINARY_PACKED"},
+        "column_encoding": dict.fromkeys(("time", "row"), "DELTA_BINARY_PACKED"),
         "write_statistics": ["time"],
     }
     with ExitStack() as stack:

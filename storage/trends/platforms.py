@@ -36,10 +36,13 @@ def _page(entry: dict[str, Any]) -> dict[str, Any]:
     return data[0] if isinstance(data, list) and data and isinstance(data[0], dict) else {}
 
 
-_COMMIT = "STRUCT(operation VARCHAR, collection VARCHAR, rkey VARCHAR, record STRUCT(text VARCHAR))"
+_RECORD = "STRUCT(text VARCHAR, langs VARCHAR)"
+_COMMIT = f"STRUCT(operation VARCHAR, collection VARCHAR, rkey VARCHAR, record {_RECORD})"
+_TWEET_LINK = "'https://x.com/i/status/' || "
 # A retweet's own text is cut short, so the original's is used wherever the dump has it.
 _V1_TEXT = "text VARCHAR, full_text VARCHAR, extended_tweet STRUCT(full_text VARCHAR)"
-_V1_KEYS = _text("id", "id_str", "created_at", "text", "full_text") | {
+_V1_KEYS = _text("id", "id_str", "created_at", "text", "full_text", "lang") | {
+    "user": "STRUCT(id VARCHAR, id_str VARCHAR, screen_name VARCHAR)",
     "extended_tweet": "STRUCT(full_text VARCHAR)",
     "retweeted_status": f"STRUCT({_V1_TEXT})",
 }
@@ -49,7 +52,7 @@ _V2_NOTE = "STRUCT(text VARCHAR)"
 _V2_LINKS = f"STRUCT(type VARCHAR, id VARCHAR, text VARCHAR, note_tweet {_V2_NOTE})[]"
 _V2_POST = (
     f"STRUCT(id VARCHAR, created_at VARCHAR, text VARCHAR, note_tweet {_V2_NOTE}, "
-    f"referenced_tweets {_V2_LINKS})"
+    f"referenced_tweets {_V2_LINKS}, author_id VARCHAR, lang VARCHAR)"
 )
 _V2_INCLUDES = f"STRUCT(tweets {_V2_POST}[])"
 
@@ -58,7 +61,9 @@ def _v1_post(post: str) -> str:
     keys = ("extended_tweet.full_text", "full_text", "text")
     text = ", ".join(post + whose + key for whose in ("retweeted_status.", "") for key in keys)
     known_as = f"coalesce({post}id_str, {post}id)"
-    return f"{{'created_at': {post}created_at, 'id': {known_as}, 'text': coalesce({text})}}"
+    author = ", ".join(f'{post}"user".{key}' for key in ("id_str", "id", "screen_name"))
+    return f"""{{'created_at': {post}created_at, 'id': {known_as}, 'text': coalesce({text}),
+        'author': coalesce({author}), 'language': {post}lang, 'link': {_TWEET_LINK}{known_as}}}"""
 
 
 def _retweeted(links: str) -> str:
@@ -69,14 +74,17 @@ def _v2_post(post: str) -> str:
     link = _retweeted(f"{post}.referenced_tweets")
     original = f"list_filter(includes.tweets, lambda other: other.id = {link}.id)[1]"
     text = f"coalesce({original}.note_tweet.text, {original}.text, {post}.note_tweet.text, {post}.text)"
-    return f"{{'created_at': {post}.created_at, 'id': {post}.id, 'text': {text}}}"
+    return f"""{{'created_at': {post}.created_at, 'id': {post}.id, 'text': {text},
+        'author': {post}.author_id, 'language': {post}.lang, 'link': {_TWEET_LINK}{post}.id}}"""
 
 
 _PLATFORMS = (
     _Platform(  # Bluesky Jetstream. A post's own createdAt is whatever its author's app claims.
         lambda entry: {"did", "time_us"} <= entry.keys(),
         _text("did", "time_us") | {"commit": _COMMIT},
-        """time_us, did || '/' || "commit".rkey AS id, "commit".record.text AS text""",
+        """time_us, did || '/' || "commit".rkey AS id, "commit".record.text AS text, did AS author,
+            "commit".record.langs AS language,
+            'https://bsky.app/profile/' || did || '/post/' || "commit".rkey AS link""",
         """("commit".operation = 'create' AND "commit".collection = 'app.bsky.feed.post') IS NOT TRUE""",
     ),
     _Platform(  # Twitter v2 counts
@@ -99,9 +107,11 @@ _PLATFORMS = (
     ),
     _Platform(  # Twitter v2, flattened
         lambda entry: "created_at" in entry and bool({"referenced_tweets", "note_tweet"} & entry.keys()),
-        _text("id", "created_at", "text") | {"note_tweet": _V2_NOTE, "referenced_tweets": _V2_LINKS},
+        _text("id", "created_at", "text", "author_id", "lang")
+        | {"note_tweet": _V2_NOTE, "referenced_tweets": _V2_LINKS},
         f"""created_at, id, coalesce({_retweeted("referenced_tweets")}.note_tweet.text,
-            {_retweeted("referenced_tweets")}.text, note_tweet.text, text) AS text""",
+            {_retweeted("referenced_tweets")}.text, note_tweet.text, text) AS text,
+            author_id AS author, lang AS language, {_TWEET_LINK}id AS link""",
     ),
     _Platform(  # Twitter v1.1 search
         lambda entry: {"statuses", "search_metadata"} <= entry.keys(),
@@ -122,9 +132,15 @@ _PLATFORMS = (
         lambda entry: (
             {"created_at", "content"} <= entry.keys() and bool({"account", "reblog"} & entry.keys())
         ),
-        _text("id", "created_at", "content") | {"reblog": "STRUCT(content VARCHAR)"},
+        _text("id", "created_at", "content", "language", "url")
+        | {
+            "reblog": "STRUCT(content VARCHAR, language VARCHAR, url VARCHAR)",
+            "account": "STRUCT(url VARCHAR, acct VARCHAR, id VARCHAR)",  # only the URL is the same everywhere
+        },
         """created_at, id, regexp_replace(regexp_replace(
-            coalesce(reblog.content, content), '</?span[^>]*>', '', 'g'), '<[^>]*>', ' ', 'g') AS text""",
+            coalesce(reblog.content, content), '</?span[^>]*>', '', 'g'), '<[^>]*>', ' ', 'g') AS text,
+            coalesce(account.url, account.acct, account.id) AS author,
+            coalesce(reblog.language, language) AS language, coalesce(reblog.url, url) AS link""",
         "coalesce(created_at, content) IS NULL",
     ),
 )

@@ -1,7 +1,7 @@
 """The last stage of ingest: tallies are merged into sparse blocks, which become the store's dense chunks.
 
-A sparse block is a file with the columns ``cell``, a row-major index into the block, and ``count``. Its name
-is a digest of its content, and serves as the block's fingerprint.
+A sparse block is a file with a row for each cell that has posts; `storage.trends.cells` gives its columns.
+Its name is a digest of its content, and serves as the block's fingerprint.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.pipelines.trends.ingest.dumps import share_threads
@@ -28,15 +27,14 @@ from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.plans import Block, Grid
+from firstsight.storage.trends.cells import AUTHOR_COLUMNS, Cells, as_variables
 
 Shape = tuple[int, int]
-SparseCounts = tuple[NDArray[np.int64], NDArray[np.float64]]
 
 # (most topics in the store, topics in a block, buckets in a block). The sizes are judgements. A store with
 # few topics has few in each block, so that every core gets one.
 _SHAPES = ((32, 4, 65_536), (512, 64, 4096), (8192, 256, 2048), (MAX_TOPICS, 2048, 512))
-_ENCODING = {"use_dictionary": ["count"], "column_encoding": {"cell": "DELTA_BINARY_PACKED"}}
-_NO_COUNTS: SparseCounts = np.empty(0, np.int64), np.empty(0)
+_ENCODING = {"use_dictionary": ["count", *AUTHOR_COLUMNS], "column_encoding": {"cell": "DELTA_BINARY_PACKED"}}
 
 
 def block_shape(topics: int) -> Shape:
@@ -98,29 +96,28 @@ def _merge_tallies(
     """Some columns of the grid of blocks: the tallies, plus `old` counts outside the `counted` buckets."""
     edges, width = np.ravel(counted), shape[1]
 
-    def renew(key: str, new: SparseCounts) -> SparseBlock | None:
-        (cell, count), start = new, int(key.partition(".")[2]) * width
+    def renew(key: str, cells: Cells) -> SparseBlock | None:
+        start = int(key.partition(".")[2]) * width
         if key in old:
-            before, values = _read(folder, old[key].name)
-            holds = np.searchsorted(edges, start + np.arange(width), "right")[before % width] % 2 == 0
-            cell, count = np.concatenate([before[holds], cell]), np.concatenate([values[holds], count])
-            order = np.argsort(cell, kind="stable")
-            cell, count = cell[order], count[order]
-        if not len(cell):
+            before = _read(folder, old[key].name)
+            holds = np.searchsorted(edges, start + np.arange(width), "right")[before["cell"] % width] % 2 == 0
+            cells = _concatenate([_take(before, holds), cells] if cells else [_take(before, holds)])
+            cells = _take(cells, np.argsort(cells["cell"], kind="stable"))
+        if not len(cells["cell"]):
             return None
-        name, buckets = fingerprint(cell, count), cell % width + start
+        name, buckets = fingerprint(*cells.values()), cells["cell"] % width + start
         if key not in old or name != old[key].name:
-            write_parquet(folder, name, pa.table({"cell": cell, "count": count}), **_ENCODING)
-        return SparseBlock(name, int(buckets.min()), int(buckets.max()) + 1, float(count.max()))
+            write_parquet(folder, name, pa.table(cells), **_ENCODING)
+        return SparseBlock(name, int(buckets.min()), int(buckets.max()) + 1, float(cells["count"].max()))
 
-    def changes() -> Iterator[tuple[str, SparseCounts]]:
+    def changes() -> Iterator[tuple[str, Cells]]:
         left = dict(old)
         for key, counts in _new_cells(folder, tallies, topics, shape, columns, threads):
             left.pop(key, None)
             yield key, counts
         for key, cells in left.items():
             if any(start < cells.stop and cells.start < stop for start, stop in counted):
-                yield key, _NO_COUNTS
+                yield key, {}
 
     renewed = dict(thread_map(lambda change: (change[0], renew(*change)), changes()))
     return {key: cells for key, cells in {**old, **renewed}.items() if cells}
@@ -128,35 +125,48 @@ def _merge_tallies(
 
 def _new_cells(
     folder: Location, tallies: list[str], topics: str, shape: Shape, columns: list[int], threads: int
-) -> Iterator[tuple[str, SparseCounts]]:
+) -> Iterator[tuple[str, Cells]]:
     """The tallies' counts in these columns of blocks, a block at a time, sorted by one combined index."""
     height, width = shape
     size, down = height * width, MAX_TOPICS // height + 1
     with workspace(folder, threads, tallies=tallies, topics=[topics]) as space:
+        names = [name for name in ("count", *AUTHOR_COLUMNS) if name in space.db.view("tallies").columns]
         reader = space.db.sql(
-            f"""SELECT (bucket // {width})::BIGINT * {down * size} + row * {width} + bucket % {width}, count
+            f"""SELECT (bucket // {width})::BIGINT * {down * size} + row * {width} + bucket % {width},
+                {", ".join(names)}
             FROM tallies JOIN topics USING (topic)
             WHERE count > 0 AND bucket BETWEEN {min(columns) * width} AND {(max(columns) + 1) * width - 1}
                 AND bucket // {width} IN (SELECT unnest({columns})) ORDER BY 1"""
         ).to_arrow_reader(1 << 18)
 
-        def runs() -> Iterator[tuple[int, SparseCounts]]:
+        def runs() -> Iterator[tuple[int, Cells]]:
             for batch in reader:
-                (block, cell), count = np.divmod(batch[0].to_numpy(), size), batch[1].to_numpy()
+                block, cell = np.divmod(batch[0].to_numpy(), size)
+                cells = {"cell": cell} | {name: batch[name].to_numpy() for name in names}
                 for start, stop in pairwise([0, *np.flatnonzero(np.diff(block)) + 1, len(block)]):
-                    yield int(block[start]), (cell[start:stop], count[start:stop])
+                    yield int(block[start]), _take(cells, slice(start, stop))
 
         for block, found in groupby(runs(), lambda run: run[0]):
-            cell, count = map(np.concatenate, zip(*(counts for _, counts in found), strict=True))
-            yield f"{block % down}.{block // down}", (cell, count)
+            yield f"{block % down}.{block // down}", _concatenate([cells for _, cells in found])
 
 
-def _read(folder: Location, name: str) -> SparseCounts:
+def _take(cells: Cells, rows: Any) -> Cells:
+    return {name: values[rows] for name, values in cells.items()}
+
+
+def _concatenate(pieces: Sequence[Cells]) -> Cells:
+    return {name: np.concatenate([cells[name] for cells in pieces]) for name in pieces[0]}
+
+
+def _read(folder: Location, name: str) -> Cells:
     table = read_parquet(folder, name)
-    return table["cell"].to_numpy(), table["count"].to_numpy()
+    return {column: table[column].to_numpy() for column in table.column_names}
 
 
-def _densify(folder: Location, name: str, size: Shape, width: int, dtype: str) -> dict[str, NDArray[Any]]:
-    (cell, values), count = _read(folder, name), np.zeros(size, dtype)
-    count[np.divmod(cell, width)] = values
-    return {"count": count}
+def _densify(folder: Location, name: str, size: Shape, width: int, dtype: str) -> Cells:
+    cells, dense = _read(folder, name), {}
+    at = np.divmod(cells["cell"], width)
+    for variable, values in as_variables(cells).items():
+        dense[variable] = np.zeros(size + values.shape[1:], dtype if variable == "count" else values.dtype)
+        dense[variable][at] = values
+    return dense

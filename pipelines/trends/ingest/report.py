@@ -51,7 +51,7 @@ def report(
         log.info("It also keeps %s from earlier runs: --overwrite starts afresh", names)
     if not counts.sizes["topic"]:
         log.warning("No topic has reached --min-count %s, so the store has none yet", settings["min_count"])
-    if any(part.kind != "hashtags" for part in parts):
+    if any(part.kind not in ("hashtags", "words") for part in parts):
         spellings = Counter(map(fold, counts["topic"].values))
         if alike := [topic for topic, number in spellings.items() if number > 1]:
             log.warning("Topics that differ only in case are kept apart: %s", format_list(alike, 3))

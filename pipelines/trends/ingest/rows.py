@@ -31,6 +31,7 @@ STRETCH = 512
 """Every shape of block is a whole number of this many buckets wide."""
 
 _SMALL_FILE = 100_000  # rows. A judgement: a file of pending counts this small is cheap to rewrite
+_TALLIES = "SELECT * EXCLUDE (listed, file_index) FROM tallies"
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ def _assign_rows(
             first = len(waiting)
             while first and waiting[first - 1].size <= max(2 * size, _SMALL_FILE):
                 first, size = first - 1, size + waiting[first - 1].size
-            query = f"""SELECT topic, bucket, count FROM tallies SEMI JOIN ({unready}) USING (topic) UNION ALL
+            query = f"""{_TALLIES} SEMI JOIN ({unready}) USING (topic) UNION ALL BY NAME
                 FROM ({_pending(waiting, first)})
                 ANTI JOIN kept USING (topic) ANTI JOIN added USING (topic)"""
             waiting = [*waiting[:first], PendingCounts(name, space.save(query, name), [])]
@@ -133,7 +134,7 @@ def _pending(waiting: Sequence[PendingCounts], first: int = 0) -> str:
             WHEN bucket >= {stop} THEN {outside(ranges[half + 1 :])} ELSE false END"""
 
     files = [
-        f"SELECT topic, bucket, count FROM waiting WHERE file_index = {at} AND {outside(file.recounted)}"
+        f"SELECT * EXCLUDE file_index FROM waiting WHERE file_index = {at} AND {outside(file.recounted)}"
         for at, file in enumerate(waiting)
     ]
-    return " UNION ALL ".join(files[first:]) or "SELECT topic, bucket, count FROM tallies LIMIT 0"
+    return " UNION ALL ".join(files[first:]) or f"{_TALLIES} LIMIT 0"

@@ -6,8 +6,7 @@ from typing import NamedTuple, Self
 
 from firstsight.pipelines.trends.ingest.workspace import Range
 from firstsight.storage.store.outputs import Output
-
-_RECORD = "counts.json"
+from firstsight.storage.trends.cells import COUNTS_RECORD
 
 
 class PendingCounts(NamedTuple):
@@ -57,14 +56,14 @@ class IngestState:
 
     @classmethod
     def read(cls, output: Output) -> Self:
-        found = json.loads(output.record(_RECORD) or "{}")
+        found = json.loads(output.record(COUNTS_RECORD) or "{}")
         waiting = [PendingCounts(*file) for file in found.pop("waiting", [])]
         blocks = {key: SparseBlock(*cells) for key, cells in found.pop("blocks", {}).items()}
         readings = LastReadings(*pair) if (pair := found.pop("readings", None)) else None
         return cls(**found, waiting=waiting, blocks=blocks, readings=readings)
 
     def as_records(self) -> dict[str, bytes]:
-        return {_RECORD: json.dumps(vars(self), sort_keys=True).encode()}
+        return {COUNTS_RECORD: json.dumps(vars(self), sort_keys=True).encode()}
 
     def files(self) -> set[str]:
         named: list[PendingCounts | SparseBlock | LastReadings | None] = [

@@ -36,11 +36,13 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.listing import find_files
 from firstsight.storage.files.locations import Location, PathLike
-from firstsight.storage.schemas.trends import COUNTS
+from firstsight.storage.schemas.trends import AUTHOR_SPANS, COUNTS
 from firstsight.storage.store.manifest import Dump, as_records, known_dumps, sweep_parts, unread
 from firstsight.storage.store.outputs import Output, open_output
 from firstsight.storage.store.plans import Plan
 from firstsight.storage.tables.times import TimeOptions
+from firstsight.storage.trends.cells import AUTHOR_TYPES
+from firstsight.storage.trends.hashing import store_key
 from firstsight.storage.trends.layouts import ReadOptions
 from firstsight.storage.trends.topics import read_watchlist
 
@@ -77,7 +79,8 @@ def ingest_files(files: list[Location], out: PathLike | None, settings: TrendIng
     with use_cluster(settings), open_output(out, COUNTS, settings.overwrite) as output:
         check_visible(output)
         chosen, hints = _merge_settings(settings, output)
-        reading = _read_options(chosen | {"encoding": settings.encoding}, hints)
+        key = store_key(output.store)
+        reading = _read_options(chosen | {"encoding": settings.encoding, "hash_key": key}, hints)
         known, before = known_dumps(output), set(output.parts.children())
         try:
             new = read_dumps(unread(files, known), output.parts, reading, aside is not None)
@@ -105,6 +108,8 @@ def _merge_settings(settings: TrendIngestSettings, output: Output) -> tuple[dict
     if output.attrs is None or output.overwrite:
         return values, hints
     given = {name: values[name] for name in settings.model_fields_set if values.get(name) is not None}
+    if "topics" not in output.attrs["settings"] and given.get("topics") == "hashtags":
+        del given["topics"]  # format version 1 knows no other
     free = {"bin": given.pop("bin", None)} if output.attrs.get("bin_is_guess") else {}
     output.check_settings(chosen := output.attrs["settings"] | given)
     for name, old in output.attrs.get("hints", {}).items():
@@ -131,17 +136,19 @@ def _plan(
             f"no posts or counts are in {format_list([str(file) for file in dumps]) or 'the sources'}"
         )
     axis = build_axis(sources, parse_duration(chosen["bin"]) if chosen["bin"] else None)
-    has_hashtags = any(source.part.kind == "hashtags" for source in sources)
+    has_hashtags = any(source.part.kind in ("hashtags", "words") for source in sources)
     min_count = chosen["min_count"] or (_MIN_HASHTAG_POSTS if has_hashtags else 1)
     settings = {**chosen, "bin": format_duration(timedelta(seconds=axis.bin)), "min_count": min_count}
     fractional, folder = any(source.part.fractional for source in sources), output.parts
 
-    state, basis = IngestState.read(output), fingerprint(axis.origin, axis.bin, fractional)
+    authored = any(source.part.authored for source in sources)
+    state = IngestState.read(output)
+    basis = fingerprint(axis.origin, axis.bin, fractional, *["authors"] * authored)
     if state.basis != basis:
         listed = list(chosen["watchlist"] or [])
         name = state.topics or write_topics(pa.array(listed, "string"), fingerprint("topics", listed), folder)
         state = IngestState(basis, topics=name)
-    state = _update_counts(state, sources, axis, settings, folder)
+    state = _update_counts(state, sources, axis, settings | {"hash_key": store_key(output.store)}, folder)
 
     topics = read_parquet(folder, state.topics)["topic"].to_numpy()
     total = read_parquet(folder, state.totals)["total"].to_numpy()
@@ -149,10 +156,12 @@ def _plan(
     is_large = any(cells.peak >= 2**31 for cells in state.blocks.values())
     dtype = np.float64 if fractional else np.int64 if is_large else np.int32
     values = {"topic": topics, "time": axis.times(), "covered": axis.covered(sources), "total": total}
+    values |= {"span": np.array(AUTHOR_SPANS)} if authored else {}
     frame = COUNTS.dataset(values, bin_seconds=axis.bin, bin_is_guess=axis.is_guess, hints=dict(hints))
     grid, blocks = dense_blocks(state.blocks, len(topics), axis.size, folder, dtype)
     records = as_records(dumps) | state.as_records()
-    return Plan(COUNTS, settings, frame, grid, {"count": dtype}, blocks, records=records), state
+    types = {"count": dtype} | (AUTHOR_TYPES if authored else {})
+    return Plan(COUNTS, settings, frame, grid, types, blocks, records=records), state
 
 
 def _update_counts(
@@ -166,7 +175,7 @@ def _update_counts(
     if old.totals:
         before = read_parquet(folder, old.totals)["total"].to_numpy()[: axis.size]
         totals[: len(before)] = before
-    tally(spans, folder, totals)
+    tally(spans, folder, totals, settings["hash_key"])
     rows = assign_rows(old, spans, folder, settings["min_count"])
     if old.blocks and block_shape(rows.size) != block_shape(len(read_parquet(folder, old.topics))):
         return _update_counts(IngestState(old.basis, topics=rows.topics), sources, axis, settings, folder)

@@ -1,8 +1,8 @@
 """The second stage of ingest: the buckets that new or changed parts touch are counted again.
 
 Those buckets are cut into spans of time, one for each task. A post has one time, so all its copies meet in
-one span. A span's result, its tally, is a file of ``topic, bucket, count, listed``. A topic is listed if a
-table of counts names it.
+one span. A span's result, its tally, is a file of ``topic, bucket, count, listed``, and of the authors'
+columns if any dump names authors. A topic is listed if a table of counts names it.
 """
 
 import json
@@ -13,23 +13,25 @@ from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.pipelines.trends.ingest.axis import TimeAxis
+from firstsight.pipelines.trends.ingest.distinct import LOOK_BACK, count_cells
 from firstsight.pipelines.trends.ingest.dumps import Source, share_threads
 from firstsight.pipelines.trends.ingest.state import IngestState, LastReadings
 from firstsight.pipelines.trends.ingest.workspace import Range, merge_ranges, workspace
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.tables.sql import Database
+from firstsight.storage.trends.cells import AUTHOR_COLUMNS, RECENT_COLUMNS
+from firstsight.storage.trends.distinct_posts import distinct_posts
 from firstsight.storage.trends.steps import DAY
 
 # These three are judgements.
 _SPAN_ROWS = 4_000_000  # the work of one task
 _ROWS_PER_FILE = 40_000  # what opening a part costs, in rows
-_IDS_AT_ONCE = 16_000_000  # 128 MB of hashes to sort
+_WORDS_COST = 4  # of a post whose words are topics, in rows
 _NO_CELLS = "SELECT '' AS topic, 0 AS bucket, 0::DOUBLE AS count, false AS listed LIMIT 0"
 
 
@@ -38,6 +40,7 @@ class Span:
     """All that decides a tally: buckets `start` to `stop`, the names of parts, and how they combine.
 
     `tables` gives the seconds to add to each table's times, and the unit to round them down to.
+    `look_back` is how many earlier buckets are read to count authors; 0 if the store has none.
     """
 
     origin: int
@@ -49,6 +52,7 @@ class Span:
     overlap: str
     cumulative: bool
     fractional: bool
+    look_back: int
 
     @cached_property
     def name(self) -> str:
@@ -72,24 +76,28 @@ def cut_spans(
     if not changed:
         return []
     since, size = min(start for start, _ in changed), max(axis.size, *(stop for _, stop in changed))
+    look_back = LOOK_BACK * any(source.part.authored for source in sources)
+    changed = [(start, min(stop + look_back, size)) for start, stop in changed]
     readings = old.readings if old.readings and old.readings.before <= since else None
     if cumulative:  # a reading changes the increase to the next one, however much later that is
         changed = [(since, size)]
     starts, stops = np.transpose(list(ranges.values()))
-    rates = np.array([source.part.rows + _ROWS_PER_FILE for source in sources]) / (stops - starts)
+    rows = [source.part.rows * (_WORDS_COST if source.part.kind == "words" else 1) for source in sources]
+    rates = (np.array(rows) + _ROWS_PER_FILE) / (stops - starts)
     load = np.bincount(starts + 1, rates, size + 2) - np.bincount(stops + 1, rates, size + 2)
     work = load.cumsum().clip(0).cumsum()  # the rows before each bucket
     fractional = any(source.part.fractional for source in sources)
 
     spans = []
     for start, stop in _cut(merge_ranges(changed), work):
-        found = list(compress(sources, (starts < stop) & (stops > start)))
+        found = list(compress(sources, (starts < stop) & (stops > start - look_back)))
         first = start if not cumulative else readings.before if readings else 0
         earlier = compress(sources, (starts < stop) & (stops > first))
         posts = tuple(source.name for source in found if source.part.kind != "counts")
         snaps = {s.name: axis.snap(s) for s in earlier if s.part.kind == "counts"}
         snaps |= {readings.name: (0, 1)} if readings else {}
-        spans.append(Span(axis.origin, axis.bin, start, stop, posts, snaps, overlap, cumulative, fractional))
+        rules = overlap, cumulative, fractional, look_back
+        spans.append(Span(axis.origin, axis.bin, start, stop, posts, snaps, *rules))
     return spans
 
 
@@ -103,10 +111,10 @@ def _cut(ranges: Sequence[Range], work: NDArray[np.float64]) -> list[Range]:
     return spans
 
 
-def tally(spans: Sequence[Span], folder: Location, totals: NDArray[np.float64]) -> None:
-    """Write the spans' tallies, and put their buckets' totals into `totals`."""
+def tally(spans: Sequence[Span], folder: Location, totals: NDArray[np.float64], key: str) -> None:
+    """Write the spans' tallies, and put their buckets' totals into `totals`. `key` is the store's."""
     threads = share_threads([1] * len(spans))
-    tasks = [(_tally, (span, folder, n)) for span, n in zip(spans, threads, strict=True)]
+    tasks = [(_tally, (span, folder, key, n)) for span, n in zip(spans, threads, strict=True)]
     for span, (buckets, sums) in zip(spans, run_tasks(tasks, "Counting"), strict=True):
         totals[span.start : span.stop] = 0
         totals[buckets] = sums
@@ -134,28 +142,25 @@ def _save_readings(span: Span, name: str, folder: Location) -> None:
         )
 
 
-def _tally(span: Span, folder: Location, threads: int) -> list[Any]:
+def _tally(span: Span, folder: Location, key: str, threads: int) -> list[Any]:
     # The totals are written last, so a run that was cut short finds the tallies that it finished.
     if content := (record := folder / f"{span.name}.json").read():
         return list(json.loads(content))
     with workspace(folder, threads, posts=span.posts, tables=list(span.tables)) as space:
         db, cells, totals = space.db, [], []
         if span.posts:
-            posts, tags = _distinct_posts(db, span)
-            cells.append(
-                f"SELECT topic, bucket, count(*)::DOUBLE AS count, false AS listed FROM ({tags}) "
-                "WHERE topic <> '' GROUP BY ALL"
+            start, stop, bucket = _bounds(span)
+            posts = distinct_posts(db, start - span.look_back * span.bin, stop, bucket, key)
+            cells += _post_cells(db, posts, span)
+            totals.append(
+                f"SELECT bucket, count(*)::DOUBLE AS count FROM ({posts}) WHERE bucket >= {span.start} "
+                "GROUP BY ALL"
             )
-            totals.append(f"SELECT bucket, count(*)::DOUBLE AS count FROM ({posts}) GROUP BY ALL")
         if span.tables:
             db.execute(f"CREATE TEMP TABLE counted AS {_table_cells(span)}")
             cells.append("SELECT topic, bucket, count, true AS listed FROM counted")
             totals.append("SELECT bucket, count FROM counted")
-        both = f"""SELECT topic, bucket, sum(count) AS count, bool_or(listed) AS listed
-            FROM ({" UNION ALL ".join(cells)}) GROUP BY ALL"""
-        # With a topic's rows together, the stages that follow save more than the sort costs.
-        found = both if cells[1:] else cells[0] if cells else _NO_CELLS
-        space.save(f"FROM ({found}) ORDER BY topic", span.name)
+        space.save(_combine(cells, span), span.name)
         rows = " UNION ALL ".join(totals) or _NO_CELLS
         query = f"SELECT bucket, {_sum(span)} FROM ({rows}) GROUP BY bucket"
         facts = [column.tolist() for column in db.execute(query).fetchnumpy().values()]
@@ -163,42 +168,38 @@ def _tally(span: Span, folder: Location, threads: int) -> list[Any]:
     return facts
 
 
+def _post_cells(db: Database, posts: str, span: Span) -> list[str]:
+    if not span.look_back:
+        uses = f"SELECT unnest(topics) AS topic, bucket FROM ({posts})"
+        counts = "topic, bucket, count(*)::DOUBLE AS count, false AS listed"
+        return [f"SELECT {counts} FROM ({uses}) WHERE topic <> '' GROUP BY ALL"]
+    batches = db.sql(f"FROM ({posts}) WHERE len(topics) > 0").to_arrow_reader(1 << 17)
+    if (cells := count_cells(batches, span.start)) is None:
+        return []
+    db.register("cells", cells)
+    return ["SELECT *, false AS listed FROM cells WHERE topic <> ''"]
+
+
+def _combine(cells: list[str], span: Span) -> str:
+    """SQL for the tally. With a topic's rows together, the stages that follow save more than a sort costs."""
+    if span.look_back and cells and not span.tables:
+        return cells[0]
+    unknown = {
+        name: "0::USMALLINT" if name in RECENT_COLUMNS else "'NaN'::FLOAT"
+        for name in (AUTHOR_COLUMNS if span.look_back else ())
+    }
+    if len(cells) == 1 and not unknown:
+        return f"FROM ({cells[0]}) ORDER BY topic"
+    empty = f"SELECT *{''.join(f', {value} AS {name}' for name, value in unknown.items())} FROM ({_NO_CELLS})"
+    authors = "".join(f", coalesce(max({name}), {value}) AS {name}" for name, value in unknown.items())
+    return f"""SELECT topic, bucket, sum(count) AS count, bool_or(listed) AS listed{authors}
+        FROM ({" UNION ALL BY NAME ".join([empty, *cells])}) GROUP BY ALL ORDER BY topic"""
+
+
 def _bounds(span: Span) -> tuple[int, int, str]:
     """The span's first second, the one after its last, and SQL for a time's bucket."""
     bucket = f"((time - ({span.origin})) // {span.bin})::INT"
     return span.origin + span.start * span.bin, span.origin + span.stop * span.bin, bucket
-
-
-def _distinct_posts(db: Database, span: Span) -> tuple[str, str]:
-    """SQL with a row for each post, and SQL with a row for each of their topics.
-
-    Hashes find the few ids that may repeat, and only those are compared in full.
-    """
-    start, stop, bucket = _bounds(span)
-    posts = f"SELECT {bucket} AS bucket, id, topics FROM posts WHERE time >= {start} AND time < {stop}"
-    repeats = _repeated(db, posts)
-    db.register("twice", pa.table({"mark": repeats}))
-
-    def once(columns: str) -> str:
-        if not len(repeats):
-            return f"SELECT {columns} FROM ({posts})"
-        suspect = "id IS NOT NULL AND hash(id) IN (FROM twice)"
-        # Copies may differ, as when one is cut short. Taking the topics of all keeps the order out of it.
-        copies = f"SELECT DISTINCT * FROM (SELECT id, {columns} FROM ({posts}) WHERE {suspect})"
-        others = f"SELECT {columns} FROM ({posts}) WHERE NOT ({suspect})"
-        return f"{others} UNION ALL SELECT * EXCLUDE id FROM ({copies})"
-
-    return once("bucket"), once("unnest(topics) AS topic, bucket")
-
-
-def _repeated(db: Database, posts: str) -> NDArray[np.uint64]:
-    """Hashes of ids that come twice. A sort is quicker than grouping. Very many are sorted in rounds."""
-    rounds = 1 + db.execute(f"SELECT count(*) FROM ({posts})").fetchall()[0][0] // _IDS_AT_ONCE
-    marks, found = f"SELECT hash(id) AS mark FROM ({posts}) WHERE id IS NOT NULL", []
-    for turn in range(rounds):
-        some = np.sort(db.execute(f"FROM ({marks}) WHERE mark % {rounds} = {turn}").fetchnumpy()["mark"])
-        found.append(some[1:][some[1:] == some[:-1]])
-    return np.concatenate(found)
 
 
 def _table_rows(span: Span) -> str:

@@ -55,7 +55,9 @@ def workspace(folder: Location, threads: int, **views: Sequence[str]) -> Iterato
             db.register_filesystem(folder.fs)
         for view, names in views.items():
             if paths := ", ".join(map(literal, thread_map(readable, names))):
-                query = f"SELECT *, file_index FROM read_parquet([{paths}], hive_partitioning = false)"
+                # Only parts of posts differ in their columns, by the format version that wrote them.
+                options = f"hive_partitioning = false, union_by_name = {view == 'posts'}"
+                query = f"SELECT *, file_index FROM read_parquet([{paths}], {options})"
                 db.execute(f"CREATE VIEW {view} AS {query}")
         yield PartsDatabase(db, folder, Path(scratch))
 

@@ -16,6 +16,7 @@ import xarray as xr
 from firstsight import InputError
 from firstsight.pipelines.trends.ingest import blocks, dumps, rows, tallies, workspace
 from firstsight.storage.files.locations import Location
+from firstsight.storage.trends import distinct_posts
 from firstsight.trends import ingest
 
 from support.dump_files import at, cells, save, save_counts, save_posts, series
@@ -91,7 +92,7 @@ def test_any_history_of_new_late_and_changed_files_gives_the_plain_count(tmp_pat
     monkeypatch.setattr(rows, "_SMALL_FILE", 0)
     monkeypatch.setattr(tallies, "_ROWS_PER_FILE", 1)
     monkeypatch.setattr(tallies, "_SPAN_ROWS", 90)
-    monkeypatch.setattr(tallies, "_IDS_AT_ONCE", 50)
+    monkeypatch.setattr(distinct_posts, "_IDS_AT_ONCE", 50)
     random, files, had_row = np.random.default_rng(seed), {}, set()
     minutes, tags = np.sort(random.integers(0, 5000, 1000)), random.zipf(1.2, (1000, 2)) % 150
     for turn in range(9):

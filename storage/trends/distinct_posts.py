@@ -1,0 +1,53 @@
+"""The posts in a store's parts, each once however many dumps hold it."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from firstsight.storage.tables.sql import Database
+from firstsight.storage.trends.hashing import keyed_hashes
+
+_IDS_AT_ONCE = 16_000_000  # a judgement: 128 MB of hashes to sort
+
+
+def distinct_posts(db: Database, start: int, stop: int, bucket: str, key: str) -> str:
+    """SQL for ``bucket, author, text, topics`` of the view ``posts``, from second `start` to `stop`.
+
+    `bucket` is SQL for a time's bucket, and `key` the store's hash key. Copies have the same id and bucket.
+    """
+    posts = f"""SELECT {bucket} AS bucket, {_hashes(db, key)}, topics FROM posts
+        WHERE time >= {start} AND time < {stop}"""
+    if not len(repeats := _repeated(db, posts)):
+        return f"SELECT * EXCLUDE post FROM ({posts})"
+    db.register("twice", pa.table({"post": repeats}))
+    # Copies may differ, as when one is cut short. Taking the topics of all keeps the order out of it.
+    return f"""SELECT * EXCLUDE post FROM ({posts}) ANTI JOIN twice USING (post) UNION ALL
+        SELECT bucket, max(author), arg_max(text, (len(topics), list_sort(topics), text)),
+            list_distinct(flatten(list(topics)))
+        FROM ({posts}) SEMI JOIN twice USING (post) GROUP BY bucket, post"""
+
+
+def _hashes(db: Database, key: str) -> str:
+    """SQL for ``post, author, text``. A part of format version 1 has none of them, but the id as text."""
+    columns = db.view("posts").columns
+    if "id" not in columns:
+        return "post, author, text"
+
+    def keyed(ids: pa.ChunkedArray) -> pa.Array:
+        return keyed_hashes(ids.combine_chunks(), key)
+
+    db.create_function("keyed", keyed, ["VARCHAR"], "UBIGINT", type="arrow", null_handling="special")  # type: ignore
+    if "post" in columns:
+        return "coalesce(post, keyed(id)) AS post, author, text"
+    return "keyed(id) AS post, NULL::UBIGINT AS author, NULL::UBIGINT AS text"
+
+
+def _repeated(db: Database, posts: str) -> NDArray[np.uint64]:
+    """Hashes of ids that come twice. A sort is quicker than grouping. Very many are sorted in rounds."""
+    rounds = 1 + db.execute(f"SELECT count(*) FROM ({posts})").fetchall()[0][0] // _IDS_AT_ONCE
+    found = []
+    for turn in range(rounds):
+        query = f"SELECT post FROM ({posts}) WHERE post % {rounds} = {turn}"
+        some = np.sort(db.execute(query).fetchnumpy()["post"])
+        found.append(some[1:][some[1:] == some[:-1]])
+    return np.concatenate(found)
