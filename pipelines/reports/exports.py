@@ -4,7 +4,8 @@ import pandas as pd
 
 from firstsight.pipelines.runtime.settings import spell_seconds
 
-_FORMULA = r"^(?=\s*[=+\-@]|[\t\r])"  # how a spreadsheet knows a cell that it should run
+# How a spreadsheet knows a cell that it should run. A negative number, such as the label -1, is no formula.
+_FORMULA = r"^(?!-[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?\Z)(?=\s*[=+\-@]|[\t\r])"
 _CONTROL = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # these move the cursor, or reverse text
 
 

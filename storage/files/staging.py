@@ -16,7 +16,7 @@ from typing import IO
 
 import fsspec
 import webencodings
-from backports.zstd import ZstdError
+from backports import zstd
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import stream_fingerprint
@@ -26,6 +26,7 @@ MAX_LINE_BYTES = 16 << 20  # a judgement: far above any post or row, and small e
 NOT_UTF8 = "it is not UTF-8 text (save the file as UTF-8, or give `trends ingest` its --encoding)"
 
 _BUFFER = 1 << 20
+_LONG_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}  # as written by `zstd --long=31`
 
 
 def stage(file: Location, scratch: Path, encoding: str = "utf-8") -> Path:
@@ -82,19 +83,43 @@ def _fetch(file: Location, scratch: Path) -> Path:
                 with (path := scratch / "source").open("wb") as target:
                     target.write(start)
                     shutil.copyfileobj(source, target, _BUFFER)
-            # DuckDB notices that a gzip file is cut short, but yields the first rows of such a zstd file.
-            while path.suffix == ".zst" and source.read(_BUFFER):
-                pass
+            elif path.suffix == ".zst" and _has_long_window(path):
+                # Such dumps are too large to leave unpacked, so they are packed again at the quickest level.
+                with zstd.open(path := scratch / "repacked.zst", "wb", level=1) as repacked:
+                    repacked.write(start)
+                    shutil.copyfileobj(source, repacked, _BUFFER)
     return path
+
+
+def _has_long_window(path: Path) -> bool:
+    """Whether a sound zstd file needs more memory than the library allows by default, as DuckDB does."""
+    try:
+        with zstd.open(path) as stream:
+            stream.read(1)
+    except zstd.ZstdError:
+        return True
+    return False
+
+
+def verify_packed(file: Location, path: Path) -> None:
+    """Refuse a damaged archive. DuckDB ignores gzip's checksum, and reads a zstd file that is cut short."""
+    if path.suffix:
+        with open_bytes(file, path) as source:
+            while source.read(_BUFFER):
+                pass
 
 
 @contextmanager
 def open_bytes(file: Location, path: Path) -> Iterator[IO[bytes]]:
     """The unpacked bytes of `file`, which is staged at `path`."""
     try:
-        with fsspec.open(str(path), compression="infer") as stream:
+        with (
+            zstd.open(path, options=_LONG_WINDOW)
+            if path.suffix == ".zst"
+            else fsspec.open(str(path), compression="infer")
+        ) as stream:
             yield stream
-    except (EOFError, OSError, zlib.error, lzma.LZMAError, ZstdError) as error:
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         if getattr(error, "errno", None):  # the disk's fault, not the file's
             raise
         raise InputError(

@@ -35,6 +35,7 @@ def class_vectors(words: Words, names: Sequence[str]) -> NDArray[np.float64]:
     """Shape (name, dim): the vector of the whole name in any spelling, or else the mean of its words'."""
     found = _look_up(words, names)
     if missing := [name for name in names if name not in found]:
+        _refuse_uris(words)
         raise InputError(
             f"{_where(words)}: no vector for {_with_suggestions(missing, words)}. "
             "Rename the classes, or add their vectors"
@@ -73,6 +74,16 @@ def read_descriptions(file: Location) -> dict[str, str]:
     if not found:
         raise InputError(f"{file} has no descriptions: give a row of class and description for each")
     return found
+
+
+def _refuse_uris(words: Words) -> None:
+    """ConceptNet Numberbatch's multilingual file names each word by a URI, which no class name matches."""
+    for token, _ in itertools.islice(_entries(words, lambda _: True), 1):
+        if re.match(r"/c/[a-z]{2,3}/", token):
+            raise InputError(
+                f'{_where(words)} has ConceptNet URIs such as "{token}" in place of words: give the file for '
+                'one language, such as numberbatch-en, or keep the lines that start "/c/en/" and cut that off'
+            )
 
 
 def _where(words: Words) -> str:

@@ -22,6 +22,16 @@ Entry = tuple[str, Callable[[], NDArray[Any]]]
 
 _NUMBER = re.compile(rb"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf)")
 _BOM = b"\xef\xbb\xbf"
+# The first bytes of files that hold a whole model, what each is, and how to export its vectors.
+_MODELS = {
+    b"\xba\x16\x4f\x2f": "a fastText model, not its vectors: give the .vec file that comes with it, or "
+    'export one with gensim: load_facebook_vectors(path).save_word2vec_format("words.vec")',
+    **dict.fromkeys(
+        (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
+        "a pickle, such as a gensim model, and loading that could run code: export its vectors with "
+        'KeyedVectors.load(path).save_word2vec_format("words.vec"), or model.wv.save_word2vec_format',
+    ),
+}
 _MAX_LINE_BYTES = 1 << 20  # a judgement, which keeps a file of another kind from filling memory
 
 
@@ -33,6 +43,8 @@ def word_entries(file: Location, starts: Callable[[str], bool]) -> Iterator[Entr
     ):
         stream = io.BufferedReader(raw, 1 << 20)  # type: ignore[type-var]
         start = stream.peek()[:4096]
+        if model := next((text for magic, text in _MODELS.items() if start.startswith(magic)), None):
+            raise InputError(f"{file} is {model}")
         header = re.match(rb"(?:\xef\xbb\xbf)?\s*(\d{1,10})[ \t]+(\d{1,5})[ \t]*(\r\n?|\n|$)", start)
         count, dims = (int(header[1]), int(header[2])) if header else (None, None)
         stream.read(header.end() if header else len(_BOM) * start.startswith(_BOM))

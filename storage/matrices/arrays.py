@@ -1,5 +1,8 @@
-"""Files of named arrays: NumPy, HDF5 and MATLAB. Large arrays are read a piece at a time."""
+"""Files of named arrays: NumPy, safetensors, HDF5 and MATLAB. Large arrays are read a piece at a time."""
 
+import json
+import math
+import re
 import shutil
 import tempfile
 import zipfile
@@ -21,7 +24,7 @@ from firstsight.storage.matrices.class_names import as_text
 
 NPY_NAME = "array"  # for the one array of a .npy file
 
-_SUFFIXES = {".npy", ".npz", ".h5", ".hdf5", ".hdf", ".mat"}
+_SUFFIXES = {".npy", ".npz", ".h5", ".hdf5", ".hdf", ".mat", ".safetensors"}
 _PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".joblib"}
 _PICKLED = "pickled, and loading that could run code: save numbers as floats and text with .astype(str)"
 
@@ -89,10 +92,13 @@ def open_arrays(file: Location) -> Iterator[Arrays]:
             start = source.read(16)
         if not start:
             raise InputError(f"{file} is empty: fetch it again, or leave it out")
-        if start.startswith(b"\x80"):
+        is_safetensors = start[4:9] == b"\0\0\0\0{"  # the length of a JSON header, and then its start
+        if start.startswith(b"\x80") and not is_safetensors:
             raise InputError(f"{file} is {_PICKLED}")
         try:
-            if start.startswith(b"\x93NUMPY"):
+            if is_safetensors:
+                yield _safetensors(path, file)
+            elif start.startswith(b"\x93NUMPY"):
                 yield {NPY_NAME: partial(_npy, path, str(file))}
             elif start.startswith(b"PK"):
                 archive = stack.enter_context(zipfile.ZipFile(path))
@@ -106,7 +112,8 @@ def open_arrays(file: Location) -> Iterator[Arrays]:
                 yield _matlab(path)
             else:
                 raise InputError(
-                    f"{file} is not NumPy, HDF5 or MATLAB data: it starts {start!r}. Fetch it again"
+                    f"{file} is not NumPy, HDF5 or MATLAB data, nor safetensors: it starts {start!r}. "
+                    "Fetch it again"
                 )
         except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             if isinstance(error, InputError) or getattr(error, "errno", None):  # errno blames the disk
@@ -131,6 +138,33 @@ def _unzipped(archive: zipfile.ZipFile, name: str, scratch: Path, file: Location
         with archive.open(name) as source, path.open("wb") as target:
             shutil.copyfileobj(source, target, 1 << 20)
     return _npy(path, f'{file}: "{name[:-4]}"')
+
+
+def _safetensors(path: Path, file: Location) -> Arrays:
+    """The format's own library gives bfloat16 only through PyTorch, so the file is mapped here."""
+    with path.open("rb") as stream:
+        length = int.from_bytes(stream.read(8), "little")
+        header = json.loads(stream.read(length))
+
+    def member(name: str) -> StoredArray:
+        try:
+            kind, shape, (start, stop) = (header[name][key] for key in ("dtype", "shape", "data_offsets"))
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"its header lacks {error}") from None
+        if not (found := re.fullmatch(r"[FIU](16|32|64)|[IU]8", kind.replace("BF16", "U16"))):
+            raise InputError(f'{file}: "{name}" has the type {kind}: save it as float32')
+        dtype = np.dtype(f"<{found[0][0].lower()}{int(found[0][1:]) // 8}")
+        if stop - start != math.prod(shape) * dtype.itemsize:
+            raise ValueError(f'the size of "{name}" does not match its shape')
+
+        def read(index: Any) -> NDArray[Any]:
+            values = np.array(np.memmap(path, dtype, "r", 8 + length + start, tuple(shape))[index])
+            # A bfloat16 is the upper half of a float32.
+            return (values.astype("<u4") << 16).view("<f4") if kind == "BF16" else values
+
+        return StoredArray(tuple(shape), np.dtype("f4") if kind == "BF16" else dtype, read)
+
+    return {name: partial(member, name) for name in header if name != "__metadata__"}
 
 
 def _hdf5(root: Any, is_matlab: bool) -> Arrays:

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError
+from firstsight.storage.tables.text import tidy_name
 
 TEXT = np.dtypes.StringDType()
 
@@ -50,6 +51,12 @@ def as_text(values: NDArray[Any], where: object) -> NDArray[Any]:
         raise InputError(
             f"{where} holds {error.object!r}, which is not UTF-8 text: save it as UTF-8"
         ) from None
+
+
+def tidy_labels(labels: NDArray[Any]) -> NDArray[Any]:
+    """Labels from an array, spelled as they would be from a table."""
+    codes, distinct = pd.factorize(labels.astype(object))
+    return np.array(list(map(tidy_name, distinct)), TEXT)[codes]
 
 
 def _text(value: object) -> str:

@@ -17,7 +17,9 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices import reader
 from firstsight.storage.matrices.arrays import Arrays, array_text, in_memory
+from firstsight.storage.matrices.hugging_face import path_field
 from firstsight.storage.matrices.reader import BATCH_ROWS, LABELS, Rows
+from firstsight.storage.matrices.ts_files import is_ts_file, ts_rows
 from firstsight.storage.tables.columns import find_column, require_column
 from firstsight.storage.tables.table import Table
 
@@ -29,11 +31,11 @@ MAX_DIMS = 8192  # a judgement: wider rows suggest raw pixels, or a matrix that 
 # Usual names of columns and arrays, in order of preference.
 FEATURES = (
     *("features", "feature", "embeddings", "embedding", "vectors", "vector"),
-    *("feats", "feat", "emb", "x", "data"),
+    *("feats", "feat", "emb", "image_embeds", "x", "data"),
 )
 IDS = (
     *("id", "ids", "image_id", "image_ids", "img_id", "image", "image_name", "image_path", "image_files"),
-    *("filename", "filenames", "filepath", "file", "files", "path", "paths", "key", "keys", "url"),
+    *("filename", "filenames", "filepath", "file", "files", "path", "paths", "key", "keys", "url", "img"),
 )
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 
@@ -61,15 +63,16 @@ class ColumnOptions:
 def scan_features(file: Location, options: ColumnOptions, work: Callable[[Iterator[Rows]], T]) -> T:
     """Call `work` on the dump's batches, perhaps twice. NaN and infinities are refused at the end."""
 
-    def from_arrays(arrays: Arrays) -> T:
-        batches = _array_rows(arrays, file, options)
+    def from_rows(batches: Iterator[Rows]) -> T:
         return work(_checked(batches, file, lambda rows: (f"row {row + 1}" for row in rows)))
 
     def from_table(table: Table) -> T:
         batches = _table_rows(table, options)
         return work(_checked(batches, file, lambda rows: (place for place, _ in table.locate(rows))))
 
-    return reader.scan_matrix(file, from_arrays, from_table)
+    if is_ts_file(file):
+        return from_rows(ts_rows(file))
+    return reader.scan_matrix(file, lambda arrays: from_rows(_array_rows(arrays, file, options)), from_table)
 
 
 def nonfinite_rows(features: NDArray[Any]) -> NDArray[np.intp]:
@@ -145,7 +148,9 @@ def _table_rows(table: Table, options: ColumnOptions) -> Iterator[Rows]:
     ids, labels = options.find(table.columns, table.file)
     ids, rest = reader.value_columns(table, ids, labels)
     columns, is_guess = _feature_columns(table, rest, options.features)
-    batches = _arrow_batches(table, [*columns, *filter(None, (ids, labels))])
+    field = path_field(table, ids) if ids else None
+    batches = _arrow_batches(table, [*columns, *filter(None, (field, labels))])
+    ids = ids if field else None
     for number, rows in enumerate(reader.table_rows(table, batches, columns, ids, labels)):
         if is_guess and not number and not options.features:
             _refuse_counters(rows.values, columns, table.file)

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices.arrays import NPY_NAME, array_text, holds_arrays, open_arrays
-from firstsight.storage.matrices.class_names import TEXT
+from firstsight.storage.matrices.class_names import TEXT, tidy_labels
 from firstsight.storage.matrices.features import IDS
+from firstsight.storage.matrices.hugging_face import label_names, named_labels
 from firstsight.storage.matrices.reader import HEADER_WORDS, LABELS, Rows, column_text
 from firstsight.storage.tables.columns import find_column, require_column
-from firstsight.storage.tables.table import read_table
+from firstsight.storage.tables.sql import identifier
+from firstsight.storage.tables.table import Table, scan_table
 from firstsight.storage.tables.text import as_names
 
 CLASS_NAMES = "allclasses_names"
@@ -87,13 +89,24 @@ def _read_column(
             name = names[0] if len(names) == 1 else require_column(names, usual, file, given, option)
             ids = find_column(names, id_names, file) if len(names) > 1 else None
             wanted = arrays[name]().text(f"{file}" if name == NPY_NAME else f'{file}: "{name}"')
-            return array_text(arrays, ids, file), wanted
-    table = read_table(file, header_words=HEADER_WORDS)
-    names = table.column_names
-    if len(names) == 1 and not find_column(names, [given or "", *usual], file):
-        table = read_table(file, header=False, header_words=HEADER_WORDS)
-        name, ids = table.column_names[0], None
-    else:
-        name, ids = require_column(names, usual, file, given, option), find_column(names, id_names, file)
-    wanted = column_text(table, name, file, as_names) if usual is LABELS else column_text(table, name, file)
-    return column_text(table, ids, file) if ids else None, wanted
+            return array_text(arrays, ids, file), tidy_labels(wanted) if usual is LABELS else wanted
+
+    def read(table: Table) -> tuple[NDArray[Any] | None, NDArray[Any]] | None:
+        table.declare_all_keys()
+        names = table.columns
+        if not table.has_header or len(names) == 1:
+            name, ids = names[0], None
+            if table.dialect and table.has_header and not find_column(names, [given or "", *usual], file):
+                return None
+        else:
+            name, ids = require_column(names, usual, file, given, option), find_column(names, id_names, file)
+        cells = table.rows.select(", ".join(map(identifier, {name, ids or name}))).to_arrow_table()
+        if usual is not LABELS:
+            return None, column_text(cells, name, file)
+        labels = named_labels(column_text(cells, name, file, as_names), label_names(table, name), file)
+        return column_text(cells, ids, file) if ids else None, labels
+
+    found = scan_table(file, read, header_words=HEADER_WORDS)
+    found = found or scan_table(file, read, header=False, header_words=HEADER_WORDS)
+    assert found
+    return found

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices.arrays import Arrays, StoredArray, holds_arrays, open_arrays
-from firstsight.storage.matrices.class_names import TEXT, as_text
+from firstsight.storage.matrices.class_names import TEXT, as_text, tidy_labels
+from firstsight.storage.matrices.hugging_face import label_names, named_labels
 from firstsight.storage.tables.numbers import read_numbers
 from firstsight.storage.tables.table import Table, scan_table
 from firstsight.storage.tables.text import as_names
@@ -57,6 +58,7 @@ def scan_matrix(file: Location, from_arrays: Callable[[Arrays], T], from_table: 
 def array_rows(
     array: StoredArray, ids: NDArray[Any] | None, labels: NDArray[Any] | None, file: Location
 ) -> Iterator[Rows]:
+    labels = None if labels is None else tidy_labels(labels)
     size = max(BATCH_NUMBERS // max(math.prod(array.shape[1:]), 1), 1)
     for start in range(0, array.shape[0], size):
         rows = slice(start, start + size)
@@ -72,13 +74,14 @@ def table_rows(
     labels: str | None,
 ) -> Iterator[Rows]:
     """The numbers in `columns` of a table's Arrow batches, with the columns named `ids` and `labels`."""
-    start, rows = 0, None
+    start, rows, classes = 0, None, label_names(table, labels)
     for batch in batches:
         place = partial(table.place, start=start)
+        names = column_text(batch, labels, table.file, as_names) if labels else None
         rows = Rows(
             read_numbers(batch, columns, place, rows.values.shape[1] if rows else None),
             column_text(batch, ids, table.file) if ids else None,
-            column_text(batch, labels, table.file, as_names) if labels else None,
+            None if names is None else named_labels(names, classes, table.file),
             place,
         )
         yield rows
@@ -124,6 +127,8 @@ def column_text(
     By default accents keep their Unicode form, as an id may have to match a file's name.
     """
     values = table.column(column)
+    if pa.types.is_struct(values.type) and values.type.get_field_index("path") >= 0:  # an image
+        values = pc.struct_field(values, "path")
     if pa.types.is_nested(values.type):
         raise InputError(f'{file}: "{column}" holds {values.type}: give one name or number per image')
     if pa.types.is_floating(values.type) or pa.types.is_binary(values.type):

@@ -1,11 +1,9 @@
 """Reading a file of series as a matrix of shape (series, channel, time)."""
 
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise, takewhile
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,12 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
-from firstsight.storage.files.staging import stage
 from firstsight.storage.matrices import reader
 from firstsight.storage.matrices.arrays import Arrays, array_text
 from firstsight.storage.matrices.class_names import as_text
 from firstsight.storage.matrices.reader import BATCH_ROWS, LABELS, Rows
-from firstsight.storage.matrices.ts_files import ts_rows
+from firstsight.storage.matrices.ts_files import is_ts_file, ts_rows
 from firstsight.storage.tables.columns import find_column, require_column
 from firstsight.storage.tables.decimal_marks import as_numbers
 from firstsight.storage.tables.sql import identifier
@@ -31,7 +28,6 @@ T = TypeVar("T")
 _VALUES = ("series", "values", "x", "data")
 _IDS = ("id", "ids", "name", "series_id", "topic", "key")
 _UCR = re.compile(r"_(TRAIN|TEST)\.", re.IGNORECASE)
-_TS = re.compile(r"\.ts(\.(gz|zst|bz2|xz))?$", re.IGNORECASE)
 _CELL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan", re.IGNORECASE)
 _STEP = re.compile(r"(\D*)(?<!-)(\d+)")  # not t-2, t-1, which may count either way
 
@@ -54,9 +50,8 @@ class LabelHints(NamedTuple):
 
 def scan_series(file: Location, hints: LabelHints, work: Callable[[Iterator[Rows]], T]) -> T:
     """Call `work` on the file's batches, a second time if its text needs tidying."""
-    if _TS.search(file.name):
-        with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch:
-            return work(ts_rows(file, stage(file, Path(scratch))))
+    if is_ts_file(file):
+        return work(ts_rows(file))
     return reader.scan_matrix(
         file, lambda arrays: work(_array_rows(arrays, file)), lambda table: work(_table_rows(table, hints))
     )

@@ -1,9 +1,12 @@
-"""The .ts format of the UEA and UCR archives: a header of @ lines, then a line for each series."""
+"""The .ts and ARFF formats of the UEA and UCR archives: a header of @ lines, then a line for each series."""
 
+import csv
 import math
+import re
+import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +17,32 @@ from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
-from firstsight.storage.files.staging import text_lines
+from firstsight.storage.files.staging import stage, text_lines
 from firstsight.storage.matrices.class_names import TEXT
-from firstsight.storage.matrices.reader import BATCH_NUMBERS, Rows
+from firstsight.storage.matrices.reader import BATCH_NUMBERS, LABELS, Rows
+from firstsight.storage.tables.columns import find_column
 from firstsight.storage.tables.decimal_marks import as_numbers
+from firstsight.storage.tables.text import tidy_name
+
+SeriesLine = tuple[int, list[str], str | None]
+"""A series' line number, the text of each of its channels, and its label."""
+
+_NAME = re.compile(r"\.(ts|arff)(\.(gz|zst|bz2|xz))?$", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(.*)""", re.IGNORECASE)
 
 
-def ts_rows(file: Location, path: Path) -> Iterator[Rows]:
-    """The series of `file`, whose local copy is `path`. A first pass finds their channels and length."""
+def is_ts_file(file: Location) -> bool:
+    return bool(_NAME.search(file.name))
+
+
+def ts_rows(file: Location) -> Iterator[Rows]:
+    """The file's series, of shape (series, channel, time)."""
+    with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch:
+        yield from _batches(file, stage(file, Path(scratch)))
+
+
+def _batches(file: Location, path: Path) -> Iterator[Rows]:
+    """A first pass finds the series' channels and length."""
     sizes = Counter(
         (len(channels), 1 + max(text.count(",") for text in channels))
         for _, channels, _ in _records(file, path)
@@ -37,21 +58,55 @@ def ts_rows(file: Location, path: Path) -> Iterator[Rows]:
         yield Rows(values, None, labels, places.__getitem__)
 
 
-def _records(file: Location, path: Path) -> Iterator[tuple[int, list[str], str | None]]:
-    """For each series: its line number, the text of each channel, and its label."""
+def _records(file: Location, path: Path) -> Iterator[SeriesLine]:
     lines = (
         (number, text)
         for number, line in enumerate(text_lines(file, path), 1)
         if (text := line.strip()) and text[0] not in "#%"
     )
-    header: dict[str, list[str]] = {}
+    header = []
     for number, text in lines:
         if not text.startswith("@"):
             raise InputError(f'{file} line {number}: "{text[:30]}" comes before "@data": mend the header')
-        key, *words = text.split()
-        if key.lower() == "@data":
+        if text.split()[0].lower() == "@data":
             break
-        header[key.lower()] = [word.lower() for word in words]
+        header.append(text)
+    return (_arff_records if any(map(_ATTRIBUTE.match, header)) else _ts_records)(file, header, lines)
+
+
+def _arff_records(
+    file: Location, header: list[str], lines: Iterable[tuple[int, str]]
+) -> Iterator[SeriesLine]:
+    """The label is the attribute with a usual name, or else the last nominal one. Numbers are the steps.
+
+    A relational attribute holds a series with a line for each channel.
+    """
+    names, kinds, is_inside = [], [], False
+    for text in header:
+        if (found := _ATTRIBUTE.match(text)) and not is_inside:
+            names.append(found[1].strip("'\""))
+            kinds.append(found[2].lower())
+        is_inside = kinds[-1:] == ["relational"] and not text.lower().startswith("@end")
+    nominal = [name for name, kind in zip(names, kinds, strict=True) if kind.startswith("{")]
+    label = find_column(names, LABELS, file) or next(reversed(nominal), None)
+    is_step = [kind.startswith(("numeric", "real", "integer", "relational")) for kind in kinds]
+    if (label_at := names.index(label) if label else None) is not None:
+        is_step[label_at] = False
+    for number, text in lines:
+        text = text.replace("\\n", ":")
+        quote = "'" if "'" in text else '"'
+        cells = next(csv.reader([text], quotechar=quote, escapechar="\\", skipinitialspace=True))
+        if text.startswith("{") or len(cells) != len(names):
+            raise InputError(
+                f"{file} line {number} does not give one value for each of the {len(names):,} attributes: "
+                "mend the line, or save the file as dense ARFF"
+            )
+        name = None if label_at is None else tidy_name(cells[label_at])
+        yield number, ",".join(compress(cells, is_step)).split(":"), "" if name == "?" else name
+
+
+def _ts_records(file: Location, tags: list[str], lines: Iterable[tuple[int, str]]) -> Iterator[SeriesLine]:
+    header = {key: words for key, *words in (text.lower().split() for text in tags)}
     stamped, labelled, targets = (
         header.get(key, [])[:1] == ["true"] for key in ("@timestamps", "@classlabel", "@targetlabel")
     )

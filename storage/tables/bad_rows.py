@@ -44,7 +44,10 @@ class BadRows:
         width = max(len(check.columns) for check in checks)
         which = " ".join(f"WHEN {check.fails} THEN {at}" for at, check in enumerate(checks))
         bad = f"SELECT cell, CASE {which} END AS fault FROM {source} WHERE fault IS NOT NULL"
-        query = f"SELECT min(cell), arg_min(fault, cell) FROM ({bad}) GROUP BY cell // {width} ORDER BY 1"
+        # A check with one column fails for all of a row's cells at once, and is listed once.
+        own = [at for at, check in enumerate(checks) if len(check.columns) > 1] if self._set_aside else []
+        group = f"cell // {width}, CASE WHEN list_contains({own}::INT[], fault) THEN cell END"
+        query = f"SELECT min(cell), arg_min(fault, cell) FROM ({bad}) GROUP BY {group} ORDER BY 1"
         limit = "" if self._set_aside else f"LIMIT {_SHOWN + 1}"
         cells, faults = table.db.execute(f"{query} {limit}").fetchnumpy().values()
         located = table.locate(cell // width for cell in cells)
@@ -54,9 +57,14 @@ class BadRows:
             if not self._set_aside:
                 others = [other for other, _ in located]
                 also = ", ".join(others[: _SHOWN - 1]) + (" and more" if len(others) >= _SHOWN else "")
+                has_good = table.db.execute(
+                    f"FROM {source} WHERE CASE {which} END IS NULL LIMIT 1"
+                ).fetchall()
                 raise InputError(
                     f'{self._file} {place}: "{table.cell(cell // width, column)}" in "{column}" '
-                    f"{check.reason}. {f'Also bad: {also}. ' if also else ''}{_CURE}"
+                    + check.reason
+                    + (f". Also bad: {also}" if also else "")
+                    + (f". {_CURE}" if has_good else "")  # with no good row, setting aside would not help
                 )
             self._add(place, f"{column} {check.reason}", text)
         return len(cells) > 0

@@ -2,19 +2,24 @@
 
 import json
 import re
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
+
+from pydantic_core import from_json
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import open_bytes
 
-Format = Literal["parquet", "json lines", "json", "json pages", "delimited"]
-"""JSON pages are arrays of objects, one after another, as an API's answers are saved."""
+Format = Literal["parquet", "json lines", "json", "json pages", "script", "delimited"]
+"""JSON pages are arrays of objects, one after another, as an API's answers are saved. A script is JSON behind
+a JavaScript assignment, as in Twitter's archives."""
 
 SAMPLE_BYTES = 1 << 20  # enough to tell the format by; a judgement
 
+_ASSIGNMENT = r"(?a)\s*((var|let|const) +)?[A-Za-z_$][\w$.]*\s*=\s*(?=\[\s*[{\]]|\{\s*\")"
 _ERROR_PAGE = r'<(!doctype|html|head|body|\?xml|error|h1)|\{\s*"error"\s*:\s*"[^{}]*\}\s*$'
 
 
@@ -34,6 +39,12 @@ def find_format(file: Location, path: Path) -> Format:
         )
     if re.match(_ERROR_PAGE, text, re.IGNORECASE):
         raise InputError(f"{file} is a web page or an error message, not a table: fetch it again")
+    if re.match(r"(?i)(%.*\s+)*@relation\s", text):
+        raise InputError(
+            f"{file} is in ARFF, which is read for series and features if its name ends in .arff"
+        )
+    if re.match(_ASSIGNMENT, text):
+        return "script"
     if re.match(r"\[\s*[{\]]", text):
         with suppress(ValueError, RecursionError):
             if text[json.JSONDecoder().raw_decode(text)[1] :].lstrip().startswith("["):
@@ -44,6 +55,33 @@ def find_format(file: Location, path: Path) -> Format:
     starts = [line.startswith("{") for line in text[:100_000].split("\n", 20)[:20] if line.strip()]
     # A dump may start in the middle of a line.
     return "json lines" if starts[0] or 2 * sum(starts) > len(starts) else "delimited"
+
+
+def strip_assignment(file: Location, path: Path) -> Path:
+    """A copy of a script with only its JSON."""
+    with open_bytes(file, path) as source, (path := path.with_name("json")).open("w+b") as target:
+        start = source.read(SAMPLE_BYTES)
+        target.write(start[start.index(b"=") + 1 :])
+        shutil.copyfileobj(source, target)
+        end = target.seek(max(target.tell() - 64, 0))
+        target.truncate(end + len(target.read().rstrip(b"; \t\r\n")))
+    return path
+
+
+def long_document(file: Location, path: Path) -> tuple[dict[str, Any], int] | None:
+    """If a file's first JSON object is too long to sample: its start as an object, and the file's size."""
+    with open_bytes(file, path) as stream:
+        start = stream.read(SAMPLE_BYTES)
+        if len(start) < SAMPLE_BYTES or not start.lstrip().startswith(b"{"):
+            return None
+        try:
+            head = from_json(start.decode(errors="replace"), allow_partial=True)
+        except ValueError:
+            return None
+        with suppress(ValueError, RecursionError):
+            json.JSONDecoder().raw_decode(start.decode(errors="replace").lstrip())
+            return None
+        return head, len(start) + sum(map(len, iter(lambda: stream.read(SAMPLE_BYTES), b"")))
 
 
 def json_types(objects: list[dict[str, Any]]) -> dict[str, str]:

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from firstsight.storage.errors import InputError
 from firstsight.storage.tables.decimal_marks import DecimalMarkStats, as_numbers, is_ambiguous
 
+# What Python prints around numbers, as in ``tensor([0.5], device='cpu')`` and ``[np.float32(0.5)]``.
+_PRINTED = r",\s*[a-z_]+=.*|[A-Za-z][\w.]*\(|\)"
+
 
 def read_numbers(
     batch: Any, columns: Sequence[str], place: Callable[[int], str], width: int | None = None
@@ -21,7 +24,7 @@ def read_numbers(
     of the batch for a message.
     """
     arrays = [batch.column(column) for column in columns]
-    if len(arrays) == 1 and (lists := _as_lists(arrays[0])) is not None:
+    if len(arrays) == 1 and (lists := _as_lists(arrays[0], columns[0], place)) is not None:
         return _from_lists(lists, columns[0], place, width)
     if len({array.type for array in arrays}) > 1:
         numeric = all(_is_numeric(array) for array in arrays)
@@ -31,14 +34,27 @@ def read_numbers(
     return values.reshape(len(columns), rows).T
 
 
-def _as_lists(cells: Any) -> Any:
+def _as_lists(cells: Any, column: str, place: Callable[[int], str]) -> Any:
     """The cells as lists, or None if each holds one number."""
     if isinstance(cells, pa.ExtensionArray):  # such as a tensor
         cells = cells.storage
     if cells.type in (pa.string(), pa.large_string(), pa.string_view()):
-        inside = pc.utf8_trim(cells.cast(pa.string()), "[](){} \t\r\n")
-        return pc.split_pattern_regex(inside, r"\s*[,;]\s*|\s+")
-    return cells if hasattr(cells, "value_lengths") else None
+        cells = cells.cast(pa.string())
+        if (row := pc.index(pc.match_substring(cells, "..."), True).as_py()) >= 0:
+            raise InputError(
+                f'{place(row)}: "{column}" holds an array as Python prints it, with "..." in place of most '
+                "numbers: save the arrays themselves, with numpy.save or as lists in Parquet"
+            )
+        if pc.any(pc.match_substring(cells, "(")).as_py():
+            cells = pc.replace_substring_regex(cells, _PRINTED, "")
+        return pc.split_pattern_regex(pc.utf8_trim(cells, "[](){} \t\r\n"), r"\s*[,;]\s*|\s+")
+    if not hasattr(cells, "value_lengths"):
+        return None
+    # An encoder gives a batch of one row for each image.
+    is_batch = pa.types.is_nested(cells.type.value_type) and not cells.null_count
+    if is_batch and pc.all(pc.equal(pc.list_value_length(cells), 1)).as_py():
+        return _as_lists(cells.flatten(), column, place)
+    return cells
 
 
 def _from_lists(lists: Any, column: str, place: Callable[[int], str], width: int | None) -> NDArray[Any]:

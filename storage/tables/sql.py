@@ -35,9 +35,11 @@ def thread_count(db: Database) -> int:
     return int(db.execute("SELECT current_setting('threads')").fetchall()[0][0])
 
 
-def limit_memory(db: Database, columns: int = 0) -> None:
+def limit_memory(db: Database, columns: int = 0, extra_mb: int = 0) -> None:
     """Make DuckDB spill to disk past a limit, which allows for each thread's vector of each column."""
-    db.execute(f"SET memory_limit = '{_BASE_MB + thread_count(db) * (_THREAD_MB + columns // 2)}MB'")
+    db.execute(
+        f"SET memory_limit = '{_BASE_MB + extra_mb + thread_count(db) * (_THREAD_MB + columns // 2)}MB'"
+    )
 
 
 def identifier(name: str) -> str:

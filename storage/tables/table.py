@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ import pyarrow as pa
 
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
-from firstsight.storage.files.staging import stage, text_lines
+from firstsight.storage.files.staging import stage, text_lines, verify_packed
 from firstsight.storage.tables.columns import distinct_names, find_column
 from firstsight.storage.tables.dialects import (
     Dialect,
@@ -30,7 +31,13 @@ from firstsight.storage.tables.dialects import (
     sniff,
     write_tidy,
 )
-from firstsight.storage.tables.formats import SAMPLE_BYTES, find_format, json_types
+from firstsight.storage.tables.formats import (
+    SAMPLE_BYTES,
+    find_format,
+    json_types,
+    long_document,
+    strip_assignment,
+)
 from firstsight.storage.tables.sql import Database, connect, identifier, limit_memory
 from firstsight.storage.tables.table_sql import delimited_sql, json_sql, objects_sql, parquet_sql
 
@@ -59,19 +66,26 @@ class Table:
         self, file: Location, path: Path, db: Database, header: bool | None, header_words: Collection[str]
     ) -> None:
         self.file, self.scratch, self.db = file, path.parent, db
-        self._source = self.path = path
         self.format = find_format(file, path)
+        if self.format == "script":
+            self.format = find_format(file, path := strip_assignment(file, path))
+        self._source = self.path = path
+        self.long_document = long_document(file, path) if self.format.startswith("json") else None
         self.dialect = sniff(text_lines(file, path), header_words) if self.format == "delimited" else None
+        if self.dialect and header is False:  # a first row with empty cells is no title
+            self.dialect = replace(self.dialect, skip=0)
         if header is None:
             header = not self.dialect or self.dialect.seems_to_have_header()
         self.has_header = header
-        self._tidied, self._has_lines = False, True
+        self._tidied, self._rows_per_line = False, 1
 
     @cached_property
     def objects(self) -> list[dict[str, Any]]:
         """The first objects of a JSON file; none for other formats."""
         if not self.format.startswith("json"):
             return []
+        if self.long_document:
+            return [self.long_document[0]]
         found = self.db.execute(f"{objects_sql(self.path, self.format)} LIMIT {_SAMPLE_ROWS}")
         values, size = [], 0
         while size < 4 * SAMPLE_BYTES and (row := found.fetchone()):
@@ -79,6 +93,13 @@ class Table:
             with suppress(ValueError, TypeError, RecursionError):  # DuckDB is laxer, and has the last word
                 values.append(json.loads(row[0]))
         return [value for value in values if isinstance(value, dict)]
+
+    def switch_to(self, path: Path) -> None:
+        """Read a JSON Lines file that was made from this one in its place. Messages then name no lines."""
+        self.path, self.format, self.long_document = path, "json lines", None
+        self._tidied, self._rows_per_line = True, 0
+        vars(self).pop("objects", None)
+        self.declare()
 
     def declare_all_keys(self) -> None:
         """Give JSON a column for every key, not just for those of its first objects. It costs a pass."""
@@ -115,9 +136,12 @@ class Table:
             )
         limit_memory(self.db, columns)
 
-    def reshape(self, columns: str, keeps_rows: bool = True) -> None:
-        """Replace the view by a SELECT from it. Unless that `keeps_rows`, messages cannot name lines."""
-        self._has_lines &= keeps_rows
+    def reshape(self, columns: str, keeps_rows: bool = True, *, repeats: int = 1) -> None:
+        """Replace the view by a SELECT from it, which makes `repeats` rows of each.
+
+        Unless it `keeps_rows` in that way, messages cannot name lines.
+        """
+        self._rows_per_line *= repeats * keeps_rows
         self._view(f"SELECT {columns} FROM ({self._query})")
 
     def _view(self, query: str) -> None:
@@ -180,8 +204,10 @@ class Table:
     def locate(self, rows: Iterable[int]) -> Iterator[tuple[str, str]]:
         """Each row's place, as in ``line 41``, and text if it has one. Rows count from 0 and must ascend."""
         records = enumerate(record for record in self.records() if not record.fault)
+        at, record = -1, None
         for row in rows:
-            record = next((record for at, record in records if at == row), None) if self._has_lines else None
+            while self._rows_per_line and at < row // self._rows_per_line:
+                at, record = next(records, (row, None))
             yield (f"line {record.line}", record.text) if record else (f"row {row + 1}", "")
 
     def place(self, row: int, start: int = 0) -> str:
@@ -200,6 +226,8 @@ class Table:
         reason = str(error).partition("\n")[0].replace(str(self.path), self.file.name)
         if re.search(r"IO Error.*(Could not write|No space left|quota exceeded|File too large)", reason):
             return OSError(reason)
+        if "maximum_object_size" in reason:
+            return InputError(f"{self.file} holds a JSON object of over 16 MB: save its rows as JSON Lines")
         message = f"{self.file} is damaged or cut short ({reason}): mend it or fetch it again"
         may_tidy = self.format in ("delimited", "json lines") and not self._tidied
         return UntidyError(message) if may_tidy else InputError(message)
@@ -214,6 +242,7 @@ def scan_table(
     header_words: Collection[str] = (),
     set_aside: Callable[[Record], None] | None = None,
     encoding: str = "utf-8",
+    is_verified: bool = False,
 ) -> T:
     """Open a table and call `work` on it. If DuckDB refuses the text, `work` runs again on a tidied copy.
 
@@ -221,6 +250,7 @@ def scan_table(
         header: Whether delimited text has one; None to guess. Without it, columns are ``column0`` and so on.
         header_words: Column names that the caller expects, which tell the header from a title above it.
         set_aside: Takes each record that cannot be read. By default the first one is refused, with its line.
+        is_verified: Whether the caller has unpacked the whole file, which shows any damage to an archive.
     """
 
     def refuse(record: Record) -> None:
@@ -228,7 +258,10 @@ def scan_table(
 
     def attempt(tidy: bool) -> T:
         with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch, connect(threads) as db:
-            table = Table(file, stage(file, Path(scratch), encoding), db, header, header_words)
+            path = stage(file, Path(scratch), encoding)
+            if not (is_verified or tidy):
+                verify_packed(file, path)
+            table = Table(file, path, db, header, header_words)
             try:
                 if tidy:
                     table.tidy(set_aside or refuse)

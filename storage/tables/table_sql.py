@@ -46,10 +46,11 @@ def json_sql(path: Path, form: Format, types: Mapping[str, str]) -> str:
     return f"SELECT unnest(page, max_depth := 2) FROM {pages}"
 
 
-def objects_sql(path: Path, form: Format) -> str:
-    """The text of each JSON object, as ``json``."""
+def objects_sql(path: Path, form: Format, longest: int = MAX_LINE_BYTES) -> str:
+    """The text of each JSON object, as ``json``. None may have more than `longest` bytes."""
     column = "unnest(json_extract(json, '$[*]'))" if form == "json pages" else "json"
-    return f"SELECT {column} AS json FROM read_json_objects({_options(path, form)})"
+    options = f"{_options(path, form)}, maximum_object_size = {longest}"
+    return f"SELECT {column} AS json FROM read_json_objects({options})"
 
 
 def _options(path: Path, form: Format) -> str:

@@ -5,18 +5,30 @@ import unicodedata
 import pyarrow as pa
 import pyarrow.compute as pc
 
+_NO_BREAK_SPACES = "\u00a0\u2007\u202f"
+_PLAIN_SPACES = str.maketrans(dict.fromkeys(_NO_BREAK_SPACES, " "))
+
+
+def tidy_name(name: str) -> str:
+    """A name with no spaces around it, plain ones inside it, and its accents composed (Unicode's NFC).
+
+    >>> tidy_name(" New\\u00a0York")
+    'New York'
+    """
+    return unicodedata.normalize("NFC", name.translate(_PLAIN_SPACES).strip())
+
 
 def name_sql(cell: str) -> str:
-    """SQL for a name without the spaces around it, and with its accents composed (Unicode's NFC)."""
-    return f"nfc_normalize(trim({cell}))"
+    """The same as `tidy_name`, in SQL."""
+    return f"nfc_normalize(trim(regexp_replace({cell}, '[{_NO_BREAK_SPACES}]', ' ', 'g')))"
 
 
 def as_names(cells: pa.Array) -> pa.Array:
-    """The same as `name_sql`, for an Arrow array with no nulls."""
+    """The same as `tidy_name`, for an Arrow array with no nulls."""
     names = pc.utf8_trim_whitespace(cells)
     if pc.all(pc.string_is_ascii(names), min_count=0).as_py():
         return names
     names = names.combine_chunks() if isinstance(names, pa.ChunkedArray) else names
     foreign = pc.invert(pc.string_is_ascii(names))
-    composed = [unicodedata.normalize("NFC", name) for name in names.filter(foreign).to_pylist()]
+    composed = list(map(tidy_name, names.filter(foreign).to_pylist()))
     return pc.replace_with_mask(names, foreign, pa.array(composed, names.type))

@@ -1,8 +1,14 @@
 """Times as people write them, read by DuckDB as naive UTC."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
+from datetime import datetime
+from itertools import product
 from typing import Literal
+from zoneinfo import ZoneInfo
+
+import duckdb
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.tables.sql import identifier, literal
@@ -15,18 +21,38 @@ TIME_NAMES = ("time", "timestamp", "created_at", "datetime", "date_time", "creat
 _NUMBER = r"\d+([.,]\d*)?"
 _COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?"
 _NUMERIC_DATE = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)\b"
-_HAS_ZONE = r"(?i)(:\d\d|T\d{4,6})([.,]\d+)? ?([ap]m )?(z$|[+-]\d\d|[a-z]{3})"
+_TIME_OF_DAY = r"(?i)(:\d\d|\d ?[ap]\.?m\b\.?|\dT\d{2,6}|^ *[-/.\d]{8,10} \d{1,6}\b)"
+_HAS_ZONE = _TIME_OF_DAY + r"([.,]\d+)? ?([ap]\.?m\.? ?)?(z *$|[+-]\d\d|[a-z]{3})"
+_DATE = r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -][a-z]{3,9}[ -]\d{4}|[a-z]{3,9} \d\d?,? \d{4})"
+_ABBREVIATION = r"\b[A-Z]{3,5}\b"
 _TWITTER = "%a %b %d %H:%M:%S +0000 %Y"
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %I %p")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %I %p", " %H")
 _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y")
+
+# Why a column's times cannot be read, by the look of its first cell.
+_CAUSES = {
+    r"[3-6]\d{4}([.,]\d+)?": "may be a spreadsheet's serial number: format the column as dates, and save "
+    "it again",
+    r"(?i)(19|20)\d\d([-/ ]?(q\d|m?\d\d?))?|(\d\d?|[a-z]{3,9})[-/ ](19|20)\d\d": "is a month or longer, and "
+    "a bucket may be at most a week: export the data by the week or finer",
+    rf".*:\d\d.* (?!UTC|GMT){_ABBREVIATION}( \d{{4}})?": "names its zone by an abbreviation, which several "
+    "zones may share: give ingest the --timezone that uses it, such as America/Chicago for CST",
+}
 
 
 @dataclass(frozen=True)
 class TimeOptions:
-    """The zone for times that state none, and the order of day and month in a date such as 01/02/2024."""
+    """What a file may leave open about its times.
+
+    Attributes:
+        timezone: The zone of times that state none. It also settles an abbreviation such as CST.
+        date_order: The order of day and month in a date such as 01/02/2024.
+        time_format: A strptime pattern, which is tried before the usual forms.
+    """
 
     timezone: str = "UTC"
     date_order: DateOrder | None = None
+    time_format: str | None = None
 
 
 def time_sql(table: Table, column: str, options: TimeOptions, series: str | None = None) -> str:
@@ -34,29 +60,100 @@ def time_sql(table: Table, column: str, options: TimeOptions, series: str | None
 
     If the table holds series with one row for each time, `series` is SQL for the key of a row's series.
     """
+    wall, is_local = stated_time_sql(table, column, options)
+    if options.timezone == "UTC" or is_local == "false":
+        return wall
+    return _localised(table, wall, is_local, options.timezone, series)
+
+
+def stated_time_sql(table: Table, column: str, options: TimeOptions) -> tuple[str, str]:
+    """SQL for each time, taken for UTC unless it states a zone, and SQL for whether it needs a zone."""
     name, kind = identifier(column), table.types[column]
     if kind == "TIMESTAMP WITH TIME ZONE":
-        return _in_range(_naive_utc(name), is_cheap=True)
+        return _in_range(_naive_utc(name), is_cheap=True), "false"
     if kind == "DATE" or kind.startswith("TIMESTAMP"):
-        wall, is_local = _in_range(name, is_cheap=True), "true" if kind != "DATE" else "false"
+        return _in_range(name, is_cheap=True), "true" if kind != "DATE" else "false"
+    text, sample = f"({table.text(column)})", table.sample(column)
+    if sample and all(re.fullmatch(_COMPACT, value) for value in sample):
+        wall = _in_range(f"try_strptime(rpad(trim({text}), 14, '0'), '%Y%m%d%H%M%S')")
+        is_local = f"length(trim({text})) > 8"
+    elif kind not in ("VARCHAR", "BLOB"):
+        wall, is_local = _parse_epoch(name), "false"
     else:
-        text, sample = f"{name}::VARCHAR", table.sample(column)
-        if sample and all(re.fullmatch(_COMPACT, value) for value in sample):
-            wall = _in_range(f"try_strptime(rpad(trim({text}), 14, '0'), '%Y%m%d%H%M%S')")
-            is_local = f"length(trim({text})) > 8"
-        elif kind != "VARCHAR":
-            return _parse_epoch(name)
-        else:
-            wall = _parse_text(table, column, sample, options)
-            is_local = f"contains({text}, ':') AND NOT regexp_matches({text}, {literal(_HAS_ZONE)})"
-    return wall if options.timezone == "UTC" else _localised(table, wall, is_local, options.timezone, series)
+        text = _with_offsets(table, text, options.timezone)
+        wall = _parse_text(table, column, text, sample, options)
+        is_local = " AND NOT ".join(
+            f"regexp_matches({text}, {literal(p)})" for p in (_TIME_OF_DAY, _HAS_ZONE)
+        )
+    if not options.time_format:
+        return wall, is_local
+    given, is_given_local = _parse_pattern(table, text, options.time_format)
+    return (
+        f"coalesce({given}, {wall})",
+        f"CASE WHEN {given} IS NULL THEN {is_local} ELSE {is_given_local} END",
+    )
+
+
+def looks_like_time(cell: str) -> bool:
+    """Whether a cell is a date, with or without a time of day, or a Unix time of this century."""
+    forms = rf"{_DATE}([ T,].*)?|{_COMPACT}|1\d{{9}}(\d{{3}}){{0,3}}(\.\d+)?|.*\b\d\d:\d\d:\d\d\b.*\d{{4}}"
+    return bool(re.fullmatch(forms, cell.strip(), re.IGNORECASE))
+
+
+def gives_instants(table: Table, column: str) -> bool:
+    """Whether a column starts with a time that is the same everywhere: Unix time, or one with its zone."""
+    first = "".join(table.sample(column)[:1])
+    is_epoch = re.fullmatch(r"\d{9,19}(\.\d+)?", first) and not re.fullmatch(_COMPACT, first)
+    return bool(is_epoch or re.search(_HAS_ZONE, first))
 
 
 def not_a_time(table: Table, column: str) -> str:
     """Why a cell of this column is refused."""
-    if any(re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", value) for value in table.sample(column)[:1]):
-        return "may be a spreadsheet's serial number: format the column as dates, and save it again"
-    return "is not a time from 1900 to 2199, such as 2024-03-01T12:00:00Z or seconds since 1970"
+    first = "".join(table.sample(column)[:1])
+    return next(
+        (cause for pattern, cause in _CAUSES.items() if re.fullmatch(pattern, first)),
+        "is not a time from 1900 to 2199, such as 2024-03-01T12:00:00Z or seconds since 1970 "
+        "(ingest reads other forms with --time-format)",
+    )
+
+
+def _with_offsets(table: Table, text: str, timezone: str) -> str:
+    """SQL for the text with the zone's own abbreviations replaced by their offsets, as PDT by -0700.
+
+    One that has stood for several offsets, as Moscow's has, is dropped, which leaves a local time.
+    """
+    if timezone == "UTC":
+        return text
+    words = f"SELECT DISTINCT unnest(regexp_extract_all({text}, '{_ABBREVIATION}')) FROM rows LIMIT 100"
+    if not (used := {word for (word,) in table.db.execute(words).fetchall()} - {"UTC", "GMT"}):
+        return text
+    zone, offsets = ZoneInfo(timezone), defaultdict(set)
+    for year, month in product(range(1970, 2038), (1, 7)):
+        moment = datetime(year, month, 15, tzinfo=zone)
+        offsets[moment.tzname()].add(moment.strftime(" %z"))
+    for word in sorted(used & offsets.keys()):
+        offset = min(offsets[word]) if len(offsets[word]) == 1 else ""
+        text = rf"regexp_replace({text}, ' {word}\b', '{offset}')"
+    return text
+
+
+def _parse_pattern(table: Table, text: str, pattern: str) -> tuple[str, str]:
+    """As `stated_time_sql`, for the times that match a strptime pattern."""
+    codes, trimmed = set(re.findall("%-?(.)", pattern)), f"trim({text})"
+    if "Z" in codes:  # DuckDB would pick one of the zones that share an abbreviation
+        trimmed = rf"regexp_replace({trimmed}, '\b(UTC|GMT)\b', '+0000')"
+    try:
+        table.db.execute(f"SELECT try_strptime('', {literal(pattern)})")
+    except duckdb.Error as error:
+        reason = str(error).partition("\n")[0].rpartition(f"{pattern}: ")[2]
+        raise InputError(f'--time-format "{pattern}" is not a strptime pattern ({reason})') from None
+    if not codes & set("YyGcx"):
+        raise InputError(
+            f'--time-format "{pattern}" has no year: give the whole date, as in "%d.%m.%Y %Hh%M"'
+        )
+    parsed = f"try_strptime({trimmed}, {literal(pattern.replace('%Z', '%z'))})"
+    is_local = codes & set("HITXc") and not codes & set("zZ")
+    return _in_range(_naive_utc(parsed)), "true" if is_local else "false"
 
 
 def _in_range(time: str, is_cheap: bool = False) -> str:
@@ -82,12 +179,12 @@ def _parse_epoch(value: str) -> str:
     END)[1])"""
 
 
-def _parse_text(table: Table, column: str, sample: list[str], options: TimeOptions) -> str:
+def _parse_text(table: Table, column: str, text: str, sample: list[str], options: TimeOptions) -> str:
     """Try each form of time in turn. That of the first cell comes first, so most rows try only one."""
-    text = identifier(column)
-    dates = list(_DATES)
-    if any(re.match(_NUMERIC_DATE, value) for value in sample):
-        order = options.date_order or _infer_date_order(table, column)
+    dates, order = list(_DATES), options.date_order
+    if not (order or options.time_format) and any(re.match(_NUMERIC_DATE, value) for value in sample):
+        order = _infer_date_order(table, column)
+    if order:
         for mark in "/.-":
             fields = mark.join(f"%{letter}" for letter in order)
             dates = [fields, fields.replace("%y", "%Y"), *dates]
@@ -120,12 +217,13 @@ def _parse_free_form(text: str, formats: list[str]) -> str:
     plain = f"upper(trim({text}))"
     for pattern, replacement in (
         (r"[\s\p{Zs}]+", " "),
+        (r"(\d{4}) \([A-Z ]+\)$", r"\1"),  # JavaScript names the zone after its offset
         (r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? ", ""),
         (r"^([A-Z]{3} \d+) (\d+:.*) (\d{4})$", r"\1 \3 \2"),
         (r"(:\d\d),(\d)", r"\1.\2"),
         (r"(\.\d{6})\d+", r"\1"),
         (r"(\d)(T|,? AT |, )(\d)", r"\1 \3"),
-        (r"(\d) ?([AP])\.?M\.?", r"\1 \2M"),
+        (r"(\d) ?([AP])\.?M\b\.?", r"\1 \2M"),
         (r" ?(Z|UTC|GMT)$", ""),
         (r"(:\d\d| \d{6}|\.\d+|M) ?(UTC|GMT)?([+-])([01]\d):?([0-5]\d)?$", r"\1|\3\4|\3\5"),
     ):
@@ -137,7 +235,7 @@ def _parse_free_form(text: str, formats: list[str]) -> str:
 
 def _infer_date_order(table: Table, column: str) -> DateOrder:
     """The order of day and month, from the values over 12 in the whole column. Doubt is refused."""
-    name = identifier(column)
+    name = table.text(column)
     starts = f"SELECT DISTINCT regexp_extract(trim({name}), {literal(_NUMERIC_DATE)}) AS date FROM rows"
     dates = table.db.execute(f"FROM ({starts}) WHERE date <> '' ORDER BY date").fetchall()
     fields = {date: [int(field) for field in re.split("[-/.]", date)] for (date,) in dates}

@@ -1,5 +1,8 @@
 """The table of past trends: which topic took off, and when."""
 
+import tempfile
+from pathlib import Path
+
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,8 +19,10 @@ TOPIC_NAMES = ("topic", "hashtag", "tag", "term", "keyword", "query", "trend", "
 HEADER_WORDS = ("topic", "hashtag", "onset")  # these tell a header from a title above it
 
 
-def read_onsets(path: PathLike, clock: TimeOptions | None = None) -> pd.DataFrame:
-    """Columns ``topic`` (text) and ``onset`` (naive UTC), in the file's order."""
+def read_onsets(source: PathLike | pd.DataFrame, clock: TimeOptions | None = None) -> pd.DataFrame:
+    """Columns ``topic`` (text) and ``onset`` (naive UTC), in the order of the file or the data frame."""
+    if isinstance(source, pd.DataFrame):
+        return _read_frame(source, clock)
 
     def read(table: Table) -> pd.DataFrame:
         topic = require_column(table.columns, (*TOPIC_NAMES, "name"), table.file)
@@ -37,4 +42,14 @@ def read_onsets(path: PathLike, clock: TimeOptions | None = None) -> pd.DataFram
         frame: pd.DataFrame = pa.table({"topic": names, "onset": times}).filter(given).to_pandas()
         return frame.astype({"onset": "datetime64[ns]"})
 
-    return scan_table(Location.of(path), read, header_words=HEADER_WORDS)
+    return scan_table(Location.of(source), read, header_words=HEADER_WORDS)
+
+
+def _read_frame(frame: pd.DataFrame, clock: TimeOptions | None) -> pd.DataFrame:
+    """Read a data frame by way of CSV, so that both follow the same rules."""
+    with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch:
+        frame.to_csv(path := Path(scratch, "onsets.csv"), index=any(frame.index.names))
+        try:
+            return read_onsets(path, clock)
+        except InputError as error:
+            raise InputError(str(error).replace(str(Location.of(path)), "the onsets table")) from None

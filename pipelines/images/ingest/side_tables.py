@@ -12,6 +12,7 @@ import pandas as pd
 from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.files.listing import find_files
 from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices.class_names import TEXT
 from firstsight.storage.matrices.feature_parts import Names
@@ -30,23 +31,28 @@ def apply_side_tables(
     ids = {file: names.ids for file, names in inside.items()}
     labels = {file: names.labels for file, names in inside.items()}
     if settings.ids:
-        side = Location.of(settings.ids)
-        ids |= _in_order(read_ids(side, settings.id_column), "ids", side, sizes)
+        shards = {shard: read_ids(shard, settings.id_column) for shard in _shards(settings.ids)}
+        ids |= _in_order(shards, "ids", Location.of(settings.ids), sizes)
     if settings.labels:
         side = Location.of(settings.labels)
-        side_ids, side_labels = read_labels(side, settings.id_column, settings.label_column)
+        read = {
+            s: read_labels(s, settings.id_column, settings.label_column) for s in _shards(settings.labels)
+        }
+        side_ids = {shard: own for shard, (own, _) in read.items() if own is not None}
+        side_labels, has_ids = {shard: own for shard, (_, own) in read.items()}, len(side_ids) == len(read)
         without = [str(file) for file, own in ids.items() if own is None]
-        if side_ids is not None and not without:
+        if has_ids and not without:
             own_ids = np.concatenate([own for own in ids.values() if own is not None])
             own_labels = joined_labels(list(labels.values()), list(sizes.values()))
-            labels |= _split(labels_by_id(side_ids, side_labels, side, own_ids, own_labels), sizes)
-        elif side_ids is not None and len(without) < len(ids):
+            pairs = np.concatenate(list(side_ids.values())), np.concatenate(list(side_labels.values()))
+            labels |= _split(labels_by_id(*pairs, side, own_ids, own_labels), sizes)
+        elif has_ids and len(without) < len(ids):
             raise InputError(
                 f"{side} gives labels by id, and {format_list(without)} has no ids: ingest it separately"
             )
         else:
             labels |= _in_order(side_labels, "labels", side, sizes)
-            if side_ids is not None:
+            if has_ids:
                 ids |= _in_order(side_ids, "ids", side, sizes)
                 log.info("The dumps have no ids, so the rows of %s are matched to them in order", side)
     return {file: Names(ids[file], labels[file]) for file in inside}
@@ -58,9 +64,23 @@ def joined_labels(labels: Sequence[Array | None], sizes: Sequence[int]) -> Array
     return np.concatenate([np.zeros(size, TEXT) if own is None else own for own, size in pairs])
 
 
+def _shards(side: str) -> list[Location]:
+    """The files of a side table, which may be a folder or a glob, in the order of their numbers."""
+    return sorted(find_files(side), key=_by_number)
+
+
+def _by_number(file: object) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file))
+
+
 def _in_order(
-    values: Array, what: str, side: Location, sizes: Mapping[Location, int]
+    shards: Mapping[Location, Array], what: str, side: Location, sizes: Mapping[Location, int]
 ) -> dict[Location, Array]:
+    """Match by position: each shard to its own dump if they are as many, and otherwise end to end."""
+    if len(shards) == len(sizes) > 1:
+        pairs = zip(sorted(sizes, key=_by_number), shards.items(), strict=True)
+        return {dump: _in_order({s: own}, what, s, {dump: sizes[dump]})[dump] for dump, (s, own) in pairs}
+    values = np.concatenate(list(shards.values()))
     files, total = [str(file) for file in sizes], sum(sizes.values())
     if len(values) != total:
         first, last = sorted((len(values), total))
@@ -70,7 +90,7 @@ def _in_order(
         )
     if what == "ids" and len(blank := np.flatnonzero(values == "")):
         raise InputError(f"{side} row {blank[0] + 1}: the id is empty: give one")
-    by_number = sorted(files, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    by_number = sorted(files, key=_by_number)
     if files == sorted(files) != by_number:
         raise InputError(
             f"{side} goes by position, and the dumps' order is unclear: {format_list(files, 3)} by name, but "

@@ -14,7 +14,7 @@ from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.pipelines.runtime.cluster import use_cluster
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.listing import find_files
-from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.files.locations import PathLike
 from firstsight.storage.images.picture_files import find_pictures
 from firstsight.storage.schemas.images import FEATURES
 from firstsight.storage.store.outputs import open_output
@@ -38,7 +38,7 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
             return stored.load().drop_encoding()
 
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    sides = [Location.of(path) for path in (settings.labels, settings.ids) if path]
+    sides = [file for path in (settings.labels, settings.ids) if path for file in find_files(path)]
     pictures = find_pictures(paths, sides)
     found = [] if pictures else find_files(paths)
     with use_cluster(settings), open_output(out, FEATURES, settings.overwrite) as output:

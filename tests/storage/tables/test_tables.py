@@ -8,6 +8,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from backports import zstd
 
 from firstsight import InputError
 from firstsight.storage.files.locations import Location
@@ -53,6 +54,7 @@ def read(tmp_path):
         CSV.replace("null", "topic,n\r\nnull"),
         CSV.replace(",", "\t").encode("utf-16"),
         '[{"topic": "NA", "n": "007"}, {"topic": "null", "n": "1e5"}]\n[]\n[{"topic": "é"}]\n',
+        'var rows = [{"topic": "NA", "n": "007"}, {"topic": "null", "n": "1e5"}, {"topic": "é"}];\n',
         "sep=;\n" + CSV.replace(",", ";"),
         '{"topic": "NA", "n": "007"}\n\n{"topic": "null", "n": "1e5"}\n{"topic": "é"}\n',
         '\ufeff{"topic": "NA", "n": "007"}\r\n{"topic": "null", "n": "1e5"}\r\n{"topic": "é"}',
@@ -69,6 +71,17 @@ def test_a_compressed_file_is_read_unless_it_is_cut_short(read, suffix):
     packed = PACKERS[suffix]("".join(f"{n},{n * n}\n" for n in range(120_000)).encode())
     with pytest.raises(InputError, match="cut short"):
         read(packed[:-20], f"t.csv.{suffix}")
+
+
+def test_a_wrong_gzip_checksum_is_refused_however_far_down(read):
+    packed = gzip.compress(b"a,b\n" + b"1,2\n" * 600_000, 0)
+    with pytest.raises(InputError, match="damaged"):
+        read(packed[:-20] + packed[-20:].replace(b"1,2", b"1,9", 1), "t.csv.gz")
+
+
+def test_zstd_may_have_a_long_window(read):
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    assert read(packer.compress(CSV.encode()) + packer.flush(), "t.csv.zst") == ROWS
 
 
 def test_a_file_name_is_never_a_pattern(read):
