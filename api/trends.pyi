@@ -10,3 +10,4 @@ from .pipelines.trends.report.shapes import shapes as shapes
 from .pipelines.trends.report.step import report as report
 from .pipelines.trends.scan.alerts import alerts as alerts
 from .pipelines.trends.scan.step import scan as scan
+from .pipelines.trends.scan.stories import stories as stories

@@ -26,7 +26,7 @@ _REPOST = r"^\s*(?:rt\s+@[\w.@-]+:?\s*)+|^\s*rt:\s"
 _TAG = r"</?[a-z][a-z0-9]*(?:\s[^<>]*=[^<>]*|\s*/)?>|<a?[:@#!][^<>\s]*>"  # of HTML, Slack and Discord
 _URL = r"(?:https?://|\bwww\.|\b[a-z0-9][a-z0-9.-]*\.[a-z]{2,}/)[!-~\p{Latin}\p{Cyrillic}\p{Greek}]*"
 _ADDRESS = r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+"
-_MENTION = r"\B[@\x{FF20}][\w\p{Latin}\p{Cyrillic}\p{Greek}]+(?:[.@-]\w+)*|\B/?\bu/[\w-]+"
+_MENTION = r"\B[@\x{FF20}][\w\p{Latin}\p{Cyrillic}\p{Greek}]+(?:[.@-]\w+)*|\bu/[\w-]+"
 # Zero-width joiners, soft hyphens and variation selectors do not end a word.
 _INVISIBLE = r"[\x{AD}\x{200C}\x{200D}\x{2060}\x{FE00}-\x{FE0F}]"
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces.
@@ -72,7 +72,8 @@ class SplitTexts:
         plain_at = np.flatnonzero(is_ascii & (pc.binary_length(plain).to_numpy() >= MIN_LETTERS))
         foreign_at = np.flatnonzero(~is_ascii)
         foreign = pa.array(map(_segment, runs.take(foreign_at).to_pylist()), pa.list_(runs.type))
-        tags = hashtags(self._distinct)
+        # In a headline, #1 is a number.
+        tags = hashtags(pc.replace_substring_regex(self._distinct, r"#\d+(?:$|[^\pL\pN_])", " "))
         found = [plain.take(plain_at), foreign.flatten(), tags.flatten().cast(runs.type)]
         words = pa.concat_arrays(found).dictionary_encode()
         codes, first_tag = words.indices.to_numpy(), len(found[0]) + len(found[1])
@@ -111,6 +112,8 @@ def _segment(run: str) -> list[str]:
         if at % 2:
             from icu4py.breakers import WordBreaker
 
+            # Folding splits the vowel am of Thai and Lao in two, and the dictionaries have it whole.
+            stretch = stretch.replace("\u0e4d\u0e32", "\u0e33").replace("\u0ecd\u0eb2", "\u0eb3")
             words += [word for word in WordBreaker(stretch, "und") if not _ONE_KANA.fullmatch(word)]
         else:
             word = next((stretch[i:] for i, sign in enumerate(stretch) if sign.isalpha()), "")
