@@ -127,18 +127,26 @@ class TrendFitSettings(ScanSettings):
     )
     onset_rank: int | None = Field(None, ge=1, description="Or on entering this many busiest topics.")
     onset_multiple: float | None = Field(
-        None, gt=1, description="Or on reaching this multiple of its baseline. Default: 5, less if none does."
+        None, gt=1, description="Or on reaching this multiple of its baseline. Default: 5."
     )
 
-    window: int | None = Field(None, ge=1, description="Buckets that are compared (the paper's T: 115).")
-    history: int | None = Field(None, ge=1, description="Buckets in a reference (the paper's h: 210).")
-    gamma: Positive | None = Field(None, description="How fast a vote fades with distance (γ: 10).")
-    persistence: int | None = Field(None, ge=1, description="Buckets running above the threshold (D: 1).")
-    references: int | None = Field(None, ge=2, description="The most references in the library.")
+    verdicts: str | None = Field(
+        None, description="A table of alerts marked right or wrong, from `trends mark`."
+    )
+    window: int | None = Field(None, ge=1, description="The most recent buckets that are compared (T).")
+    history: int | None = Field(None, ge=1, description="Buckets in a past trend's curve (the paper's h).")
+    gamma: Positive | None = Field(None, description="How fast a vote fades with distance (γ).")
+    vote_weight: float | None = Field(
+        None, ge=0, le=2, description="How much the vote counts; 0 turns it off."
+    )
+    persistence: int | None = Field(None, ge=1, description="Buckets running above the threshold (D).")
+    references: int | None = Field(
+        None, ge=2, description="The most windows that vote. Default: 250,000; paper 1,000."
+    )
     baseline: int | None = Field(None, ge=2, description="Buckets that a topic's usual level is taken over.")
     warm_up: int | None = Field(None, ge=1, description="Covered buckets needed before the first score.")
     theta: Positive | None = Field(None, description="Paper: alert above this vote ratio (θ), uncalibrated.")
-    smoothing: int | None = Field(None, ge=1, description="Paper: buckets that changes are summed over (80).")
+    smoothing: int | None = Field(None, ge=1, description="Paper: buckets that changes are summed over.")
     alpha: Positive | None = Field(None, le=4, description="Paper: the power of each change in rate (1.2).")
     beta: Positive | None = Field(None, le=4, description="Paper: the power of count over baseline (1).")
     seed: int = Field(0, ge=0, description="Seed for samples and folds.")
@@ -158,6 +166,10 @@ class TrendFitSettings(ScanSettings):
                 raise ValueError(f"{' and '.join(rivals)} set the same thing: give one of them")
         if self.method != "paper" and (stray := self.named("theta", "smoothing", "alpha", "beta")):
             raise ValueError(f"{stray[0]} is a setting of the paper's method: add --method paper")
+        if self.method == "paper" and self.vote_weight is not None:
+            raise ValueError(
+                "--vote-weight is a setting of the default method: leave out it or --method paper"
+            )
         if self.window and self.history and self.history < self.window:
             raise ValueError(f"--history {self.history} is shorter than --window {self.window}: raise it")
         return self

@@ -38,21 +38,38 @@ MODEL = Kind(
     "trend model",
     "trends fit",
     {
-        "reference": Variable(
-            ("reference", "channel", "step"),
-            "a past series, as the weighted signals that vote",
-            required=True,
+        "label": Variable(
+            ("reference",), "1 for a past trend, 0 for a non-trend of the paper's method", required=True
         ),
-        "reference_count": Variable(("reference", "step"), "its posts in each bucket; NaN where unknown"),
-        "reference_start": Variable(("reference",), "start of its first bucket, in UTC"),
-        "label": Variable(("reference",), "1 if it led to a trend, else 0", required=True),
         "topic": Variable(("reference",), "the topic that it was taken from", required=True),
         "onset": Variable(("reference",), "when its trend began, in UTC; NaT for a non-trend", required=True),
+        "reference_count": Variable(("reference", "step"), "its posts in each bucket; NaN where unknown"),
+        "reference_start": Variable(("reference",), "start of its first bucket, in UTC"),
+        "reference_trend": Variable(("reference",), "the number of its trend; -1 for a non-trend"),
+        "reference": Variable(("reference", "channel", "step"), "its signal, for the paper's method"),
         "channel": Variable(("channel",), "name of the signal"),
         "weight": Variable(("channel",), "what the signal was multiplied by"),
-        "signal": Variable(("signal",), "name of a signal that the momentum is made of"),
-        "knot_position": Variable(("signal", "knot"), "values of the signal at which its line bends"),
-        "knot_value": Variable(("signal", "knot"), "what the signal adds to the momentum there"),
+        "signal": Variable(("signal",), "name of a signal that the prior has a term for"),
+        "knot_position": Variable(("signal", "knot"), "values of the signal at which its term bends"),
+        "knot_value": Variable(("signal", "knot"), "what the signal adds to the log odds there"),
+        "feature": Variable(("feature",), "name of a signal that windows are compared on"),
+        "feature_weight": Variable(("feature",), "what the signal is multiplied by"),
+        "forecast_slope": Variable(("feature",), "its slope in the linear forecast of log posts"),
+        "example_point": Variable(
+            ("example", "feature"), "a past window of the library, as weighted signals"
+        ),
+        "example_topic": Variable(("example",), "its topic"),
+        "example_time": Variable(("example",), "start of its last bucket, in UTC"),
+        "example_odds": Variable(("example",), "its log odds of a trend, by the prior"),
+        "example_trend": Variable(("example",), "the number of the trend that it led to; -1 for none"),
+        "example_lead": Variable(("example",), "buckets from its end to that trend's onset"),
+        "example_residual": Variable(
+            ("example",), "log posts in the next horizon, less their linear forecast"
+        ),
+        "penalised_topic": Variable(
+            ("penalised_topic",), "a topic whose alerts were more often marked wrong than right"
+        ),
+        "penalty": Variable(("penalised_topic",), "what is taken off its scores"),
     },
 )
 
@@ -82,12 +99,22 @@ ALERTS = Kind(
         "topic": Variable(_ROW, "name of the topic"),
         "time": Variable(_ROW, "start of the bucket at whose end the alert is known, in UTC"),
         "score": Variable(_ROW, "the score there"),
+        "posts": Variable(_ROW, "the topic's posts in the last horizon"),
+        "authors": Variable(
+            _ROW, "their authors, of whom one who returns after 24 buckets counts again; NaN if unknown"
+        ),
+        "usual": Variable(_ROW, "the posts that it usually has in a horizon"),
+        "forecast": Variable(_ROW, "median forecast of its posts in the horizon after this bucket"),
+        "forecast_low": Variable(_ROW, "one such alert in ten is followed by fewer"),
+        "forecast_high": Variable(_ROW, "one such alert in ten is followed by more"),
         "probability": Variable(_ROW, "chance that a trend begins within the horizon, or has just begun"),
         "time_to_onset": Variable(_ROW, "median wait from the bucket's end, if it trends; 0 if under way"),
         "time_to_onset_low": Variable(_ROW, "one such trend in ten begins sooner"),
         "time_to_onset_high": Variable(_ROW, "one such trend in ten begins later"),
-        "novelty": Variable(_ROW, "0 to 1; over 0.5 it is further from the library than 95% of past alerts"),
-        "neighbor_reference": Variable(_NEIGHBOR, "index in the model of a past trend that voted most"),
+        "novelty": Variable(_ROW, "0 to 1; over 0.5 it is further from the library than 95% of past trends"),
+        "neighbor_reference": Variable(
+            _NEIGHBOR, "index in the model of one of the nearest past trends; -1 if there are too few"
+        ),
         "neighbor_topic": Variable(_NEIGHBOR, "its topic"),
         "neighbor_onset": Variable(_NEIGHBOR, "its onset, in UTC"),
         "neighbor_shift": Variable(_NEIGHBOR, "its step that lines up with the first of the alert's window"),
@@ -102,7 +129,7 @@ BACKTEST = Kind(
     "backtest",
     "trends backtest",
     {
-        "detector": Variable(("detector",), "the model, the paper's method or a simple rule", required=True),
+        "detector": Variable(("detector",), "the model, a peer or a simple rule", required=True),
         "bound": Variable(("bound",), "the figure itself, or an end of its 95% interval"),
         "tpr": Variable(_FIGURE, "share of trends with an alert by their onset", required=True),
         "late": Variable(_FIGURE, "share of trends whose first alert came after their onset"),
@@ -110,6 +137,7 @@ BACKTEST = Kind(
         "mean_lead": Variable(_FIGURE, "seconds from first alert to onset; a miss or a late alert counts 0"),
         "fpr": Variable(_FIGURE, "share of the stretches with no trend that hold an alert"),
         "false_alarms": Variable(_FIGURE, "false alerts per topic and day"),
+        "false_alerts_per_day": Variable(_FIGURE, "false alerts a day, over all topics"),
         "precision": Variable(_FIGURE, "share of alerts that are near an onset, early or late"),
         "event_topic": Variable(("event",), "topic of a held-out trend"),
         "event_onset": Variable(("event",), "its onset, in UTC"),
