@@ -12,6 +12,11 @@ FROM python:3.12-slim
 RUN useradd --create-home --uid 1000 firstsight
 COPY --from=build /opt/firstsight /opt/firstsight
 COPY deploy/prefect.yaml /home/firstsight/prefect.yaml
+# dask-kubernetes' KubeCluster starts its pods with these two commands, which Dask no longer installs.
+RUN for role in scheduler worker; do \
+      printf '#!/bin/sh\nexec dask %s "$@"\n' "$role" > "/usr/local/bin/dask-$role"; \
+      chmod +x "/usr/local/bin/dask-$role"; \
+    done
 # A worker imports Prefect before firstsight can turn its telemetry off.
 ENV PATH=/opt/firstsight/bin:$PATH \
     NUMBA_CACHE_DIR=/home/firstsight/.cache/numba \

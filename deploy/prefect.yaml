@@ -8,6 +8,7 @@ deployments:
   parameters: {}
   schedules:
   - interval: 86400
+    anchor_date: '2020-01-01T00:00:00Z'
     active: false
   concurrency_limit:
     limit: 1
@@ -19,6 +20,7 @@ deployments:
   parameters: {}
   schedules:
   - interval: 300
+    anchor_date: '2020-01-01T00:00:00Z'
     active: false
   concurrency_limit:
     limit: 1
@@ -39,6 +41,7 @@ deployments:
   parameters: {}
   schedules:
   - interval: 900
+    anchor_date: '2020-01-01T00:00:00Z'
     active: false
   concurrency_limit:
     limit: 1

@@ -2,6 +2,8 @@
 
 import os
 
+from firstsight.flows.server.proxies import bypass_proxy_for_loopback
+
 # Prefect reads these when it is imported. Nothing may phone home, and a slow machine needs longer than
 # the default 20 seconds to start the temporary server that runs flows when no other is configured.
 for _name, _value in {
@@ -15,3 +17,5 @@ for _name, _value in {
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
 }.items():
     os.environ.setdefault(_name, _value)
+
+bypass_proxy_for_loopback()

@@ -9,6 +9,9 @@ _HEADER = """\
 # and set `active: true`; then use it with `prefect deploy` or `firstsight serve --deployments`.
 """
 
+ANCHOR = "2020-01-01T00:00:00Z"
+"""Where intervals are counted from. Prefect's default is now, so each start would put off a daily run."""
+
 
 def _deployment(job: str, name: str, minutes: int | None = None) -> dict[str, Any]:
     return {
@@ -16,7 +19,7 @@ def _deployment(job: str, name: str, minutes: int | None = None) -> dict[str, An
         "entrypoint": f"firstsight.flows.deployed_{job}.{name}",
         "parameters": {},
         # A schedule starts off, because a run needs paths that only the user knows.
-        "schedules": [{"interval": 60 * minutes, "active": False}] if minutes else [],
+        "schedules": [{"interval": 60 * minutes, "anchor_date": ANCHOR, "active": False}] if minutes else [],
         "concurrency_limit": {"limit": 1, "collision_strategy": "ENQUEUE"},
         "work_pool": {"name": "firstsight"},
     }

@@ -3,7 +3,6 @@
 import json
 import logging
 import textwrap
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -11,11 +10,9 @@ from typing import Any
 
 import pandas as pd
 from prefect.artifacts import create_markdown_artifact
-from prefect.events import Event
-from prefect.events.clients import get_events_client
 from prefect.logging.handlers import APILogHandler
-from prefect.utilities.asyncutils import run_coro_as_sync
 
+from firstsight.flows.events import emit, emit_durably, make_event
 from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.reports.exports import as_json
 from firstsight.pipelines.runtime.cluster_class import Cluster, start_cluster
@@ -47,7 +44,7 @@ def publish(key: str, sections: Mapping[str, str]) -> None:
 
 def announce(name: str, folder: str, payload: dict[str, Any]) -> None:
     """Send the event ``firstsight.<name>``, about a run's folder."""
-    _send([_event(name, folder, payload, uuid.uuid4())])
+    emit([make_event(name, folder, payload)])
 
 
 def report_freshness(folder: str, freshness: Freshness) -> str:
@@ -59,25 +56,5 @@ def report_freshness(folder: str, freshness: Freshness) -> str:
 
 
 def announce_alerts(folder: str, alerts: pd.DataFrame) -> None:
-    """Send an event for each alert. Its id never changes, so the server keeps one however often it comes."""
-    _send(
-        [
-            _event("alert", folder, row, uuid.uuid5(uuid.NAMESPACE_URL, f"{folder}#{row['id']}"))
-            for row in json.loads(as_json(alerts))
-        ]
-    )
-
-
-def _event(name: str, folder: str, payload: dict[str, Any], identity: uuid.UUID) -> Event:
-    resource = {"prefect.resource.id": f"firstsight.folder.{folder}"}
-    return Event(event=f"firstsight.{name}", resource=resource, payload=payload, id=identity)
-
-
-def _send(events: list[Event]) -> None:
-    # `emit_event` queues in the background and hides failures, so an alert could be logged but never sent.
-    async def send() -> None:
-        async with get_events_client(checkpoint_every=1) as client:
-            for event in events:
-                await client.emit(event)
-
-    run_coro_as_sync(send())
+    """Send an event for each alert. Its id never changes, so one that the server has is not sent again."""
+    emit_durably([make_event("alert", folder, row, row["id"]) for row in json.loads(as_json(alerts))])

@@ -18,10 +18,11 @@ _RETRY_SECONDS = [5.0, 30.0, 120.0]  # a judgement: together they outlast a rest
 Result = TypeVar("Result")
 
 
-def _is_transient(_task: Any, _run: Any, state: Any) -> bool:
+def _is_transient(_task: Any, run: Any, state: Any) -> bool:
     error = state.result(raise_on_failure=False)
-    # Deployments share a folder and wait their turn. A person at a terminal is told at once.
-    if transient := is_transient(error, wait_for_others=deployment.id is not None):
+    # Deployments wait for a busy folder or an absent scheduler. A person at a terminal is told at once,
+    # unless the step is already recovering from a fault.
+    if transient := is_transient(error, wait_for_others=deployment.id is not None or run.run_count > 1):
         log.warning("Trying again after: %s", error)
     return transient
 

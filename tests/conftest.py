@@ -87,13 +87,16 @@ def prefect_server(tmp_path_factory):
     import firstsight.flows  # noqa: F401  (turns telemetry off)
 
     (port,) = free_ports(1)
-    with prefect_at(port, tmp_path_factory.mktemp("prefect"), None, "--no-ui", "--no-services"):
+    env = os.environ | {"PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "0.2"}
+    with prefect_at(port, tmp_path_factory.mktemp("prefect"), env, "--no-ui"):
+        from prefect.logging.handlers import APILogHandler
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
         url = f"http://127.0.0.1:{port}/api"
         with pytest.MonkeyPatch.context() as patch, temporary_settings({PREFECT_API_URL: url}):
             patch.setenv("PREFECT_API_URL", url)
             yield url
+            APILogHandler().flush()  # at exit the server would be gone
 
 
 @pytest.fixture

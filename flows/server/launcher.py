@@ -14,13 +14,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import httpx
+from prefect.logging.handlers import APILogHandler
 from prefect.settings import get_current_settings, temporary_settings
 
+from firstsight.flows.server.proxies import bypass_proxy_for_loopback
 from firstsight.pipelines.runtime.faults import InputError
 from firstsight.pipelines.runtime.progress import progress
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 300  # a judgement: a first start, which makes the database, is slow on a busy machine
+# An update waits until its alerts are stored, which by default takes up to 5 seconds.
+_SERVER_DEFAULTS = {"PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "1"}
 
 
 def start_early() -> None:
@@ -35,6 +39,7 @@ def prefect_server(port: int | None = None) -> Iterator[str]:
 
     With a `port`, the new server has Prefect's UI and scheduler. Without, it only records runs.
     """
+    bypass_proxy_for_loopback()  # again, since a notebook may set its proxy after its imports
     if configured := get_current_settings().api.url:
         yield configured
         return
@@ -49,7 +54,10 @@ def prefect_server(port: int | None = None) -> Iterator[str]:
             f"{get_current_settings().home}; set PREFECT_HOME to use another folder"
         ) from None
     with temporary_settings({"api.url": url}):
-        yield url
+        try:
+            yield url
+        finally:
+            APILogHandler().flush()  # at exit, the server may be gone before the last messages are sent
 
 
 @functools.cache
@@ -67,7 +75,7 @@ def _launch(port: int | None) -> str:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
-            env={"PREFECT_SERVER_UI_API_URL": url, **os.environ},
+            env={"PREFECT_SERVER_UI_API_URL": url, **_SERVER_DEFAULTS, **os.environ},
             start_new_session=True,  # spared a terminal's Ctrl-C, it can record that the run was stopped
         )
     atexit.register(server.communicate)  # closes its input, and waits

@@ -35,5 +35,5 @@ def read_deployments(path: str) -> list[dict[str, Any]]:
             raise InputError(
                 f"{file}: `serve` does not take {format_list(stray)}: remove it, or use `prefect deploy`"
             )
-        refuse_secrets(entry.get("parameters"))
+        refuse_secrets([entry.get("parameters"), entry.get("schedules")])
     return entries

@@ -19,6 +19,10 @@ from firstsight.storage.store.plans import Plan
 _EMPTY_GROUP = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {}}).encode()
 
 
+class ChangedSettingsError(InputError):
+    """The store at an output was made with other settings."""
+
+
 @dataclass(frozen=True)
 class Output:
     """A path that this run alone may write. `attrs` are those of the store already there, if any."""
@@ -49,7 +53,7 @@ class Output:
             if old.get(name) != new.get(name)
         ]
         if changes:
-            raise InputError(
+            raise ChangedSettingsError(
                 f"{self.store} was made with other settings ({'; '.join(changes)}): "
                 "pass --overwrite to replace it, or choose another --out"
             )

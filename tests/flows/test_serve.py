@@ -15,6 +15,7 @@ from support.prefect_api import events, finish, trigger
 from support.servers import PYTHON, free_ports, running, wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
+UPDATE = "deployments: [{name: a, entrypoint: firstsight.flows.deployed_trends.update, %s}]"
 
 
 def test_the_file_of_deployments_is_the_one_that_serve_declares():
@@ -38,6 +39,7 @@ def test_serve_starts_a_server_on_which_an_update_sends_alerts_and_secrets_are_r
         for secret in (
             {"sources": [signed]},
             {"model": signed},
+            {"no_such_parameter": 1},
             {"settings": {"watchlist": signed}},
             {"cluster": {"name": "a.B", "options": {"env": {"AWS_SECRET_ACCESS_KEY": "hunter2"}}}},
         ):
@@ -71,6 +73,13 @@ def _is_free(port):
         ("[", "is not YAML"),
         ("deployments: [{name: a}]", 'lacks "entrypoint"'),
         ("deployments: [{name: a, entrypoint: nowhere.flow}]", "deployment a: No module"),
+        (UPDATE % "parameters: {source: [a]}", '"source" is not a parameter'),
+        (UPDATE % "parameters: {settings: {stale: 1h}}", "settings.stale: Extra inputs"),
+        (UPDATE % "parameters: {sources: a}", "sources: Input should be a valid list"),
+        (UPDATE % "schedules: [{interval: 60, active: false, parameters: {outt: a}}]", '"outt" is not a'),
+        (UPDATE % "schedules: [{interval: 60, parameters: {out: a}}]", "active, so it needs sources in"),
+        (UPDATE % "schedules: [{interval: 60, cron: '* * * * *'}]", "exactly one of interval, cron"),
+        (UPDATE % "schedules: [{interval: 60, parameters: {out: 's3://a:b@c/d'}}]", "has a password"),
     ],
 )
 def test_a_bad_file_of_deployments_is_one_message(cli, tmp_path, text, message):
