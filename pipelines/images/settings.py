@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from firstsight.pipelines.runtime.settings import Names, Settings
+from firstsight.pipelines.runtime.settings import IngestSettings, Names, Settings
 from firstsight.storage.errors import InputError
 
 
@@ -24,7 +24,7 @@ class EncoderSettings(Settings):
     )
 
 
-class ImageIngestSettings(EncoderSettings):
+class ImageIngestSettings(EncoderSettings, IngestSettings):
     """How pictures or dumps become features."""
 
     folders: Literal["top", "parent", "none"] | None = Field(

@@ -77,6 +77,13 @@ def thread_count() -> int:
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
+def share_threads(sizes: Sequence[float]) -> list[int]:
+    """DuckDB's threads for each task, so that one large task can use the cores that others leave idle."""
+    client, total, whole = current_client(), thread_count(), sum(sizes) or 1
+    most = min(client.nthreads().values(), default=1) if client else total
+    return [max(1, min(most, round(total * size / whole))) for size in sizes]
+
+
 def check_visible(*paths: Location | Output | None) -> None:
     """Refuse at once a path that the cluster's workers cannot see. One is tried from each folder."""
     if not (client := current_client()):

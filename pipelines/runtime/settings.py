@@ -148,6 +148,20 @@ class Settings(BaseModel):
         return {name: getattr(self, name) for name in self.model_fields_set & step.model_fields.keys()}
 
 
+class IngestSettings(Settings):
+    """The options that say how any ingest treats its files. A store does not record them."""
+
+    keep_going: bool = Field(
+        False, description="Leave out a bad file, or its bad rows, say so, and take in the rest."
+    )
+    allow_loss: bool = Field(
+        False, description="Let --overwrite erase data whose files are gone, and so cannot be read again."
+    )
+
+    def recorded(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=set(IngestSettings.model_fields))
+
+
 def _explain(problem: Mapping[str, Any]) -> str:
     message = problem["msg"].removeprefix("Value error, ")
     if not problem["loc"]:

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from firstsight.pipelines.runtime.blocks import deliver_whole, made_from
+from firstsight.pipelines.runtime.intake import Listing
 from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.trends.backtest.step import backtest
 from firstsight.pipelines.trends.ingest.step import ingest_files
@@ -12,7 +13,6 @@ from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.report.step import report
 from firstsight.pipelines.trends.settings import TrendIngestSettings
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.listing import find_files
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import MODEL
 from firstsight.storage.store.drafts import read_attrs
@@ -34,8 +34,9 @@ def ingest_dumps(folder: RunFolder, onsets: str | None, sources: list[str], out:
     table = Location.of(onsets).url if onsets else os.fsdecode(note.read() or b"")
     others = {table, folder.file("report.html").url}
     sent = f"{folder.file(SENT_LOG).url}/"
-    dumps = [file for file in find_files(sources) if file.url not in others and not file.url.startswith(sent)]
-    ingest_files(dumps, out, TrendIngestSettings.parse(options))
+    settings = TrendIngestSettings.parse(options)
+    listing = Listing.of(sources, settings.keep_going)
+    ingest_files(listing.without(lambda file: file.url in others or file.url.startswith(sent)), out, settings)
     if onsets:
         note.write_if_changed(os.fsencode(table))
 

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self
 import webencodings
 from pydantic import Field, field_validator, model_validator
 
-from firstsight.pipelines.runtime.settings import Duration, Moment, Names, Settings
+from firstsight.pipelines.runtime.settings import Duration, IngestSettings, Moment, Names, Settings
 from firstsight.pipelines.show_settings import ShortList
 from firstsight.storage.errors import InputError
 
 
-class TrendIngestSettings(Settings):
+class TrendIngestSettings(IngestSettings):
     """How dumps become counts. A store remembers them, so that adding files to it needs none."""
 
     bin: Duration | None = Field(
@@ -58,6 +58,9 @@ class TrendIngestSettings(Settings):
         "utf-8", description="Of the text that this run reads, such as windows-1252. A byte-order mark wins."
     )
     set_aside: str | None = Field(None, description="Carry on past bad rows, and list them in this CSV file.")
+    rebuild: bool = Field(
+        False, description="Apply changed settings to all that the store holds, deleted dumps included."
+    )
 
     @field_validator("bin")
     @classmethod

@@ -7,25 +7,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from firstsight.storage.files.locations import Location
-
-_LENGTH = 24  # hex digits: 96 bits
+DIGEST_LENGTH = 24  # hex digits: 96 bits
 
 
 def fingerprint(*values: Any) -> str:
     """A digest of JSON values, arrays and datasets, the same in every process."""
     text = json.dumps(values, sort_keys=True, default=_as_json)
-    return hashlib.sha256(text.encode()).hexdigest()[:_LENGTH]
-
-
-def file_fingerprint(file: Location) -> str:
-    """A digest of a file's bytes."""
-    with file.fs.open(file.url, "rb") as stream:
-        return stream_fingerprint(stream)
-
-
-def stream_fingerprint(stream: Any) -> str:
-    return hashlib.file_digest(stream, "sha256").hexdigest()[:_LENGTH]
+    return hashlib.sha256(text.encode()).hexdigest()[:DIGEST_LENGTH]
 
 
 def _as_json(value: Any) -> Any:
@@ -33,7 +21,9 @@ def _as_json(value: Any) -> Any:
         return [value.attrs, {str(name): array.values for name, array in value.variables.items()}]
     array = np.asarray(value)
     if array.dtype.kind in "OTU":
-        return array.astype(str).tolist() if array.dtype.kind == "O" else array.tolist()
+        return (
+            np.frompyfunc(str, 1, 1)(array[None]).tolist()[0] if array.dtype.kind == "O" else array.tolist()
+        )
     if array.dtype.kind in "Mm":
         array = array.astype(f"{array.dtype.kind}8[ns]")
     return [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]

@@ -4,7 +4,6 @@ import io
 import lzma
 import os
 import shutil
-import tempfile
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -19,7 +18,6 @@ import webencodings
 from backports import zstd
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.fingerprints import stream_fingerprint
 from firstsight.storage.files.locations import Location
 
 MAX_LINE_BYTES = 16 << 20  # a judgement: far above any post or row, and small enough to buffer
@@ -48,15 +46,6 @@ def stage(file: Location, scratch: Path, encoding: str = "utf-8") -> Path:
         except UnicodeError as error:
             raise InputError(f"{file} is cut short or damaged ({error}): save it again, as UTF-8") from None
     return path
-
-
-def unpacked_fingerprint(file: Location) -> str:
-    """The `file_fingerprint` that a file had before it was compressed."""
-    with (
-        tempfile.TemporaryDirectory(prefix="firstsight-") as scratch,
-        open_bytes(file, _fetch(file, Path(scratch))) as stream,
-    ):
-        return stream_fingerprint(stream)
 
 
 def compression_suffix(file: Location) -> str:

@@ -1,10 +1,9 @@
 """What a store keeps of its pictures: parts that hold their features, and a table of where each one is."""
 
 import io
-import json
 import uuid
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
@@ -14,27 +13,19 @@ from numpy.typing import NDArray
 
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
+from firstsight.storage.store.manifest import FileRecord, Manifest, Problem
 from firstsight.storage.store.outputs import Output
-
-_RECORD = "pictures.parquet"
 
 
 @dataclass(slots=True)
-class Entry:
-    """A file that has been read. Its features are a `row` of a `part`, unless it has a `problem`.
+class Entry(FileRecord):
+    """A picture in the manifest. Its features are a `row` of a `part`, unless it has a `problem`.
 
     Attributes:
-        stamp: A fingerprint of its size and time of change. While it holds, the file is not opened again.
-        digest: A fingerprint of its bytes.
         folder_label: The class that its folder gives it.
         given_label: The class from a table of labels, which wins.
     """
 
-    path: str
-    stamp: str
-    size: int
-    digest: str = ""
-    problem: str = ""
     part: str = ""
     row: int = 0
     id: str = ""
@@ -43,7 +34,7 @@ class Entry:
     given_label: str = ""
 
 
-_COLUMNS = [field.name for field in fields(Entry)]
+_COLUMNS = [column.name for column in fields(Entry)]
 
 
 @dataclass
@@ -54,18 +45,18 @@ class Catalogue:
     encoder: str = ""
     dims: int = 0
     folders: str = ""
+    problems: list[Problem] = field(default_factory=list)
 
     @classmethod
     def read(cls, output: Output) -> Self:
-        if (content := output.record(_RECORD)) is None:
-            return cls({})
-        table = pq.ParquetFile(io.BytesIO(content)).read()
-        entries = {entry.path: entry for entry in _entries(table)}
-        return cls(entries, *json.loads(table.schema.metadata[b"facts"]))
+        manifest = Manifest[Entry]() if output.overwrite else Manifest.of(output, Entry)
+        return cls(
+            {entry.path: entry for entry in manifest.files}, *manifest.facts, problems=manifest.problems
+        )  # type: ignore[misc]
 
     def as_records(self) -> dict[str, bytes]:
-        metadata = {"facts": json.dumps([self.encoder, self.dims, self.folders])}
-        return {_RECORD: _bytes(_table(self.entries.values()).replace_schema_metadata(metadata))}
+        facts = [self.encoder, self.dims, self.folders]
+        return Manifest(list(self.entries.values()), self.problems, facts).as_records()
 
 
 def write_part(parts: Location, tag: str, entries: Sequence[Entry], features: NDArray[np.float32]) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from firstsight.storage.files.fingerprints import file_fingerprint, fingerprint
+from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices.class_names import TEXT
 from firstsight.storage.matrices.features import ColumnOptions, scan_features
@@ -63,10 +63,9 @@ class Names:
 
 
 def make_part(
-    file: Location, options: ColumnOptions, benchmark: Benchmark | None, parts: Location
+    file: Location, digest: str, options: ColumnOptions, benchmark: Benchmark | None, parts: Location
 ) -> FeaturePart:
-    """Read a dump into a part, unless a run that was cut short already has."""
-    digest = file_fingerprint(file)
+    """Read a dump into a part, unless a run that was cut short already has. `digest` is its content's."""
     name = fingerprint(digest, vars(options), benchmark and (benchmark.names, benchmark.rows))
     folder = parts / name
     if done := (folder / "part.json").read():

@@ -6,12 +6,14 @@ from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import publish
 from firstsight.storage.tables.bad_rows import BadRows
+from firstsight.storage.tables.sql import literal
 from firstsight.storage.tables.table import Table, scan_table
 from firstsight.storage.trends.count_parts import write_counts
 from firstsight.storage.trends.layouts import PostColumns, ReadOptions, recognise
 from firstsight.storage.trends.onsets import HEADER_WORDS
 from firstsight.storage.trends.parts import DumpSummary
 from firstsight.storage.trends.post_parts import write_posts
+from firstsight.storage.trends.stretches import find_stretches
 
 
 def write_part(
@@ -35,8 +37,11 @@ def write_part(
             part = write_counts(table, layout, reading, bad, path)
         if not part.rows and bad.count:
             raise InputError(f"{file}: every row is bad. Run without --set-aside to see why")
+        stretches = find_stretches(
+            table.db, f"read_parquet({literal(path)})", part.kind == "counts", part.step
+        )
         publish(path, target)
-        return part
+        return replace(part, stretches=stretches)
 
     part = scan_table(
         file,
@@ -45,6 +50,7 @@ def write_part(
         header_words=HEADER_WORDS,
         set_aside=bad.unreadable,
         encoding=reading.encoding,
+        is_verified=True,  # by the pass that took its digest
     )
     if aside and bad.count:
         aside.write(bad.content())

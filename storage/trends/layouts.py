@@ -22,7 +22,7 @@ _TEXT_NAMES = ("full_text", "text", "content", "body", "message", "tweet", "twee
 _ID_NAMES = ("id_str", "id", "tweet_id", "post_id", "status_id", "uri")
 _TIME_OF_DAY = r"(?i)\d\d?(:\d\d.*| ?[ap]m)"
 _DATE_ALONE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
-_SUFFIXES = r"(?i)(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|gz|gzip|zstd?|bz2|xz))+$"
+_SUFFIXES = r"(?i)(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|gz|gzip|zstd?|bz2|xz)([.-][\d-]+)?)+$"
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ A part of posts has ``time, topics``, the post's ``row`` in its dump, and keyed 
 Format version 1 has only ``time, id, topics``, and there an empty name among the topics is no topic.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
@@ -21,10 +20,8 @@ from firstsight.storage.tables.bad_rows import BadRows, Check
 from firstsight.storage.tables.sql import literal
 from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.times import not_a_time
-from firstsight.storage.trends.steps import DAY, Step
-
-MAX_GAP_YEARS = 10  # a judgement: a longer gap points to wrong times, such as zeros read as 1970
-MAX_GAP = MAX_GAP_YEARS * 365 * DAY
+from firstsight.storage.trends.steps import Step
+from firstsight.storage.trends.stretches import Stretch
 
 
 @dataclass(frozen=True)
@@ -37,6 +34,8 @@ class DumpSummary:
         events: Rows that are not posts.
         topic: The one topic of a table that takes it from its file's name.
         topical: Posts that have a topic, and `authored` those that name their author.
+        stretches: Where in time the rows lie.
+        gaps: The periods that the dump is known to lack, as the last time before each and the first after.
     """
 
     kind: str
@@ -50,6 +49,8 @@ class DumpSummary:
     topic: str | None = None
     topical: int = 0
     authored: int = 0
+    stretches: Sequence[Stretch] = ()
+    gaps: Sequence[Sequence[int]] = ()
 
 
 def save_batches(batches: Iterable[pa.RecordBatch], path: Path, repeating: list[str]) -> None:
@@ -78,7 +79,7 @@ def sift_parsed(table: Table, path: Path, time: str, bad: BadRows, checks: list[
         f"CREATE VIEW parsed AS SELECT *, file_row_number AS cell FROM read_parquet({literal(path)})"
     )
     missing = "time IS NULL AND NOT event" if "event" in table.db.view("parsed").columns else "time IS NULL"
-    checks = [Check(missing, [time], not_a_time(table, time)), *_stray_times(table, time), *checks]
+    checks = [Check(missing, [time], not_a_time(table, time)), *checks]
     if not bad.sift(table, "parsed", checks):
         return None
     return " AND ".join(f"({check.fails}) IS NOT TRUE" for check in checks)
@@ -86,16 +87,3 @@ def sift_parsed(table: Table, path: Path, time: str, bad: BadRows, checks: list[
 
 def seconds_sql(time: str) -> str:
     return f"floor(epoch({time}))::BIGINT"
-
-
-def _stray_times(table: Table, column: str) -> list[Check]:
-    """A check for the times that are separated from most of the file by more than `MAX_GAP`, if any are."""
-    if not table.db.execute(f"SELECT max(time) - min(time) > {MAX_GAP} FROM parsed").fetchall()[0][0]:
-        return []
-    query = f"SELECT min(time), max(time), count(*) FROM parsed WHERE time NOT NULL GROUP BY time // {DAY}"
-    days = sorted(table.db.execute(query).fetchall())
-    cuts = [at for at in range(1, len(days)) if days[at][0] - days[at - 1][1] > MAX_GAP]
-    runs = [days[start:stop] for start, stop in pairwise([0, *cuts, len(days)])]
-    main = max(reversed(runs), key=lambda run: sum(rows for _, _, rows in run))
-    reason = f"is more than {MAX_GAP_YEARS} years from the file's other times"
-    return [Check(f"time NOT BETWEEN {main[0][0]} AND {main[-1][1]}", [column], reason)]

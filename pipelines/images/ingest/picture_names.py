@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from firstsight.pipelines.images.ingest.side_tables import labels_by_id, nfc, path_suffixes
+from firstsight.pipelines.images.ingest.side_tables import distinct_suffixes, labels_by_id, nfc
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
@@ -62,14 +62,14 @@ def table_labels(files: Sequence[Picture], settings: ImageIngestSettings) -> dic
 
 
 def give_ids(files: Sequence[Picture], entries: Mapping[str, Entry]) -> None:
-    """A new picture's id is its path from the folder that was named, or from further up if that is taken."""
-    taken = {entry.id for entry in entries.values()}
+    """A picture's id is its path from the folder that was named, or from further up if two would share it."""
     for file in files:
         if not (entry := entries[file.path]).id:
-            batches = path_suffixes(file.root)
-            entry.batch = next(batch for batch in batches if f"{batch}/{_below_root(file)}" not in taken)
+            entry.batch = file.root.rpartition("/")[2]
             entry.id = f"{entry.batch}/{_below_root(file)}"
-            taken.add(entry.id)
+    for path, name in distinct_suffixes({path: entry.id for path, entry in entries.items()}).items():
+        entry = entries[path]
+        entry.id, entry.batch = name, name.removesuffix(entry.id) + entry.batch
 
 
 def _below_root(file: Picture) -> str:

@@ -14,6 +14,7 @@ from firstsight.pipelines.images.ingest.picture_names import folder_labels, give
 from firstsight.pipelines.images.rows import plan_feature_blocks
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.pipelines.runtime.blocks import write
+from firstsight.pipelines.runtime.intake import PARTIAL_NAME, warn_of
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
@@ -21,7 +22,14 @@ from firstsight.storage.images.picture_files import Picture, Pictures
 from firstsight.storage.images.picture_parts import Catalogue, Entry, part_features
 from firstsight.storage.matrices.class_names import TEXT
 from firstsight.storage.schemas.images import FEATURES
-from firstsight.storage.store.manifest import sweep_parts
+from firstsight.storage.store.manifest import (
+    Manifest,
+    Problem,
+    mark_new,
+    refuse_loss,
+    sweep_parts,
+    without_file,
+)
 from firstsight.storage.store.outputs import Output
 from firstsight.storage.store.plans import Block, Plan
 
@@ -40,7 +48,10 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
         (file, file.path.encode(errors="surrogateescape").decode(errors="backslashreplace"))
         for file in found.files
     ]
-    files = [file for file, path in spelled if path == file.path]
+    files = [file for file, path in spelled if path == file.path and not PARTIAL_NAME.search(path)]
+    partial = [
+        str(Location(path)) for file, path in spelled if path == file.path and PARTIAL_NAME.search(path)
+    ]
     misnamed = {path: "its name is not UTF-8" for file, path in spelled if path != file.path}
     catalogue = Catalogue.read(output)
     # With a table, folders such as images/ or batch-1/ would pass for classes wherever it has no row.
@@ -49,6 +60,8 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
 
     new = encode_new(files, catalogue, output, settings)
     _update_entries(new, files, catalogue.entries)
+    if settings.overwrite and not settings.allow_loss:
+        _refuse_loss(output, catalogue.entries)
     give_ids(files, catalogue.entries)
     for path, label in by_folder.items():
         entry = catalogue.entries[path]
@@ -58,8 +71,15 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
     problems = {path: entry.problem for path, entry in catalogue.entries.items() if entry.problem} | misnamed
     if all(entry.problem for entry in catalogue.entries.values()):
         raise InputError(f"no picture could be read:{_listed(problems)}")
+    put_off = [
+        Problem(name, "unfinished", f"{name} is named as a file that is still being written")
+        for name in partial
+    ]
+    unread = [_problem(path, why, catalogue.entries) for path, why in problems.items()]
+    catalogue.problems = mark_new([*put_off, *unread], catalogue.problems)
     features = write(output, _plan(catalogue, problems, output.parts, recorded), "Writing features")
     sweep_parts(output, {entry.part for entry in catalogue.entries.values()})
+    warn_of(put_off)
     if problems:
         log.warning(
             "Could not read %s of the files. `unreadable` in %s lists them:%s",
@@ -68,6 +88,21 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
     if classes := sorted(set(by_folder.values()) - {""}):
         log.info("Classes from folders: %s", format_list(classes, 10))
     return features
+
+
+def _refuse_loss(output: Output, entries: Mapping[str, Entry]) -> None:
+    """Refuse to start afresh with these entries if the store has pictures that exist nowhere else."""
+    digests = {entry.digest for entry in entries.values()}
+    old = Manifest.of(output, Entry).files
+    lost = without_file([entry for entry in old if entry.path not in entries and entry.digest not in digests])
+    refuse_loss(output.store, lost, f"the features of {len(lost):,} picture{'s' * (len(lost) != 1)}")
+
+
+def _problem(path: str, why: str, entries: Mapping[str, Entry]) -> Problem:
+    is_unfinished = (path in entries and not entries[path].size) or "truncated" in why
+    return Problem(
+        name := str(Location(path)), "unfinished" if is_unfinished else "bad file", f"{name}: {why}"
+    )
 
 
 def _update_entries(new: Mapping[str, Entry], files: Sequence[Picture], entries: dict[str, Entry]) -> None:
@@ -88,7 +123,10 @@ def _update_entries(new: Mapping[str, Entry], files: Sequence[Picture], entries:
             else:
                 deleted += 1
     if deleted:
-        log.info("The store still has pictures that were deleted: %s. --overwrite drops them", f"{deleted:,}")
+        log.info(
+            "The store still has pictures that were deleted: %s. --overwrite --allow-loss drops them",
+            f"{deleted:,}",
+        )
     for path, entry in new.items():
         if known := entries.get(path):
             names = {name: getattr(known, name) for name in ("id", "batch", "folder_label", "given_label")}

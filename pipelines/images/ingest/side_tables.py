@@ -154,6 +154,31 @@ def path_suffixes(path: str) -> list[str]:
     return ["/".join(steps[-depth:]) for depth in range(1, len(steps) + 1)]
 
 
+def distinct_suffixes(names: Mapping[str, str]) -> dict[str, str]:
+    """Each path's name, which is an end of it, with as many more folders as tell it from the others.
+
+    Of the paths that would share a name, one keeps it only if it has fewer folders than all the others. So
+    the result does not depend on which came first.
+
+    >>> distinct_suffixes({"/w1/x.npy": "x.npy", "/w2/x.npy": "x.npy", "/w2/y.npy": "y.npy"})
+    {'/w1/x.npy': 'w1/x.npy', '/w2/x.npy': 'w2/x.npy', '/w2/y.npy': 'y.npy'}
+    """
+    namesakes: dict[str, list[str]] = {}
+    for path in names:
+        namesakes.setdefault(path.rpartition("/")[2], []).append(path)
+    found = dict(names)
+    for paths in (paths for paths in namesakes.values() if len(paths) > 1):
+        depths: dict[str, list[int]] = {}
+        for path in sorted(paths, key=lambda path: path.count("/")):
+            for suffix in path_suffixes(path):
+                depths.setdefault(suffix, []).append(path.count("/"))
+        for path in paths:
+            longer = (suffix for suffix in path_suffixes(path) if len(suffix) >= len(names[path]))
+            own = (s for s in longer if len(depths[s]) == 1 or path.count("/") < depths[s][1])
+            found[path] = next(own, path)
+    return found
+
+
 def nfc(name: str) -> str:
     """A name in Unicode's composed form. File names from macOS spell an accent as a character of its own."""
     return unicodedata.normalize("NFC", name)

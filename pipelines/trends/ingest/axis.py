@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.settings import format_duration
-from firstsight.pipelines.trends.ingest.dumps import Source
+from firstsight.pipelines.trends.ingest.sources import Source, format_time
+from firstsight.pipelines.trends.ingest.strays import main_range
 from firstsight.storage.errors import InputError
-from firstsight.storage.trends.parts import MAX_GAP, MAX_GAP_YEARS
 from firstsight.storage.trends.steps import DAY, FIRM_GAPS, Step, find_nudge, find_step
 
 log = logging.getLogger(__name__)
@@ -43,18 +43,27 @@ class TimeAxis:
         return _step_of(source, self.step).snap(self.bin)
 
     def buckets(self, source: Source) -> slice:
-        """The buckets that a dump covers."""
-        first, last = ((time - self.origin) // self.bin for time in _ends(source, self.step, self.bin))
-        return slice(first, last + 1)
+        """The buckets from a dump's first row to its last."""
+        return slice(self._bucket(source, source.part.first), self._bucket(source, source.part.last) + 1)
 
     def times(self) -> NDArray[np.datetime64]:
         return (self.origin + self.bin * np.arange(self.size)).astype("M8[s]").astype("M8[ns]")
 
     def covered(self, sources: Sequence[Source]) -> NDArray[np.bool_]:
+        """A dump covers its buckets, but not those up to a row that is stray in it, nor a period it lost."""
         covered = np.zeros(self.size, bool)
         for source in sources:
-            covered[self.buckets(source)] = True
+            first, last = (self._bucket(source, time) for time in main_range(source.part.stretches))
+            own = np.ones(last + 1 - first, bool)
+            for gap in source.part.gaps:
+                before, after = (self._bucket(source, time) - first for time in gap)
+                own[max(before + 1, 0) : max(after, 0)] = False
+            covered[first : last + 1] |= own
         return covered
+
+    def _bucket(self, source: Source, time: int) -> int:
+        nudge, unit = self.snap(source)
+        return ((time + nudge) // unit * unit - self.origin) // self.bin
 
 
 def build_axis(sources: Sequence[Source], size: timedelta | None) -> TimeAxis:
@@ -75,17 +84,8 @@ def build_axis(sources: Sequence[Source], size: timedelta | None) -> TimeAxis:
         raise InputError(
             f"from {format_time(first)} in {early.file} to {format_time(last)} in {late.file} are "
             f"{axis.size:,} buckets of {_duration(seconds)}, and the limit is {MAX_BUCKETS:,}: "
-            "remove stray times, or choose a larger --bin"
+            "choose a larger --bin"
         )
-    before = early
-    for source in sorted(sources, key=lambda source: source.part.first):
-        if source.part.first - before.part.last > MAX_GAP:
-            raise InputError(
-                f"{before.file} ends at {format_time(before.part.last)}, more than {MAX_GAP_YEARS} years "
-                f"before {source.file} starts at {format_time(source.part.first)}: "
-                "leave out the one whose times are wrong"
-            )
-        before = max(before, source, key=lambda source: source.part.last)
     return axis
 
 
@@ -148,7 +148,3 @@ def _stamps(tables: Sequence[Source]) -> NDArray[np.int64]:
 
 def _duration(seconds: int) -> str:
     return format_duration(timedelta(seconds=seconds))
-
-
-def format_time(seconds: int) -> str:
-    return str(np.datetime64(seconds, "s")).replace("T", " ")

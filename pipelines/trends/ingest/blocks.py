@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from firstsight.pipelines.runtime.cluster import run_tasks
-from firstsight.pipelines.trends.ingest.dumps import share_threads
+from firstsight.pipelines.runtime.cluster import run_tasks, share_threads
 from firstsight.pipelines.trends.ingest.rows import MAX_TOPICS, STRETCH, TopicRows
 from firstsight.pipelines.trends.ingest.state import SparseBlock
 from firstsight.pipelines.trends.ingest.tallies import Span

@@ -1,89 +1,132 @@
 """The first stage of ingest: each new file is converted, once, into a Parquet file called a part."""
 
+import csv
+import io
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
 from typing import Any
 
-from firstsight.pipelines.runtime.cluster import check_visible, current_client, run_tasks, thread_count
+import numpy as np
+
+from firstsight.pipelines.runtime.cluster import run_tasks
+from firstsight.pipelines.trends.ingest.axis import build_axis
+from firstsight.pipelines.trends.ingest.sources import Source, as_source, place_sources
+from firstsight.pipelines.trends.ingest.strays import middle
+from firstsight.pipelines.trends.ingest.workspace import workspace
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.fingerprints import file_fingerprint, fingerprint
+from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
-from firstsight.storage.files.staging import compression_suffix, unpacked_fingerprint
-from firstsight.storage.store.manifest import Dump
+from firstsight.storage.store.manifest import UNMEASURED, Dump
 from firstsight.storage.tables.bad_rows import HEADER
 from firstsight.storage.trends.dump_reader import write_part
 from firstsight.storage.trends.layouts import ReadOptions
-from firstsight.storage.trends.parts import DumpSummary
-from firstsight.storage.trends.steps import Step
+from firstsight.storage.trends.stretches import Stretch, find_stretches
 
-_MAX_SIZED = 100  # files. A judgement: with more, each gets one thread, so their sizes are not looked up
+# These four are judgements.
+_OVERLAP = 0.05  # share of times or ids. Two logs share less where one ends and the next begins
+_OUTER_ROWS = 0.1  # share at each end of a file whose times may be late or stray, and make no overlap
+_UNMISTAKABLE = 10  # rows. Two files may have fewer in common by chance
+_SAME_IN_V1 = 0.9  # share of a version 1 part's rows that today's reader gives too, as rules have changed
 
 
 @dataclass(frozen=True)
-class Source:
-    """A dump that has been read. Its files in the store's folder of parts start with `name`."""
+class TrendReader:
+    """The `DumpReader` for posts and counts. It keeps parts in `folder`, for buckets of `bin`, if given."""
 
-    file: Location
-    name: str
-    part: DumpSummary
+    folder: Location
+    reading: ReadOptions
+    set_aside: bool
+    bin: timedelta | None
+
+    @property
+    def options(self) -> Any:
+        return asdict(self.reading), self.set_aside
+
+    def read(self, file: Location, key: str, threads: int) -> dict[str, Any]:
+        name = fingerprint(key, file.name, self.options)
+        # The facts are written last, so a run that was cut short finds the parts that it finished.
+        if (content := (facts := self.folder / f"{name}.json").read()) is None:
+            aside = self.folder / f"{name}.bad" if self.set_aside else None
+            part = write_part(file, self.folder / f"{name}.parquet", self.reading, aside, threads)
+            facts.write(content := json.dumps(asdict(part)).encode())
+        return {"name": name, "part": json.loads(content)}
+
+    def scope(self, dump: Dump) -> str:
+        return str(dump.facts["part"]["topic"] or "")
+
+    def bad_rows(self, dump: Dump) -> int:
+        return int(dump.facts["part"]["set_aside"])
+
+    def opening(self, dump: Dump) -> Hashable:
+        return dump.facts["part"]["kind"] == "counts", dump.facts["part"]["first"]
+
+    def repeats(self, old: Dump, new: Dump) -> bool:
+        before, after, is_v1 = as_source(old), as_source(new), old.size == UNMEASURED
+        if not (1 if is_v1 else _UNMISTAKABLE) <= before.part.rows <= after.part.rows:
+            return False
+        columns = ("time", "topic", "count", "post", "author", "text", "topics")
+        share = _SAME_IN_V1 if is_v1 and before.part.kind != "counts" else 1
+        return self._shared(before, after, columns, "time") >= share * before.part.rows
+
+    def corrects(self, old: Dump, new: Dump) -> bool:
+        before, after = as_source(old), as_source(new)
+        if not (before.part.rows and after.part.rows):
+            return False
+        if _times_overlap(before.part.stretches, after.part.stretches):
+            return True
+        ids = ("time", "topic") if before.part.kind == "counts" else ("post",)
+        return self._shared(before, after, ids, ids[-1]) > _OVERLAP * min(before.part.rows, after.part.rows)
+
+    def check(self, dumps: Sequence[Dump]) -> None:
+        if sources := place_sources(dumps, self.bin)[0]:
+            build_axis(sources, self.bin)
+
+    def _shared(self, old: Source, new: Source, columns: Sequence[str], needed: str) -> int:
+        """How many rows agree in those `columns` that both parts have. Rows with no `needed` value do not."""
+        with workspace(self.folder, 1, old=[old.name], new=[new.name]) as space:
+            held = set(space.db.view("old").columns) & set(space.db.view("new").columns)
+            if needed not in held:
+                return 0
+            cells = ", ".join("list_sort(topics)" if c == "topics" else c for c in columns if c in held)
+            rows = (f"SELECT {cells} FROM {view} WHERE {needed} IS NOT NULL" for view in ("old", "new"))
+            return int(
+                space.db.execute(f"SELECT count(*) FROM ({' INTERSECT ALL '.join(rows)})").fetchall()[0][0]
+            )
 
 
-def read_dumps(
-    stamps: Mapping[Location, str], folder: Location, reading: ReadOptions, set_aside: bool
-) -> dict[Location, Dump]:
-    """Read the files on Dask, and write their parts into `folder`."""
-    check_visible(*stamps)
-    threads = share_threads([file.fs.size(file.url) if len(stamps) < _MAX_SIZED else 1 for file in stamps])
-    tasks = [(_read, (file, folder, reading, set_aside, n)) for file, n in zip(stamps, threads, strict=True)]
-    results = run_tasks(tasks, "Reading")
-    return {file: Dump(stamps[file], *result) for file, result in zip(stamps, results, strict=True)}
+def _times_overlap(old: Sequence[Stretch], new: Sequence[Stretch]) -> bool:
+    (old_first, old_last), (new_first, new_last) = map(_inner_range, (old, new))
+    if old_first < old_last == new_first:
+        return False
+    shorter = min(old_last - old_first, new_last - new_first)
+    return min(old_last, new_last) - max(old_first, new_first) >= _OVERLAP * shorter
 
 
-def match_compressed(
-    dumps: Mapping[Location, Dump], new: Mapping[Location, Dump], named: Collection[Location]
-) -> dict[Location, Dump]:
-    """The dumps, with a compressed copy given the digest of its original, as after a log's rotation.
-
-    Decompressing is slow, so it is done only for the files `named` in this run that have the same number of
-    rows and the same first and last time as another.
-    """
-
-    def outline(dump: Dump) -> tuple[int, ...]:
-        return tuple(dump.facts["part"][name] for name in ("rows", "first", "last"))
-
-    alike: dict[tuple[int, ...], set[str]] = {outline(dump): set() for dump in new.values()}
-    for dump in dumps.values():
-        alike.get(outline(dump), set()).add(dump.digest)
-    packed = {
-        dumps[file].digest: file
-        for file in named
-        if len(alike.get(outline(dumps[file]), ())) > 1 and compression_suffix(file)
-    }
-    tasks = [(unpacked_fingerprint, (file,)) for file in packed.values()]
-    digests = dict(zip(packed, run_tasks(tasks, "Comparing"), strict=True))
-    return {file: replace(dump, digest=digests.get(dump.digest, dump.digest)) for file, dump in dumps.items()}
+def _inner_range(stretches: Sequence[Stretch]) -> tuple[int, int]:
+    low, high = middle(np.array([weight for _, _, weight in stretches]), _OUTER_ROWS)
+    return stretches[low][0], stretches[high][1]
 
 
-def as_source(file: Location, dump: Dump) -> Source:
-    facts = dump.facts["part"]
-    return Source(file, dump.facts["name"], DumpSummary(**facts | {"step": Step(**facts["step"])}))
+def with_stretches(dumps: Sequence[Dump], folder: Location) -> list[Dump]:
+    """The dumps, with the stretches of time that format version 1 did not record, found from their parts."""
+    old = {dump.facts["name"]: dump for dump in dumps if "stretches" not in dump.facts["part"]}
+    tasks = [(_stretches, (as_source(dump), folder)) for dump in old.values()]
+    found = dict(zip(old, run_tasks(tasks, "Upgrading"), strict=True))
+    return [
+        replace(dump, facts=dump.facts | {"part": dump.facts["part"] | {"stretches": found[name]}})
+        if (name := dump.facts["name"]) in found
+        else dump
+        for dump in dumps
+    ]
 
 
-def distinct_sources(dumps: Mapping[Location, Dump]) -> list[Source]:
-    """The dumps that have rows, with copies left out, in an order that does not depend on their arrival."""
-    sources = {
-        (dump.digest, dump.facts["part"]["topic"] or ""): as_source(file, dump)
-        for file, dump in sorted(dumps.items(), reverse=True)
-    }
-    return [source for _, source in sorted(sources.items()) if source.part.rows]
-
-
-def share_threads(sizes: Sequence[float]) -> list[int]:
-    """DuckDB's threads for each task, so that one large task can use the cores that others leave idle."""
-    client, total, whole = current_client(), thread_count(), sum(sizes) or 1
-    most = min(client.nthreads().values(), default=1) if client else total
-    return [max(1, min(most, round(total * size / whole))) for size in sizes]
+def _stretches(source: Source, folder: Location) -> list[Stretch]:
+    if not source.part.rows:
+        return []
+    with workspace(folder, 1, part=[source.name]) as space:
+        return find_stretches(space.db, "part", source.part.kind == "counts", source.part.step)
 
 
 def check_set_aside(target: Location) -> None:
@@ -95,18 +138,15 @@ def check_set_aside(target: Location) -> None:
 
 def write_set_aside(target: Location, sources: Sequence[Source], folder: Location) -> None:
     """List the bad rows of all the store's files."""
-    lists = [(folder / f"{source.name}.bad").read() or b"" for source in sources if source.part.set_aside]
-    target.write(b"".join([HEADER, *lists]))
+    target.write(b"".join([HEADER, *(_bad_rows(source, folder) for source in sources)]))
 
 
-def _read(
-    file: Location, folder: Location, reading: ReadOptions, set_aside: bool, threads: int
-) -> tuple[str, dict[str, Any]]:
-    digest = file_fingerprint(file)
-    name = fingerprint(digest, file.name, asdict(reading), set_aside)
-    # The facts are written last, so a run that was cut short finds the parts that it finished.
-    if (content := (facts := folder / f"{name}.json").read()) is None:
-        aside = folder / f"{name}.bad" if set_aside else None
-        part = write_part(file, folder / f"{name}.parquet", reading, aside, threads)
-        facts.write(content := json.dumps(asdict(part)).encode())
-    return digest, {"name": name, "part": json.loads(content)}
+def describe_bad_rows(source: Source, folder: Location) -> str:
+    """How many of a file's rows are bad, and what is wrong with the first."""
+    _, place, reason, _ = next(csv.reader(io.StringIO(_bad_rows(source, folder).decode(), newline="")))
+    more = f", and {source.part.set_aside - 1:,} more" * (source.part.set_aside > 1)
+    return f"{source.file} {place} is left out ({reason}){more}: --set-aside FILE lists the bad rows"
+
+
+def _bad_rows(source: Source, folder: Location) -> bytes:
+    return (source.part.set_aside and (folder / f"{source.name}.bad").read()) or b""

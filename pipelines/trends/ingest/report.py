@@ -6,8 +6,7 @@ from collections.abc import Collection, Sequence
 
 import xarray as xr
 
-from firstsight.pipelines.trends.ingest.axis import format_time
-from firstsight.pipelines.trends.ingest.dumps import Source
+from firstsight.pipelines.trends.ingest.sources import Source, format_time
 from firstsight.storage.errors import format_list
 from firstsight.storage.files.locations import Location
 from firstsight.storage.trends.topics import fold
@@ -28,7 +27,11 @@ def report(
         (sum(part.rows for part in parts if part.kind != "counts"), "post", ""),
         (sum(part.rows for part in parts if part.kind == "counts"), "count", ""),
         (sum(part.events for part in parts), "other event", " skipped"),
-        (sum(part.set_aside for part in parts), "bad row", f" set aside in {aside}"),
+        (
+            sum(part.set_aside for part in parts),
+            "bad row",
+            f" set aside in {aside}" if aside else " left out",
+        ),
     ]
     taken = ", ".join(_plural(number, noun) + fate for number, noun, fate in figures if number)
     start, end = map(format_time, counts["time"].values[[0, -1]].astype("M8[s]").astype(int).tolist())
@@ -48,7 +51,7 @@ def report(
         )
     if kept:
         names = format_list([str(file) for file in sorted(kept)], 3)
-        log.info("It also keeps %s from earlier runs: --overwrite starts afresh", names)
+        log.info("It also keeps %s from earlier runs", names)
     if not counts.sizes["topic"]:
         log.warning("No topic has reached --min-count %s, so the store has none yet", settings["min_count"])
     if any(part.kind not in ("hashtags", "words") for part in parts):

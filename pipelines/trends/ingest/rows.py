@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from firstsight.pipelines.runtime.cluster import run_tasks
-from firstsight.pipelines.trends.ingest.dumps import share_threads
+from firstsight.pipelines.runtime.cluster import run_tasks, share_threads
 from firstsight.pipelines.trends.ingest.state import IngestState, PendingCounts
 from firstsight.pipelines.trends.ingest.tallies import Span
 from firstsight.pipelines.trends.ingest.workspace import (

@@ -4,7 +4,7 @@ import atexit
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -14,41 +14,36 @@ import xarray as xr
 
 from firstsight.pipelines.runtime.blocks import write
 from firstsight.pipelines.runtime.cluster import check_visible, use_cluster
-from firstsight.pipelines.runtime.settings import format_duration, parse_duration
+from firstsight.pipelines.runtime.intake import Intake, Listing, take_in, warn_of
+from firstsight.pipelines.runtime.settings import format_duration
 from firstsight.pipelines.trends.ingest.axis import TimeAxis, build_axis
 from firstsight.pipelines.trends.ingest.blocks import block_shape, dense_blocks, merge_tallies
+from firstsight.pipelines.trends.ingest.choices import Choices, merge_settings
 from firstsight.pipelines.trends.ingest.dumps import (
-    Source,
-    as_source,
+    TrendReader,
     check_set_aside,
-    distinct_sources,
-    match_compressed,
-    read_dumps,
+    describe_bad_rows,
+    with_stretches,
     write_set_aside,
 )
 from firstsight.pipelines.trends.ingest.report import report
 from firstsight.pipelines.trends.ingest.rows import assign_rows, write_topics
+from firstsight.pipelines.trends.ingest.sources import Source, as_source, format_time, place_sources
 from firstsight.pipelines.trends.ingest.state import IngestState
 from firstsight.pipelines.trends.ingest.tallies import cut_spans, last_readings, source_ranges, tally
 from firstsight.pipelines.trends.ingest.workspace import read_parquet, write_parquet
 from firstsight.pipelines.trends.settings import TrendIngestSettings
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
-from firstsight.storage.files.listing import find_files
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import AUTHOR_SPANS, COUNTS
-from firstsight.storage.store.manifest import Dump, as_records, known_dumps, sweep_parts, unread
+from firstsight.storage.store.manifest import Dump, Manifest, Problem, mark_new, refuse_loss, sweep_parts
 from firstsight.storage.store.outputs import Output, open_output
 from firstsight.storage.store.plans import Plan
-from firstsight.storage.tables.times import TimeOptions
 from firstsight.storage.trends.cells import AUTHOR_TYPES
 from firstsight.storage.trends.hashing import store_key
-from firstsight.storage.trends.layouts import ReadOptions
-from firstsight.storage.trends.topics import read_watchlist
 
 _MIN_HASHTAG_POSTS = 5  # a judgement: most hashtags are used once or twice, and would only fill the store
-# These only settle what a file leaves open, so they may first be given when a later file needs them.
-_HINTS = ("date_order", "decimal")
 
 
 def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, **options: Any) -> xr.Dataset:
@@ -63,14 +58,14 @@ def ingest(sources: PathLike | Iterable[PathLike], out: PathLike | None = None, 
         ``count(topic, time)``, ``covered(time)`` and ``total(time)``, read lazily from the store.
     """
     settings = TrendIngestSettings.parse(options)
-    return ingest_files(find_files(sources), out, settings)
+    return ingest_files(Listing.of(sources, settings.keep_going), out, settings)
 
 
-def ingest_files(files: list[Location], out: PathLike | None, settings: TrendIngestSettings) -> xr.Dataset:
+def ingest_files(listing: Listing, out: PathLike | None, settings: TrendIngestSettings) -> xr.Dataset:
     """As `ingest`, for files that have been found already."""
     aside = Location.of(settings.set_aside) if settings.set_aside else None
     watchlist = Location.of(settings.watchlist) if settings.watchlist else None
-    files = [file for file in files if file not in (aside, watchlist)]
+    listing = listing.without(lambda file: file in (aside, watchlist))
     if aside:
         check_set_aside(aside)
     if out is None:
@@ -78,73 +73,75 @@ def ingest_files(files: list[Location], out: PathLike | None, settings: TrendIng
         atexit.register(shutil.rmtree, out, ignore_errors=True)
     with use_cluster(settings), open_output(out, COUNTS, settings.overwrite) as output:
         check_visible(output)
-        chosen, hints = _merge_settings(settings, output)
-        key = store_key(output.store)
-        reading = _read_options(chosen | {"encoding": settings.encoding, "hash_key": key}, hints)
-        known, before = known_dumps(output), set(output.parts.children())
+        choices, old = merge_settings(settings, output), Manifest.of(output, Dump)
+        before = set(output.parts.children())
         try:
-            new = read_dumps(unread(files, known), output.parts, reading, aside is not None)
-            dumps = match_compressed(known | new, new, files)
-            plan, state = _plan(output, dumps, chosen, hints)
+            intake = _take_in(listing, old, output, choices, settings)
+            sources, strays = place_sources(intake.counted, choices.bin)
+            if not sources:
+                files = format_list([str(dump.file) for dump in intake.dumps])
+                raise InputError(f"no posts or counts are in {files or 'the sources'}")
+            problems = [*intake.problems, *([] if aside else _bad_rows(intake, output.parts)), *strays]
+            manifest = Manifest(intake.dumps, mark_new(problems, old.problems))
+            plan, state = _plan(output, sources, choices)
         except InputError:
             sweep_parts(output, before)
             raise
-        # `_merge_settings` has checked the settings. Only a bucket size that was a guess can differ now.
+        # `merge_settings` has checked the settings.
+        plan = replace(plan, records={**plan.records, **manifest.as_records()})
         counts = write(replace(output, overwrite=True), plan, "Writing")
         if aside:
-            write_set_aside(aside, distinct_sources(dumps), output.parts)
-        sweep_parts(output, {*state.files(), *(dump.facts["name"] for dump in dumps.values())})
-    report(output.store, counts, [as_source(*item) for item in new.items()], dumps.keys() - files, aside)
+            write_set_aside(aside, [as_source(dump) for dump in intake.counted], output.parts)
+        sweep_parts(output, {*state.files(), *(dump.facts["name"] for dump in intake.dumps)})
+    kept = {dump.file for dump in intake.counted} - set(listing.files)
+    report(output.store, counts, [as_source(dump) for dump in intake.new], kept, aside)
+    warn_of(problems)
     return counts
 
 
-def _merge_settings(settings: TrendIngestSettings, output: Output) -> tuple[dict[str, Any], dict[str, str]]:
-    """The settings and hints that the user gave, over those of the store, over the defaults."""
-    values = settings.recorded()
-    del values["set_aside"], values["encoding"]
-    if settings.watchlist:
-        values["watchlist"] = list(read_watchlist(Location.of(settings.watchlist)))
-    hints = {name: value for name in _HINTS if (value := values.pop(name))}
-    if output.attrs is None or output.overwrite:
-        return values, hints
-    given = {name: values[name] for name in settings.model_fields_set if values.get(name) is not None}
-    if "topics" not in output.attrs["settings"] and given.get("topics") == "hashtags":
-        del given["topics"]  # format version 1 knows no other
-    free = {"bin": given.pop("bin", None)} if output.attrs.get("bin_is_guess") else {}
-    output.check_settings(chosen := output.attrs["settings"] | given)
-    for name, old in output.attrs.get("hints", {}).items():
-        if hints.setdefault(name, old) != old:
-            raise InputError(
-                f"{output.store} was made with --{name.replace('_', '-')} {old}: "
-                "pass --overwrite to replace it, or choose another --out"
-            )
-    return chosen | free, hints
+def _take_in(
+    listing: Listing, old: Manifest[Dump], output: Output, choices: Choices, settings: TrendIngestSettings
+) -> Intake:
+    """Read the new files, or all of them if the store starts afresh or is to read them in another way."""
+    reading = choices.read_options(settings.encoding, store_key(output.store))
+    reader = TrendReader(output.parts, reading, bool(settings.set_aside) or settings.keep_going, choices.bin)
+    if choices.reads_again:
+        others = {dump.file for dump in old.files if dump.stamp} - set(listing.files)
+        listing = replace(listing, files=[*listing.files, *filter(Location.exists, sorted(others))])
+    afresh = settings.overwrite or choices.outdates_parts
+    dumps = [] if afresh and settings.allow_loss else with_stretches(old.files, output.parts)
+    intake = take_in(
+        listing, replace(old, files=dumps), reader, settings.keep_going, choices.reads_again, afresh
+    )
+    lost = [dump for dump in intake.lost if dump.facts["part"]["rows"]]
+    if parts := [as_source(dump).part for dump in lost]:
+        first, last = format_time(min(p.first for p in parts)), format_time(max(p.last for p in parts))
+        refuse_loss(output.store, lost, f"{sum(p.rows for p in parts):,} rows dated {first} to {last}")
+    return intake
 
 
-def _read_options(chosen: Mapping[str, Any], hints: Mapping[str, Any]) -> ReadOptions:
-    shared = {field.name: chosen[field.name] for field in fields(ReadOptions) if field.name in chosen}
-    clock = TimeOptions(chosen["timezone"], hints.get("date_order"))
-    return ReadOptions(**shared, clock=clock, decimal=hints.get("decimal"))
+def _bad_rows(intake: Intake, folder: Location) -> list[Problem]:
+    """The rows that this run left out, with no file to list them in."""
+    sources = [as_source(dump) for dump in intake.new]
+    return [
+        Problem(str(s.file), "bad rows", describe_bad_rows(s, folder)) for s in sources if s.part.set_aside
+    ]
 
 
-def _plan(
-    output: Output, dumps: Mapping[Location, Dump], chosen: Mapping[str, Any], hints: Mapping[str, str]
-) -> tuple[Plan, IngestState]:
+def _plan(output: Output, sources: Sequence[Source], choices: Choices) -> tuple[Plan, IngestState]:
     """The store that holds these dumps."""
-    if not (sources := distinct_sources(dumps)):
-        raise InputError(
-            f"no posts or counts are in {format_list([str(file) for file in dumps]) or 'the sources'}"
-        )
-    axis = build_axis(sources, parse_duration(chosen["bin"]) if chosen["bin"] else None)
+    chosen, hints = choices.settings, choices.hints
+    axis = build_axis(sources, choices.bin)
     has_hashtags = any(source.part.kind in ("hashtags", "words") for source in sources)
     min_count = chosen["min_count"] or (_MIN_HASHTAG_POSTS if has_hashtags else 1)
     settings = {**chosen, "bin": format_duration(timedelta(seconds=axis.bin)), "min_count": min_count}
     fractional, folder = any(source.part.fractional for source in sources), output.parts
 
     authored = any(source.part.authored for source in sources)
-    state = IngestState.read(output)
+    state = IngestState() if choices.changed else IngestState.read(output)
     basis = fingerprint(axis.origin, axis.bin, fractional, *["authors"] * authored)
-    if state.basis != basis:
+    # A part may have rows past the end of an axis that has become shorter, and they must not be counted.
+    if state.basis != basis or any(stop > axis.size for _, stop in state.sources.values()):
         listed = list(chosen["watchlist"] or [])
         name = state.topics or write_topics(pa.array(listed, "string"), fingerprint("topics", listed), folder)
         state = IngestState(basis, topics=name)
@@ -159,9 +156,8 @@ def _plan(
     values |= {"span": np.array(AUTHOR_SPANS)} if authored else {}
     frame = COUNTS.dataset(values, bin_seconds=axis.bin, bin_is_guess=axis.is_guess, hints=dict(hints))
     grid, blocks = dense_blocks(state.blocks, len(topics), axis.size, folder, dtype)
-    records = as_records(dumps) | state.as_records()
     types = {"count": dtype} | (AUTHOR_TYPES if authored else {})
-    return Plan(COUNTS, settings, frame, grid, types, blocks, records=records), state
+    return Plan(COUNTS, settings, frame, grid, types, blocks, records=state.as_records()), state
 
 
 def _update_counts(

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.pipelines.runtime.cluster import run_tasks
+from firstsight.pipelines.runtime.cluster import run_tasks, share_threads
 from firstsight.pipelines.trends.ingest.axis import TimeAxis
 from firstsight.pipelines.trends.ingest.distinct import LOOK_BACK, count_cells
-from firstsight.pipelines.trends.ingest.dumps import Source, share_threads
+from firstsight.pipelines.trends.ingest.sources import Source
 from firstsight.pipelines.trends.ingest.state import IngestState, LastReadings
 from firstsight.pipelines.trends.ingest.workspace import Range, merge_ranges, workspace
 from firstsight.storage.files.fingerprints import fingerprint
@@ -70,9 +70,10 @@ def source_ranges(sources: Sequence[Source], axis: TimeAxis) -> dict[str, Range]
 def cut_spans(
     sources: Sequence[Source], old: IngestState, axis: TimeAxis, overlap: str, cumulative: bool
 ) -> list[Span]:
-    """Spans of about equal work that hold the buckets of every part that is new or gone."""
+    """Spans of about equal work that hold the buckets of every part that is new, gone or clipped anew."""
     ranges = source_ranges(sources, axis)
-    changed = [ranges.get(name) or old.sources[name] for name in ranges.keys() ^ old.sources.keys()]
+    before = {(name, (start, stop)) for name, (start, stop) in old.sources.items()}
+    changed = [buckets for _, buckets in ranges.items() ^ before]
     if not changed:
         return []
     since, size = min(start for start, _ in changed), max(axis.size, *(stop for _, stop in changed))
@@ -150,7 +151,7 @@ def _tally(span: Span, folder: Location, key: str, threads: int) -> list[Any]:
         db, cells, totals = space.db, [], []
         if span.posts:
             start, stop, bucket = _bounds(span)
-            posts = distinct_posts(db, start - span.look_back * span.bin, stop, bucket, key)
+            posts = distinct_posts(db, max(start - span.look_back * span.bin, span.origin), stop, bucket, key)
             cells += _post_cells(db, posts, span)
             totals.append(
                 f"SELECT bucket, count(*)::DOUBLE AS count FROM ({posts}) WHERE bucket >= {span.start} "

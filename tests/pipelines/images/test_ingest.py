@@ -176,7 +176,7 @@ def test_a_grown_folder_costs_only_the_new_file_and_its_blocks(tmp_path, caplog)
 
 
 def test_a_changed_file_replaces_its_rows_and_a_bad_one_changes_nothing():
-    np.savez("a.npz", features=X[:4] + 1, ids=list("wxyz"), labels=LABELS[:4])
+    np.savez("a.npz", features=X[:4] + 1, ids=IDS[:4], labels=LABELS[:4])
     images.ingest("a.npz", "out.zarr")
     WRITERS["a.npz"]("a.npz")
     assert_holds(images.ingest("a.npz", "out.zarr"))

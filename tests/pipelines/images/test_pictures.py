@@ -139,7 +139,10 @@ def test_only_new_and_changed_pictures_are_encoded(stand_in, pets, monkeypatch):
     del now["pets/cat/a.png"]
     assert (rows(images.ingest("pets", "out")), Colours.encoded) == (now, 5 + 2)
     del now["pets/dog/[b].jpeg"]
-    assert (rows(images.ingest("pets", "out", overwrite=True)), Colours.encoded) == (now, 5 + 2)
+    with pytest.raises(InputError, match=r"only copy of the features of 1 picture.*--allow-loss"):
+        images.ingest("pets", "out", overwrite=True)
+    afresh = images.ingest("pets", "out", overwrite=True, allow_loss=True)
+    assert (rows(afresh), Colours.encoded) == (now, 5 + 2)
 
 
 def test_a_run_that_is_cut_short_resumes(stand_in, pets, monkeypatch):

@@ -253,7 +253,6 @@ _GOOD = "time,topic,count\n" + "".join(f"{at(m)},a,1\n" for m in (0, 60, 120))
         ("time,count\n45364.375,1\n", {}, "line 2.*serial number"),
         (_GOOD, {"encoding": "klingon"}, "--encoding"),
         (_GOOD + "Total: 3\n", {}, "line 5.*--set-aside"),
-        (_GOOD + "1970-01-01 00:00:00,a,1\n", {}, "line 5.*1970.*10 years"),
         (_GOOD, {"bin": "2min"}, "finer than the step.*1h"),
         (_GOOD, {"bin": "90min"}, "not a multiple of the step"),
         (_GOOD, {"bin": "2w"}, "a second to a week"),
@@ -276,15 +275,9 @@ def test_bad_input_is_refused_clearly_and_leaves_nothing(tmp_path, text, options
     assert not (tmp_path / "out").exists()
 
 
-def test_a_file_from_decades_ago_is_refused(tmp_path):
-    old = save(tmp_path / "old.csv", "time,text\n1970-01-01,#a\n")
-    with pytest.raises(InputError, match=r"old\.csv ends at 1970.*10 years"):
-        ingest([old, save_posts(tmp_path / "new.jsonl", [(0, "#a")])], bin="1d")
-
-
 def test_bad_rows_can_be_set_aside(tmp_path, cli):
     save(tmp_path / "in/c.csv", _GOOD + f"soon,a,1\nbroken\n{at(0)},a,-2\n{at(60)},a,4\n")
-    posts = save_posts(tmp_path / "in/p.jsonl", [(0, "#b"), (-26_000_000, "#b"), (60, "#b")])
+    posts = save_posts(tmp_path / "in/p.jsonl", [(0, "#b"), (-99_000_000, "#b"), (60, "#b")])
     save(posts, '{"time": \n' + posts.read_text())
     aside = tmp_path / "in/bad.csv"
     for expected in ("5 bad rows set aside", "no new files"):

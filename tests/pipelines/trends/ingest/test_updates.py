@@ -97,6 +97,8 @@ def test_any_history_of_new_late_and_changed_files_gives_the_plain_count(tmp_pat
     minutes, tags = np.sort(random.integers(0, 5000, 1000)), random.zipf(1.2, (1000, 2)) % 150
     for turn in range(9):
         start, name = random.integers(1000) if turn else 0, random.integers(1, 6) if turn else 0
+        if name in files:  # a correction starts as the file did, and so overlaps it
+            start = files[name].start
         files[name] = range(1000)[start : start + random.choice([3, 40, 300]) if turn else 20]
         posts = [(int(minutes[n]), "#t{} #t{}".format(*tags[n]), str(n)) for n in files[name]]
         counts = ingest(save_posts(tmp_path / f"{name}.jsonl", posts), tmp_path / "out")

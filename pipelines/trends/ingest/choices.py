@@ -1,0 +1,80 @@
+"""The settings of one run of ingest: those that the user gave, over the store's, over the defaults."""
+
+import logging
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from typing import Any
+
+from firstsight.pipelines.runtime.settings import parse_duration
+from firstsight.pipelines.trends.settings import TrendIngestSettings
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import Location
+from firstsight.storage.store.outputs import Output
+from firstsight.storage.tables.times import TimeOptions
+from firstsight.storage.trends.layouts import ReadOptions
+from firstsight.storage.trends.topics import read_watchlist
+
+log = logging.getLogger(__name__)
+
+# These only settle what a file leaves open, so they may first be given when a later file needs them.
+_HINTS = ("date_order", "decimal")
+# These are applied to the parts, so they can change without the dumps.
+_AFTER_READING = {"bin", "min_count", "overlap"}
+
+
+@dataclass(frozen=True)
+class Choices:
+    """`changed` names the settings and hints in which a store that is being rebuilt differs."""
+
+    settings: dict[str, Any]
+    hints: dict[str, Any]
+    changed: frozenset[str] = frozenset()
+
+    @property
+    def bin(self) -> timedelta | None:
+        return parse_duration(self.settings["bin"]) if self.settings["bin"] else None
+
+    @property
+    def reads_again(self) -> bool:
+        return not self.changed <= _AFTER_READING
+
+    @property
+    def outdates_parts(self) -> bool:
+        """Whether the parts are of no more use. `cumulative` changes them only where a reading repeats."""
+        return not self.changed <= _AFTER_READING | {"cumulative"}
+
+    def read_options(self, encoding: str, hash_key: str) -> ReadOptions:
+        values = self.settings | self.hints | {"encoding": encoding, "hash_key": hash_key}
+
+        def own(kind: type) -> dict[str, Any]:
+            return {field.name: values[field.name] for field in fields(kind) if field.name in values}
+
+        return ReadOptions(**own(ReadOptions), clock=TimeOptions(**own(TimeOptions)))
+
+
+def merge_settings(settings: TrendIngestSettings, output: Output) -> Choices:
+    """Refuses settings that differ from the store's, unless it is to be rebuilt or overwritten."""
+    values = settings.recorded()
+    del values["set_aside"], values["encoding"], values["rebuild"]
+    if settings.watchlist:
+        values["watchlist"] = list(read_watchlist(Location.of(settings.watchlist)))
+    hints = {name: value for name in _HINTS if (value := values.pop(name))}
+    if output.attrs is None or output.overwrite:
+        return Choices(values, hints)
+
+    # A store from before an option existed has that option's default.
+    stored, old_hints = output.attrs["settings"], output.attrs.get("hints", {})
+    old = TrendIngestSettings().recorded() | stored | old_hints
+    given = {name: values[name] for name in settings.model_fields_set if values.get(name) is not None}
+    free = {"bin": given.pop("bin", None)} if output.attrs.get("bin_is_guess") else {}
+    given = {name: value for name, value in given.items() if value != old[name]}
+    changed = given | {name: value for name, value in hints.items() if old_hints.get(name, value) != value}
+    changes = "; ".join(f"{name} {old[name]}, now {value}" for name, value in sorted(changed.items()))
+    if changed and not settings.rebuild:
+        raise InputError(
+            f"{output.store} was made with other settings ({changes}): pass --rebuild to apply them to all "
+            "that it holds, or --overwrite to start afresh, or choose another --out"
+        )
+    if changed:
+        log.info("Rebuilding %s with other settings (%s)", output.store, changes)
+    return Choices(stored | given | free, old_hints | hints, frozenset(changed))
