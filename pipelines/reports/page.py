@@ -21,7 +21,7 @@ def write_page(template: str, out: PathLike, **values: Any) -> str:
     from plotly.offline import get_plotlyjs
 
     file = Location.of(out)
-    is_report = file.fs.isfile(file.url) and _GENERATOR_TAG in file.fs.head(file.url, _HEAD_BYTES)
+    is_report = file.is_file() and _GENERATOR_TAG in (file.read(_HEAD_BYTES) or b"")
     if file.exists() and not is_report:
         raise InputError(f"{file} exists and is not a firstsight report: choose another --out")
     loader = jinja2.FileSystemLoader(Path(__file__).parents[1], followlinks=True)

@@ -28,7 +28,7 @@ def write(output: Output, plan: Plan, description: str) -> xr.Dataset:
     draft = output.begin(plan)
     if draft.stale:
         check_visible(output)
-        writer = BlockWriter(draft.store, plan)
+        writer = BlockWriter(draft, plan, output.lease.permit)
         tasks = [
             (writer, (key, digest, key in draft.held, *_work(plan.blocks.get(key))))
             for key, digest in draft.stale.items()

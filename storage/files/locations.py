@@ -1,21 +1,27 @@
 """Files and folders on any fsspec URL."""
 
+import errno
+import glob
 import os
 import re
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import fsspec
-from botocore.exceptions import BotoCoreError
+from botocore.exceptions import BotoCoreError, ClientError
 
 from firstsight.storage.errors import InputError
+from firstsight.storage.files.threads import thread_map
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
 
 PathLike = str | os.PathLike[str]
+FileInfo = dict[str, Any]
+"""What fsspec knows of a file or folder, such as its name, type and size."""
 
 # Other processes write these folders, so a remembered listing would be wrong.
 _OPTIONS = {"use_listings_cache": False}
@@ -23,23 +29,44 @@ _OPTIONS = {"use_listings_cache": False}
 STORAGE_FAULTS = (OSError, BotoCoreError)
 """What reading or writing may raise: s3fs passes on a lost connection as botocore's own error."""
 
-SECRET_URL = r"://[^/@:]*:(?!:|\d+/)[^@]*@|https?://[^/@]+@|://[^?]*\?[\w.%-]+="
+# "name:12/ab@" may be a port and a path, or a password that holds a slash. It passes for a port only after an
+# address, or after a dotted host when the @ is in a file's name.
+_PORT_AND_PATH = r"([^/:]*@)?(localhost|[\d.]{7,15}|\[[\w:.]+\])(:\d+)?/|[\w-]+\.[\w.-]+:\d+/[^@]*@[^/]*$"
+
+SECRET_URL = rf"://?(?!{_PORT_AND_PATH})[^/:]*:(?!:\w+://)[^@]*@|https?://[^/@]+@|://[^?]*\?[\w.%-]+="
 """A URL with a password, a token for a user name, or a query, which may be a signature."""
+
+_CREDENTIALS = (
+    "check the key and its secret (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile), that the "
+    "session token has not expired, that this machine's clock is right, and that the key may use this path"
+)
 
 
 def refuse_secret(text: str) -> None:
     """Paths are kept in stores, logs and flow parameters, so none may hold a secret."""
     if re.search(SECRET_URL, text):
-        shown = re.sub(r"(?s)://.*@", "://***@", re.sub(r"(?s)\?[\w.%-]+=.*", "?***", text))
+        # With a query before an @, either may be part of the other's secret, so all is hidden.
+        shown = re.sub(r"(?s)(://?)[^?]*\?.*@.*", r"\1***", text, count=1)
+        shown = re.sub(r"(?s)(://?).*@", r"\1***@", re.sub(r"(?s)\?[\w.%-]+=.*", "?***", shown))
         raise InputError(
             f"{shown} has a password or a query, which stores and logs would keep: "
             "give the plain URL, and put credentials in the AWS settings or fsspec's configuration"
         )
 
 
+def s3_error_code(error: BaseException | None) -> str:
+    """The code in the reply that caused an error, such as ExpiredToken; empty if S3 did not cause it."""
+    while error and not isinstance(error, ClientError):
+        error = error.__cause__ or error.__context__
+    return str(error.response["Error"].get("Code", "")) if error else ""
+
+
 @dataclass(frozen=True, order=True)
 class Location:
-    """An absolute local path or a URL. It holds no connection, so workers can be sent one."""
+    """An absolute local path or a URL. It holds no connection, so workers can be sent one.
+
+    Prefer its methods to those of `fs`, some of which take any error for a missing file, or expand patterns.
+    """
 
     url: str
 
@@ -47,6 +74,7 @@ class Location:
     def of(cls, path: PathLike) -> Self:
         text = os.fspath(path).removeprefix("file://")
         refuse_secret(text)
+        text = re.sub("^s3a://", "s3://", text)  # Hadoop's name for the same place
         return cls(text.rstrip("/") if "://" in text else os.path.abspath(os.path.expanduser(text)))
 
     def __str__(self) -> str:
@@ -77,31 +105,81 @@ class Location:
 
         return LocalStore(self.url) if self.is_local else FsspecStore.from_url(self.url, _OPTIONS)
 
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Add the path to S3's errors, which may be one word, and what to check if access was refused."""
+        try:
+            yield
+        except OSError as error:
+            if not (code := s3_error_code(error)) or isinstance(error, FileNotFoundError | FileExistsError):
+                raise
+            # The reply to a HEAD request has no body, so an expired token is only a 400.
+            advice = f": {_CREDENTIALS}" if isinstance(error, PermissionError) or code == "400" else ""
+            raise type(error)(f"{self}: S3 answered {code} ({error.strerror or error}){advice}") from error
+
+    def info(self) -> FileInfo | None:
+        """The metadata of the file or folder, or None if it is missing."""
+        with suppress(FileNotFoundError, NotADirectoryError), self.explaining():
+            return dict(self.fs.info(self.url))
+        return None
+
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.url))
+        return self.info() is not None
+
+    def is_file(self) -> bool:
+        return (self.info() or {}).get("type") == "file"
+
+    def entries(self) -> dict[str, FileInfo]:
+        """The metadata of what is in this folder, by name; nothing if it is missing or is a file."""
+        with suppress(FileNotFoundError, NotADirectoryError), self.explaining():
+            found = {self._below(info["name"]): info for info in self.fs.ls(self.url, detail=True)}
+            return {name: found[name] for name in sorted(found) if name}
+        return {}
 
     def children(self) -> list[str]:
         """The names in this folder; none if it is missing."""
-        try:
-            return sorted(path.rstrip("/").rpartition("/")[2] for path in self.fs.ls(self.url, detail=False))
-        except FileNotFoundError:
-            return []
+        return list(self.entries())
 
-    def read(self) -> bytes | None:
-        """The file's bytes, or None if it is missing."""
-        try:
-            return bytes(self.fs.cat_file(self.url))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+    def files(self) -> dict[str, FileInfo]:
+        """The metadata of each file at any depth in this folder, by its path from here."""
+        return {self._below(path): info for path, info in self._find().items() if not path.endswith("/")}
+
+    def _find(self) -> dict[str, FileInfo]:
+        """As `files`, by fsspec's paths, and with the empty keys that a console makes to show a folder."""
+
+        def refuse(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise error
+
+        # Object stores list all depths at once. Others walk, and by default skip what they cannot read.
+        with self.explaining():
+            return dict(
+                self.fs.find(self.url, detail=True, **{} if self.fs.async_impl else {"on_error": refuse})
+            )
+
+    def _below(self, path: str) -> str:
+        """The part of a listed path that is below this folder. Listings have no protocol."""
+        return path[len(self.fs._strip_protocol(self.url).rstrip("/")) :].strip("/")
+
+    def read(self, size: int | None = None) -> bytes | None:
+        """The file's bytes, or its first `size`; None if it is missing."""
+        with suppress(FileNotFoundError, NotADirectoryError), self.explaining():
+            return bytes(self.fs.cat_file(self.url) if size is None else self.fs.head(self.url, size))
+        return None
 
     def write(self, data: bytes) -> None:
         """Replace the file in one step. An object store does that by itself; a disk needs a rename."""
         if not self.is_local:
-            self.fs.pipe_file(self.url, data)
+            with self.explaining():
+                self.fs.pipe_file(self.url, data)
             return
-        partial = f"{os.path.dirname(self.url)}/.{uuid.uuid4().hex}.partial"  # readers of a folder skip it
+        os.makedirs(folder := os.path.dirname(self.url), exist_ok=True)
+        partial = f"{folder}/.{uuid.uuid4().hex}.partial"  # readers of a folder skip it
         try:
-            self.fs.pipe_file(partial, data)
+            with open(partial, "wb") as stream:
+                stream.write(data)
+            if data:  # or a power cut could leave the new name on an empty file
+                Location(partial).sync()
             os.replace(partial, self.url)
         except OSError:  # a full disk gets its space back
             with suppress(OSError):
@@ -112,17 +190,51 @@ class Location:
         if self.read() != data:
             self.write(data)
 
+    def sync(self) -> None:
+        """Wait until a local file's bytes, or the names in a local folder, would survive a power cut."""
+        if not self.is_local:
+            return
+        descriptor = os.open(self.url, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot
+                raise
+        finally:
+            os.close(descriptor)
+
     def remove(self) -> None:
         """Delete the file or folder, if it is there."""
-        with suppress(FileNotFoundError):
-            self.fs.rm(self.url, recursive=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if self.is_local:
+                self.fs.rm(self.url, recursive=True)
+                return
+            paths = list(self._find())
+            # A bulk delete is quick, but takes names for patterns and says nothing of keys that it left.
+            if len(paths) > 1 and not any(map(glob.has_magic, paths)):
+                with self.explaining():
+                    self.fs.rm(paths)
+                paths = list(self._find())
+            list(thread_map(self._remove_key, paths))
+
+    def _remove_key(self, path: str) -> None:
+        with suppress(FileNotFoundError), self.explaining():
+            self.fs.rm_file(path)
 
     def move(self, target: "Location") -> None:
-        """Move a file or folder. Calling it again finishes a move that was cut short."""
+        """Move a folder, if it is there. Calling it again finishes a move that was cut short."""
         if self.is_local:
             with suppress(FileNotFoundError):
                 os.replace(self.url, target.url)
-        elif files := self.fs.find(self.url):
-            start = len(self.fs._strip_protocol(self.url))
-            self.fs.copy(files, [target.url + file[start:] for file in files])
+        elif names := list(self.files()):
+            list(thread_map(lambda name: (self / name).put_at(target / name), names))
             self.remove()
+
+    def put_at(self, target: "Location") -> None:
+        """Put this file at `target` in one step. An object store cannot rename, so it keeps this one too."""
+        if self.is_local:
+            os.makedirs(os.path.dirname(target.url), exist_ok=True)
+            os.replace(self.url, target.url)
+        else:
+            with self.explaining():
+                self.fs.cp_file(self.url, target.url)

@@ -2,7 +2,6 @@
 
 import io
 import lzma
-import os
 import shutil
 import uuid
 import zlib
@@ -56,12 +55,13 @@ def compression_suffix(file: Location) -> str:
 def _fetch(file: Location, scratch: Path) -> Path:
     """Link or download a file into `scratch`, and decompress it if DuckDB cannot read it as it is."""
     path = scratch / f"source{compression_suffix(file)}"
-    if not file.fs.isfile(file.url):
+    if not file.is_file():
         raise InputError(f"{file}: no such file")
     if file.is_local:
         path.symlink_to(file.url)
     else:
-        file.fs.get_file(file.url, str(path))
+        with file.explaining():
+            file.fs.get_file(file.url, str(path))
     with path.open("rb") as source:
         if source.read(4) == b"PAR1":  # as in .parquet.gz, where the suffix names the codec inside
             return path.rename(scratch / "source")
@@ -142,6 +142,10 @@ def publish(path: Path, target: Location) -> None:
     """Move a file from scratch to where it appears whole or not at all."""
     if target.is_local:
         Path(target.url).parent.mkdir(parents=True, exist_ok=True)
-        os.replace(shutil.move(path, f"{target.url}.{uuid.uuid4().hex}.partial"), target.url)
+        partial_file = Location(f"{target.url}.{uuid.uuid4().hex}.partial")
+        shutil.move(path, partial_file.url)
+        partial_file.sync()
+        partial_file.put_at(target)
     else:
-        target.fs.put_file(str(path), target.url)
+        with target.explaining():
+            target.fs.put_file(str(path), target.url)

@@ -1,20 +1,23 @@
 """Writing a plan into one folder: first the blocks that are out of date, and last the root metadata."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from zarr.storage import MemoryStore
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.attributes import decode_attrs
-from firstsight.storage.store.encoding import Tail, blocked_arrays, frame_files, open_array
+from firstsight.storage.store.encoding import Tail, blocked_arrays, frame_files
+from firstsight.storage.store.generations import ROOT, Snapshot, blank_leftovers, disown, open_array, retire
 from firstsight.storage.store.layouts import axis_labels, continues, layout, table_columns
+from firstsight.storage.store.lease import Permit
 from firstsight.storage.store.ledger import (
     PRIVATE,
     Ledger,
@@ -26,7 +29,8 @@ from firstsight.storage.store.ledger import (
 )
 from firstsight.storage.store.plans import ROWS, Plan
 
-ROOT = "zarr.json"
+__all__ = ["DATASET_FOLDERS", "ROOT", "BlockWriter", "Draft", "StoredBlock", "read_attrs", "write_files"]
+
 _BLOCK_STATES = f"{PRIVATE}/notes"
 DATASET_FOLDERS = [f"{PRIVATE}/rows", f"{PRIVATE}/records", _BLOCK_STATES]
 """The private folders that are deleted or moved with the dataset."""
@@ -40,8 +44,14 @@ def read_attrs(store: Location) -> dict[str, Any] | None:
         return None
 
 
-def clear(store: Location) -> None:
-    """Delete the dataset in a folder, root first. Files that we did not put there stay."""
+def write_files(paths: Collection[str], write: Callable[[str], None]) -> None:
+    """Chunks go before the metadata that announces them, for readers that ignore the root's copy of it."""
+    for is_metadata in (False, True):
+        list(thread_map(write, [path for path in paths if path.endswith(ROOT) == is_metadata]))
+
+
+def _clear(store: Location) -> None:
+    """Delete the unpublished dataset in a folder. Files that we did not put there stay."""
     (store / ROOT).remove()
     members = Ledger.read(store).members
     Ledger(members=members).write(store)
@@ -68,9 +78,13 @@ class StoredBlock:
 class BlockWriter:
     """Computes a block and writes its chunks, on a worker."""
 
-    def __init__(self, store: Location, plan: Plan) -> None:
-        self._store, self._grid, self._metadata = store, plan.grid, blocked_arrays(plan)
-        self._incremental = plan.incremental
+    def __init__(self, draft: "Draft", plan: Plan, permit: Permit) -> None:
+        self._store, self._grid, self._metadata = (
+            draft.store,
+            plan.grid,
+            blocked_arrays(plan, draft.generation),
+        )
+        self._incremental, self._permit = plan.incremental, permit
 
     def __call__(
         self, key: str, digest: str, exists: bool, compute: Callable[..., Any] | None = None, *args: Any
@@ -87,8 +101,13 @@ class BlockWriter:
             stored = StoredBlock(key, exists, lambda name: np.asarray(arrays[name][index[name]]), state_file)
             extra = {"stored": stored}
         values = compute(*args, **extra) if compute else {}
-        for name, array in arrays.items():
+        chunks: dict[str, Any] = {}
+        for name, metadata in self._metadata.items():
+            array = open_array(MemoryStore(chunks), name, metadata, keep_empty=exists)
             array[index[name]] = np.asarray(values.get(name, array.fill_value), array.dtype)
+        self._permit.confirm()
+        for path, chunk in chunks.items():
+            (self._store / path).write(chunk.to_bytes())
         if self._incremental and not compute:
             state_file.remove()
         report_done(self._store, key, digest, encode_rows(key, values.get(ROWS)))
@@ -98,15 +117,16 @@ class Draft:
     """A plan that is being written into a folder.
 
     `stale` gives the fingerprint of each block to write, and `held` the blocks that the folder may have.
+    `live` is what readers see: the store in this folder, if any, or else the one that the draft succeeds.
     """
 
-    def __init__(self, store: Location, plan: Plan) -> None:
-        self.store, self._plan = store, plan
+    def __init__(self, store: Location, plan: Plan, live: Snapshot, generation: int) -> None:
+        self.store, self.generation, self._plan, self._live = store, generation, plan, live
         ledger = Ledger.read(store)
-        if continues(plan, ledger):
+        if continues(plan, ledger) and ledger.generation == generation:
             ledger.collect(store)
         else:
-            clear(store)
+            _clear(store)
             ledger = Ledger()
         mark, columns = layout(plan), table_columns(plan)
         self._wanted = {key: fingerprint(mark, block.inputs) for key, block in plan.blocks.items()}
@@ -121,6 +141,7 @@ class Draft:
         self._ledger = replace(
             ledger,
             layout=mark,
+            generation=generation,
             members=sorted({*ledger.members, *plan.blocked, *map(str, plan.frame.variables), *tables}),
             chunks=dict(plan.grid.chunks),
             axes={dim: (size, axis_labels(plan, dim, size)) for dim, size in plan.sizes.items()},
@@ -155,16 +176,20 @@ class Draft:
             ledger.shown = {page: held for page, held in ledger.shown.items() if int(page) < first}
         ledger.publishing = True
         ledger.write(store)
-        tail = None
+        tails, live = [], self._live
         if plan.table:
             rows = read_rows(store, ledger.pages.keys() - ledger.shown).drop(columns="block")
-            tail = Tail(store, plan.table.name, count_rows(ledger.shown), plan.table.dataset(rows))
-        files = frame_files(plan, attrs, tail)
+            tails = [Tail(store, plan.table.name, count_rows(ledger.shown), plan.table.dataset(rows))]
+        files = frame_files(plan, attrs, self.generation, tails, live)
         root = files.pop(ROOT)
-        # Chunks go before the metadata that announces them, for readers that ignore the root's copy.
-        for metadata in (False, True):
-            paths = [path for path in files if path.endswith(ROOT) == metadata]
-            list(thread_map(lambda path: (store / path).write(files[path]), paths))
+        if live.store == store and live.arrays:  # an update, in which a table may be a new generation
+            new = Snapshot.read(store, root)
+            retire(live, ledger.superseded)
+            blank_leftovers(new, new.apart_from(live), files)
+            disown(live, new)
+            ledger.superseded = live.apart_from(new)
+        write_files(files, lambda path: (store / path).write(files[path]))
         (store / ROOT).write(root)
+        store.sync()
         ledger.shown, ledger.publishing = dict(ledger.pages), False
         ledger.write(store)

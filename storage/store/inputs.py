@@ -15,7 +15,8 @@ from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas import Kind
 from firstsight.storage.store.attributes import decode_attrs, decoded, portable
 from firstsight.storage.store.drafts import read_attrs
-from firstsight.storage.store.ledger import PRIVATE, Ledger
+from firstsight.storage.store.generations import Snapshot
+from firstsight.storage.store.ledger import PRIVATE, SUCCESSOR, Ledger
 from firstsight.storage.store.plans import Grid
 
 DatasetLike = xr.Dataset | PathLike
@@ -71,33 +72,31 @@ class Input:
     def __init__(self, given: DatasetLike, kind: Kind, indexed: bool = True) -> None:
         self.store = _source_store(given) if isinstance(given, xr.Dataset) else Location.of(given)
         self.name = str(self.store or f"the {kind.name} dataset")
-        # The ledger is read first: a block that changes from here on looks stale next time, never fresh.
-        self._ledger = Ledger.read(self.store) if self.store else Ledger()
-        dataset = open_store(self.store, lazy=False, indexed=indexed) if self.store else given
+        self.ledger, dataset = Ledger(), given
+        if self.store:
+            self.ledger, self._snapshot, dataset = _open_with_ledger(self.store, indexed)
         assert isinstance(dataset, xr.Dataset)
         self.dataset = kind.check(decoded(dataset), self.name)
-        if not self._ledger.layout:  # written by other means than ours
+        self._arrays: dict[str, zarr.Array[Any]] = {}
+        if not self.ledger.layout:  # written by other means than ours
             self.store = None
 
     @cached_property
-    def _arrays(self) -> dict[str, "zarr.Array[Any]"]:
-        assert self.store
-        return dict(zarr.open_group(self.store.zarr_store(), mode="r").arrays())
-
-    @cached_property
     def _grid(self) -> Grid:
-        return Grid({str(dim): size for dim, size in self.dataset.sizes.items()}, self._ledger.chunks)
+        return Grid({str(dim): size for dim, size in self.dataset.sizes.items()}, self.ledger.chunks)
 
     @property
     def chunks(self) -> dict[str, int]:
         """The size of the store's blocks; empty for a dataset that has none."""
-        return self._ledger.chunks
+        return self.ledger.chunks
 
     def slab(self, name: str, **region: slice | NDArray[np.intp]) -> Any:
         """Part of a variable, to pass to a task, which reads it with `numpy.asarray`."""
         variable = self.dataset.variables[name]
         index = tuple(region.get(str(dim), slice(None)) for dim in variable.dims)
         if self.store:
+            if name not in self._arrays:
+                self._arrays[name] = self._snapshot.open(name)
             return Slab(self._arrays[name], index)
         return variable[index].data if variable.chunks else variable[index]
 
@@ -108,13 +107,28 @@ class Input:
         """
         if not self.store:
             return uuid.uuid4().hex
-        blocks = self._ledger.blocks
+        blocks = self.ledger.blocks
         found = {key: blocks[key] for key in self._grid.keys(**region) if key in blocks}
         return fingerprint(found) if found else ""
 
     def version(self) -> str:
         """Changes whenever anything in the dataset does."""
         return fingerprint(self.dataset.attrs.get("fingerprint"), self.fingerprint())
+
+
+def _open_with_ledger(store: Location, indexed: bool) -> tuple[Ledger, Snapshot, xr.Dataset]:
+    """A store's ledger, root and dataset, all of one generation, though a run may be replacing it."""
+    while True:
+        # The ledger is read first: a block that changes from here on looks stale next time, never fresh.
+        ledger, snapshot = Ledger.read(store), Snapshot.read(store)
+        if ledger.generation != (
+            generation := snapshot.generation()
+        ):  # a successor's ledger follows its root
+            later = map(Ledger.read, (store / SUCCESSOR, store))
+            ledger = next((one for one in later if one.layout and one.generation == generation), ledger)
+        dataset = open_store(store, lazy=False, indexed=indexed)
+        if dataset.attrs.get("fingerprint") == snapshot.attrs.get("fingerprint"):
+            return ledger, snapshot, dataset
 
 
 def _source_store(dataset: xr.Dataset) -> Location | None:

@@ -7,6 +7,8 @@ import threading
 import time
 import uuid
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -18,20 +20,42 @@ from firstsight.storage.files.locations import STORAGE_FAULTS, Location
 HEARTBEAT_SECONDS = 10
 EXPIRY_SECONDS = 60
 
-_abandoned: set[str] = set()  # leases of this process that it gave up but could not delete
+_ended: set[str] = set()  # leases that this process gave up, or failed to take, and may have left behind
 
 
 class BusyError(InputError):
     """Another run holds the output."""
 
 
+@dataclass(frozen=True)
+class Permit:
+    """What a run's tasks are sent, so that they can check its lease before they write."""
+
+    file: Location
+    store: Location
+    id: str
+
+    def is_held(self) -> bool:
+        return _read(self.file).get("id") == self.id
+
+    def confirm(self) -> None:
+        """Stop a task that has outlived its run, or a run that stalled for so long that another took over."""
+        if not self.is_held():
+            raise InputError(f"{self.store} was taken over by another run: let that one finish")
+
+
 class Lease:
     """The right to write `store`, held from construction until `release`."""
 
     def __init__(self, file: Location, store: Location) -> None:
-        self.file, self._store = file, store
-        self._holder = {"id": uuid.uuid4().hex, "host": _host(), "pid": os.getpid()}
-        if not (self._create(file) or self._take_over()):
+        self.file, self.permit = file, Permit(file, store, uuid.uuid4().hex)
+        self._holder = {"id": self.permit.id, "host": _host(), "pid": os.getpid()}
+        try:
+            is_ours = self._create(file) or self._take_over()
+        except BaseException:  # the file may have been written, though no reply said so
+            _ended.add(self.permit.id)
+            raise
+        if not is_ours:
             raise BusyError(
                 f"{store} is being written by another run: wait for it to end. "
                 f"If it died on another machine, try again in {EXPIRY_SECONDS} seconds"
@@ -41,12 +65,10 @@ class Lease:
         self._heartbeat.start()
 
     def confirm(self) -> None:
-        """Stop a run that stalled for so long that another took over."""
-        if not self.is_held():
-            raise InputError(f"{self._store} was taken over by another run: let that one finish")
+        self.permit.confirm()
 
     def is_held(self) -> bool:
-        return (self._read() or {}).get("id") == self._holder["id"]
+        return self.permit.is_held()
 
     def release(self) -> None:
         self._released.set()
@@ -55,45 +77,44 @@ class Lease:
             if self.is_held():
                 self.file.remove()
         except STORAGE_FAULTS:  # it expires by itself, and a retry in this process need not wait for that
-            _abandoned.add(str(self._holder["id"]))
+            _ended.add(self.permit.id)
 
     def _content(self) -> bytes:
         return json.dumps(self._holder | {"beat": time.time()}).encode()
 
     def _take_over(self) -> bool:
         """Replace a dead run's lease. Of several runs that find it dead, a claim lets one through."""
-        holder = self._read()
-        if holder and not _has_ended(holder):
+        holder = _read(self.file)
+        if not holder:  # its holder is between creating and writing it, or died there
+            time.sleep(0.5)
+            holder = _read(self.file)
+        if (age := _age(self.file)) is None:
+            return self._create(self.file)
+        if holder and age <= EXPIRY_SECONDS and not _has_ended(holder):
             return False
         # Named by the minute, so that a run that dies holding its claim keeps nobody out for longer.
-        claim = Location(f"{self.file.url}.claim{int(time.time() // EXPIRY_SECONDS)}")
+        claim = Location(f"{self.file.url}.claim{int(age // EXPIRY_SECONDS)}-{holder.get('id', '')}")
         if not self._create(claim):
             return False
         try:
-            if self._read() == holder:
+            if _read(self.file) == holder:
                 self.file.remove()
             return self._create(self.file)
         finally:
             claim.remove()
 
     def _create(self, file: Location) -> bool:
+        """Write a file unless it exists, and say whether it is now this run's."""
         if file.is_local:
-            os.makedirs(os.path.dirname(file.url), exist_ok=True)
+            return _create_on_disk(file, self._content())
         try:
-            with file.fs.open(file.url, "xb") as stream:
-                stream.write(self._content())
-        except OSError:  # S3 servers report a conflict in different ways
-            if file.exists():
-                return False
+            with file.explaining():
+                file.fs.pipe_file(file.url, self._content(), mode="create")
+        except OSError as error:  # S3 servers report a conflict in different ways
+            if (holder := _read(file)) or isinstance(error, FileExistsError):
+                return holder.get("id") == self.permit.id  # a retried request conflicts with its first try
             raise
         return True
-
-    def _read(self) -> dict[str, Any] | None:
-        content = self.file.read()
-        if content == b"":  # its holder is between creating and writing it, or died there
-            time.sleep(0.5)
-            content = self.file.read()
-        return json.loads(content) if content else None
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT_SECONDS):
@@ -102,14 +123,54 @@ class Lease:
                     self.file.write(self._content())
 
 
+def _create_on_disk(file: Location, content: bytes) -> bool:
+    os.makedirs(os.path.dirname(file.url), exist_ok=True)
+    try:
+        Path(file.url).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    try:
+        Path(file.url).write_bytes(content)
+    except OSError:  # a full disk has room for a name, but not for what it should hold
+        file.remove()
+        raise
+    return True
+
+
+def _read(file: Location) -> dict[str, Any]:
+    """Who holds a lease; nothing if its file is missing, empty or cut short."""
+    try:
+        return dict(json.loads(file.read() or ""))
+    except ValueError:
+        return {}
+
+
+def _age(file: Location) -> float | None:
+    """The seconds since a file was written, or None if it is missing.
+
+    Machines' clocks differ, so both times are the storage's own: the present is read off a new file.
+    """
+    probe = Location(f"{file.url}.clock{uuid.uuid4().hex}")
+    probe.write(b"")
+    try:
+        return max(float((file.fs.modified(probe.url) - file.fs.modified(file.url)).total_seconds()), 0)
+    except FileNotFoundError:
+        return None
+    finally:
+        probe.remove()
+
+
 def _host() -> str:
-    """The host name and the PID namespace, since containers can share a name but not process ids."""
-    namespace = "/proc/self/ns/pid"
-    return f"{socket.gethostname()} {os.stat(namespace).st_ino if os.path.exists(namespace) else ''}"
+    """Tells sets of process ids apart. Machines can share a name, and containers a machine too."""
+    boot, namespace = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
+    if boot.exists() and namespace.exists():
+        return f"{socket.gethostname()} {boot.read_text().strip()} {namespace.stat().st_ino}"
+    return f"{socket.gethostname()} {psutil.boot_time()}"
 
 
 def _has_ended(holder: dict[str, Any]) -> bool:
-    if holder["id"] in _abandoned or time.time() - holder["beat"] > EXPIRY_SECONDS:
+    """Whether this machine can tell that the holder is gone, without waiting for its lease to expire."""
+    if holder["id"] in _ended:
         return True
     try:
         return holder["host"] == _host() and psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE

@@ -16,6 +16,9 @@ from firstsight.storage.files.threads import thread_map
 PRIVATE = "_firstsight"
 """The folder in a store that holds everything but the dataset itself."""
 
+SUCCESSOR = f"{PRIVATE}/next"
+"""Where a store's replacement is built."""
+
 Pages = dict[str, str]
 """A page is a Parquet file with the table rows of all the blocks that have the same last index.
 
@@ -39,6 +42,8 @@ class Ledger:
         shown: The pages that have been published in the store's table group.
         columns: A fingerprint of that group's columns.
         publishing: Whether a run began to publish and did not finish, so old and new files may be mixed.
+        generation: How many stores this one has succeeded, which decides its chunks' keys and codecs.
+        superseded: The generation of each array that was last replaced, and still takes up space.
     """
 
     layout: str = ""
@@ -50,6 +55,8 @@ class Ledger:
     shown: Pages = field(default_factory=dict)
     columns: str = ""
     publishing: bool = False
+    generation: int = 0
+    superseded: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def read(cls, store: Location) -> Self:
@@ -70,13 +77,14 @@ class Ledger:
     def collect(self, store: Location) -> None:
         """Record the blocks that tasks have marked as done, with their rows, and delete the markers."""
         folder = store / PRIVATE / "done"
-        reports = {name: name.rpartition("-") for name in folder.children() if not name.endswith(".partial")}
+        markers = folder.entries()
+        reports = {name: name.rpartition("-") for name in markers if not name.endswith(".partial")}
         if not reports:
             return
         done = {key: digest for key, _, digest in reports.values()}
         new: dict[str, list[Location]] = {page: [] for page in map(_page, done) if page in self.pages}
-        for file in folder.fs.ls(folder.url, detail=True):
-            if file["size"] and (name := file["name"].rpartition("/")[2]) in reports:
+        for name in reports:
+            if markers[name]["size"]:
                 new.setdefault(_page(reports[name][0]), []).append(folder / name)
         for page, files in new.items():
             old = read_rows(store, [page])

@@ -3,20 +3,26 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas import Kind
-from firstsight.storage.store.drafts import DATASET_FOLDERS, ROOT, Draft, clear, read_attrs
+from firstsight.storage.store.drafts import DATASET_FOLDERS, Draft, read_attrs, write_files
+from firstsight.storage.store.generations import (
+    EMPTY_GROUP,
+    GENERATIONS,
+    ROOT,
+    Snapshot,
+    blank_leftovers,
+    disown,
+    retire,
+)
 from firstsight.storage.store.layouts import continues
 from firstsight.storage.store.lease import Lease
-from firstsight.storage.store.ledger import PRIVATE, Ledger, read_record
+from firstsight.storage.store.ledger import PRIVATE, SUCCESSOR, Ledger, read_record
 from firstsight.storage.store.plans import Plan
-
-# Makes the private folder a group, or Zarr warns about it whenever it lists the store.
-_EMPTY_GROUP = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {}}).encode()
 
 
 class ChangedSettingsError(InputError):
@@ -61,10 +67,13 @@ class Output:
     def begin(self, plan: Plan) -> Draft:
         """Update the store in place where that is safe for readers; else build its successor aside."""
         self.check_settings(plan.settings)
-        if self.attrs is None or continues(plan, Ledger.read(self.store)):
-            _successor(self.store).remove()
-            return Draft(self.store, plan)
-        return Draft(_successor(self.store), plan)
+        ledger, live = Ledger.read(self.store), Snapshot.read(self.store)
+        if self.attrs is None or continues(plan, ledger):
+            (self.store / SUCCESSOR).remove()
+            return Draft(self.store, plan, live, ledger.generation)
+        retire(live, ledger.superseded)
+        generation = (ledger.generation + 1) % GENERATIONS if ledger.layout else live.next_generation()
+        return Draft(self.store / SUCCESSOR, plan, live, generation)
 
     def commit(self, draft: Draft) -> None:
         self.lease.confirm()
@@ -77,12 +86,12 @@ def open_output(path: PathLike, kind: Kind, overwrite: bool = False) -> Iterator
     """Claim a path for a store of this kind. A first run that meets bad input leaves nothing behind."""
     store = Location.of(path)
     children = store.children()
-    if store.fs.isfile(store.url) or (children and PRIVATE not in children):
+    if store.is_file() or (children and PRIVATE not in children):
         raise InputError(f"{store} exists and is not a firstsight store: choose another --out")
     lease = Lease(store / PRIVATE / "lease.json", store)
     try:
         if not (store / PRIVATE / ROOT).exists():
-            (store / PRIVATE / ROOT).write(_EMPTY_GROUP)
+            (store / PRIVATE / ROOT).write(EMPTY_GROUP)
         _promote_successor(store)
         attrs = read_attrs(store)
         if attrs is not None:
@@ -99,23 +108,29 @@ def open_output(path: PathLike, kind: Kind, overwrite: bool = False) -> Iterator
         lease.release()
 
 
-def _successor(store: Location) -> Location:
-    return store / PRIVATE / "next"
-
-
 def _promote_successor(store: Location) -> None:
-    """Put a finished successor in the store's place. The next run completes a swap that was cut short."""
-    successor = _successor(store)
-    root = (successor / ROOT).read()
-    if root is None:
+    """Put a finished successor in the store's place. The next run completes a swap that was cut short.
+
+    Its chunks are moved in beside the old ones, so readers have the old store until the root is replaced.
+    """
+    successor = store / SUCCESSOR
+    if (root := (successor / ROOT).read()) is None:
         return
+    old, new = Snapshot.read(store), Snapshot.read(store, root)
+    files = {path for path in successor.files() if "/" in path and not path.startswith(f"{PRIVATE}/")}
     if not (cleared := successor / "cleared").exists():
-        clear(store)
+        blank_leftovers(new, new.arrays, files)
+        for name in [f"{PRIVATE}/done", *DATASET_FOLDERS]:
+            (store / name).remove()
         cleared.write(b"")
-    ledger = Ledger.read(successor)
-    ledger.write(store)
-    for name in [*ledger.members, *DATASET_FOLDERS]:
+    for name in DATASET_FOLDERS:
         (successor / name).move(store / name)
+    write_files(files, lambda path: (successor / path).put_at(store / path))
+    disown(old, new)
     (store / ROOT).write(root)
+    ledger = Ledger.read(successor)
+    members = sorted({*ledger.members, *Ledger.read(store).members})
+    replace(ledger, members=members, superseded=old.apart_from(new)).write(store)
+    store.sync()
     (successor / ROOT).remove()
     successor.remove()

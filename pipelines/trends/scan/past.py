@@ -69,7 +69,9 @@ def write_scores(output: Output, plan: Plan, make_block: MakeBlock, keep_past: b
     # A new model takes over at the store's last bucket, which may still have been filling.
     times, is_new = plan.frame["time"].values, last_model != plan.settings["model"]
     start = old.dataset["time"].values[-1] if is_new else np.datetime64(old.dataset.attrs["applies_from"])
-    kept = min(int(np.searchsorted(times, start)), len(times) - 1)
+    if start > times[-1]:  # a stray time had stretched the axis, and no model has scored what came since
+        start = _last_scored(old, times[-1])
+    kept = int(np.searchsorted(times, start))
     first_model = old.dataset.attrs.get("first_model", last_model)
     frame = _with_old_values(plan.frame, old.dataset, kept).assign_attrs(
         applies_from=str(times[kept].astype("M8[s]")), first_model=first_model
@@ -93,6 +95,18 @@ def _has_past(output: Output, plan: Plan, keep_past: bool) -> bool:
 def _shares_buckets(old: xr.Dataset, new: xr.Dataset) -> bool:
     same_size = old.attrs["bin_seconds"] == new.attrs["bin_seconds"]
     return bool(same_size and new.indexes["time"].isin(old.indexes["time"]).any())
+
+
+def _last_scored(old: Input, end: np.datetime64) -> np.datetime64:
+    """The last bucket up to `end` in which some topic has a score, or else the first."""
+    times, last = old.dataset["time"].values, 0
+    grid = Grid({"topic": old.dataset.sizes["topic"], "time": int((times <= end).sum())}, old.chunks)
+    regions = [grid.region(key) for key in grid.keys() if key in old.ledger.blocks]  # noqa: SIM118
+    for region in sorted(regions, key=lambda region: -region["time"].start):
+        if region["time"].stop - 1 > last:
+            scored = np.flatnonzero(~np.isnan(np.asarray(old.slab("score", **region))).all(axis=0))
+            last = max([last, *(region["time"].start + scored[-1:])])
+    return np.datetime64(times[last])
 
 
 def _with_old_values(frame: xr.Dataset, old: xr.Dataset, kept: int) -> xr.Dataset:

@@ -113,7 +113,7 @@ def test_a_new_model_scores_from_the_last_bucket_on_and_the_past_stays(site, fit
     site.assert_as_one_scan()
 
 
-@pytest.mark.parametrize("change", ["blocks", "first bucket", "topic order", "last bucket"])
+@pytest.mark.parametrize("change", ["blocks", "first bucket", "topic order"])
 def test_the_past_stays_when_the_store_is_rearranged(change, model, paper_model, store, tmp_path):
     counts, out = world(1, topics=12, steps=1200, trends=12)[0], tmp_path / "scores.zarr"
     end = counts.sizes["time"] - 300
@@ -123,8 +123,6 @@ def test_the_past_stays_when_the_store_is_rearranged(change, model, paper_model,
     later = counts.isel(time=slice(0 if change == "first bucket" else 100, None))
     if change == "topic order":
         later = later.isel(topic=slice(None, None, -1))
-    if change == "last bucket":  # as when a stray time is taken off the axis
-        later, switch = later.isel(time=slice(-350)), later["time"].values[-351]
     found = trends.scan(store(later, *((7, 250) if change == "blocks" else (5, 400))), model, out)
 
     assert np.datetime64(found.attrs["applies_from"]) == switch
@@ -136,6 +134,17 @@ def test_the_past_stays_when_the_store_is_rearranged(change, model, paper_model,
     pd.testing.assert_frame_equal(*tables)
     assert len(tables[0]) > 0
     assert len(trends.alerts(out)) == found["alert"].sum()
+
+
+def test_a_handover_that_a_stray_time_put_in_the_future_moves_back(model, paper_model, store, tmp_path):
+    counts, out = world(1, topics=12, steps=1200, trends=12)[0], tmp_path / "scores.zarr"
+    stretched = store(counts.assign(count=counts["count"] * (np.arange(1200) < 500)), 5, 400)
+    before = trends.scan(stretched, paper_model, out).load()
+    trends.scan(stretched, model, out, keep_past=True)
+    counts = counts.isel(time=slice(1100))
+    found = trends.scan(store(counts, 5, 400), model, out)["score"]
+    xr.testing.assert_equal(found[:, :500], before["score"][:, :500])
+    xr.testing.assert_allclose(found[:, 600:], trends.scan(counts, model)["score"][:, 600:], 1e-3, 1e-3)
 
 
 def test_scores_of_other_buckets_are_replaced_only_on_request(model, paper_model, store, tmp_path):

@@ -1,8 +1,11 @@
 """Which files a path, a glob or a folder names, on disk and on S3."""
 
+import errno
+import os
+
 import pytest
 
-from firstsight import InputError
+from firstsight import InputError, trends
 from firstsight.storage.files.listing import find_files
 from firstsight.storage.files.locations import Location
 from firstsight.storage.images.picture_files import find_pictures
@@ -44,3 +47,48 @@ def test_a_name_that_exists_is_not_a_pattern_and_each_file_comes_once(folder):
 def test_a_source_that_gives_no_file_is_refused(folder, name, message):
     with pytest.raises(InputError, match=message):
         find_files(f"{folder.url}/{name}")
+
+
+@pytest.mark.parametrize("pattern", ["*", "**", "**/*", "**/*.png"])
+def test_a_glob_leaves_out_what_a_folder_does(folder, pattern):
+    for name in ("_SUCCESS", "_tmp/h.png", "unfinished/_firstsight/ledger.json", "unfinished/count/i.png"):
+        (folder / name).write(b"x")
+    assert find_files(f"{folder.url}/{pattern}") == find_files(folder.url)
+    assert len(find_files(folder.url)) == 3
+
+
+@pytest.mark.parametrize("pattern", ["*/_*", "**/_*.png", "[a]/_d.png"])
+def test_a_glob_may_ask_for_a_hidden_name(folder, pattern):
+    assert find_files(f"{folder.url}/{pattern}") == [folder / "a/_d.png"]
+
+
+@pytest.fixture
+def dumps(tmp_path):
+    """A folder with a dump of its own, one in a subfolder, one behind a link, and a link to itself."""
+    for day, name in enumerate(["in", "in/sub", "elsewhere"], 1):
+        rows = f"time,topic,count\n2024-05-0{day} 00:00,a,{10**day}\n2024-05-0{day} 01:00,a,0\n"
+        Location.of(tmp_path / name / "counts.csv").write(rows.encode())
+    (tmp_path / "in/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "in/sub/loop").symlink_to(tmp_path / "in")
+    return tmp_path / "in"
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*.csv"])
+def test_ingest_follows_linked_folders_once(dumps, pattern, tmp_path):
+    assert trends.ingest(dumps / pattern, tmp_path / "out")["count"].sum() == 1110
+
+
+@pytest.mark.parametrize("pattern", ["", "*/counts.csv", "**/*.csv"])
+def test_a_subfolder_that_cannot_be_listed_is_refused_or_reported(dumps, pattern, monkeypatch):
+    def scandir(folder, allowed=os.scandir):
+        if folder == str(dumps / "sub"):  # modes would not stop the root user
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return allowed(folder)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(InputError, match=r"sub cannot be listed \(Permission denied\)"):
+        find_files(dumps / pattern)
+    skipped = []
+    found = find_files(dumps / pattern, lambda folder, _: skipped.append(folder.name))
+    assert skipped == ["sub"]
+    assert Location.of(dumps / "linked/counts.csv") in found
