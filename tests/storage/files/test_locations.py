@@ -43,15 +43,15 @@ def test_folders_made_in_a_console_are_only_folders(bucket):
         assert trends.ingest(f"{bucket}/{source}", f"{bucket}/out")["count"].sum() == 2
 
 
-@pytest.mark.parametrize("request_", ["HEAD", "GET"])
-def test_an_outage_is_no_missing_file_and_costs_no_finished_part(request_, bucket, faults, tmp_path):
+def test_an_outage_is_no_missing_file_and_costs_no_finished_part(bucket, faults, tmp_path):
     for day in (1, 2):
         Location(f"{bucket}/in/{day}.csv").write(dump(day))
-    faults.append(Fault(f"{request_} .*/2.csv", skip=request_ == "HEAD"))
-    with pytest.raises(OSError, match="Service ?Unavailable") as caught:
-        trends.ingest(f"{bucket}/in", tmp_path / "out", workers=1)
-    assert is_transient(caught.value)
-    assert list((tmp_path / "out/_firstsight/parts").iterdir())
+    for fault in (Fault("GET .*/2.csv"), Fault("HEAD .*/2.csv"), Fault("HEAD .*/2.csv", skip=1)):
+        faults[:] = [fault]
+        with pytest.raises(OSError, match=r"Service ?Unavailable") as caught:
+            trends.ingest(f"{bucket}/in", tmp_path / "out", workers=1)
+        assert is_transient(caught.value)
+        assert list((tmp_path / "out/_firstsight/parts").iterdir())
     faults.clear()
     assert trends.ingest(f"{bucket}/in", tmp_path / "out")["count"].sum() == 5
 
