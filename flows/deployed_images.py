@@ -3,7 +3,7 @@
 from prefect import flow
 
 from firstsight.flows.images import ingest_and_fit, ingest_new, label_images
-from firstsight.flows.notices import deployed_run, publish, report_freshness
+from firstsight.flows.notices import deployed_run, publish, report_freshness, report_left_out
 from firstsight.flows.steps import run_step
 from firstsight.pipelines.images.report.summaries import cluster_summary, prediction_summary
 from firstsight.pipelines.images.run_steps import discovers
@@ -67,5 +67,6 @@ def predict(
         sections = {"Input": age, "Predictions": prediction_summary(folder.open("predictions"))}
         if discovers(model, settings):
             sections["Groups"] = cluster_summary(folder.open("clusters"))
+        sections |= run_step("report bad input", report_left_out, out, features)
         outputs = [folder.store("predictions"), *[folder.report] * settings.report]
         publish("images-predict", sections | {"Outputs": "\n".join(outputs)})

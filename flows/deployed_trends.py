@@ -6,7 +6,14 @@ from functools import partial
 
 from prefect import flow
 
-from firstsight.flows.notices import announce, announce_alerts, deployed_run, publish, report_freshness
+from firstsight.flows.notices import (
+    announce,
+    announce_alerts,
+    deployed_run,
+    publish,
+    report_freshness,
+    report_left_out,
+)
 from firstsight.flows.steps import run_step
 from firstsight.flows.trends import update_counts, update_scores, write_report
 from firstsight.pipelines.production import models
@@ -45,9 +52,10 @@ def refit(
     settings, out = settings or RefitSettings(), full_path(out, "out")
     with deployed_run(cluster, settings):
         counts = update_counts(sources, onsets, RunFolder(out), settings)
+        problems = run_step("report bad input", report_left_out, out, counts)
         result = run_step("refit", models.refit, counts, onsets, out, settings)
         log.log(logging.WARNING if result.objection else logging.INFO, "%s", result)
-    publish("trends-refit", {"Refit": str(result)})
+    publish("trends-refit", {"Refit": str(result), **problems})
     announce("model.rejected" if result.objection else "model.accepted", out, asdict(result))
 
 
@@ -78,6 +86,7 @@ def update(
         counts = update_counts(sources, onsets, folder, settings)
         update_scores(counts, folder, settings, keep_past=not settings.overwrite)
         sent = run_step("send alerts", send_new_alerts, out, partial(announce_alerts, out), settings)
+        problems = run_step("report bad input", report_left_out, out, counts)
         health = run_step("check health", check_health, counts, out, settings.stale_after)
         log.info("%s", health)
         age = report_freshness(out, health.freshness)
@@ -88,6 +97,7 @@ def update(
         "trends-update",
         {
             "Update": f"{len(sent):,} new alerts sent.\n{health}\n{age}",
+            **problems,
             "Top alerts of the last day": as_table(top) if len(top) else "None",
             "Outputs": scores + f"\n{out}/report.html" * settings.report,
         },

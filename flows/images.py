@@ -6,13 +6,13 @@ import xarray as xr
 from prefect import flow
 
 from firstsight.flows.server.launcher import prefect_server
-from firstsight.flows.steps import run_ingest, run_step
+from firstsight.flows.steps import rebuilding, run_ingest, run_step
 from firstsight.pipelines.images.discover.step import discover
 from firstsight.pipelines.images.fit.step import fit
 from firstsight.pipelines.images.ingest.step import ingest
 from firstsight.pipelines.images.predict import predict
 from firstsight.pipelines.images.report.step import report
-from firstsight.pipelines.images.run_steps import discovers, encoded_like, existing_images
+from firstsight.pipelines.images.run_steps import discovers, encoded_like, existing_images, refuse_to_forget
 from firstsight.pipelines.images.settings import (
     DiscoverSettings,
     ImageFitSettings,
@@ -43,16 +43,28 @@ def images_flow(
         settings: The options of the steps.
     """
     settings, folder = settings or ImageRunSettings(), RunFolder(out)
-    model = ingest_and_fit(train, words, folder, settings)
+    model = ingest_and_fit(train, words, folder, settings, rebuild=True)
     features = ingest_new(new, model, folder, settings.for_new_images())
     label_images(features, model, folder, settings)
 
 
-def ingest_and_fit(sources: list[str], words: str | None, folder: RunFolder, settings: Settings) -> str:
-    """Ingest labelled images, and fit the folder's model on them. Returns the model's path."""
+def ingest_and_fit(
+    sources: list[str],
+    words: str | None,
+    folder: RunFolder,
+    settings: ImageIngestSettings,
+    rebuild: bool = False,
+) -> str:
+    """Ingest labelled images, and fit the folder's model on them. Returns the model's path.
+
+    With `rebuild`, changed settings need no ``overwrite``.
+    """
     model = folder.store("model")
+    refuse_to_forget(model, settings)
     features = run_ingest(ingest, sources, folder.store("train"), **settings.given(ImageIngestSettings))
-    run_step("fit", fit, features, words, model, **settings.given(ImageFitSettings))
+    run_step(
+        "fit", rebuilding(fit) if rebuild else fit, features, words, model, **settings.given(ImageFitSettings)
+    )
     return model
 
 

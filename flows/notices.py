@@ -14,11 +14,14 @@ from prefect.logging.handlers import APILogHandler
 
 from firstsight.flows.events import emit, emit_durably, make_event
 from firstsight.pipelines.production.freshness import Freshness
+from firstsight.pipelines.production.left_out import left_out
 from firstsight.pipelines.reports.exports import as_json
 from firstsight.pipelines.runtime.cluster_class import Cluster, start_cluster
 from firstsight.pipelines.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
+
+_MAX_PROBLEMS = 20  # in a run's artifact; a judgement of what fits on a screen
 
 
 @contextmanager
@@ -53,6 +56,14 @@ def report_freshness(folder: str, freshness: Freshness) -> str:
     if freshness.stale:
         announce("input.stale", folder, asdict(freshness))
     return str(freshness)
+
+
+def report_left_out(folder: str, store: str) -> dict[str, str]:
+    """Raise an event, once, for each problem of the store's latest ingest. Gives the artifact's section."""
+    problems = left_out(store)
+    emit_durably([make_event(found.event, folder, found.payload, found.key) for found in problems])
+    lines = [found.payload["message"] for found in problems[:_MAX_PROBLEMS]]
+    return {f"Left out: {len(problems):,}": "\n".join(lines)} if problems else {}
 
 
 def announce_alerts(folder: str, alerts: pd.DataFrame) -> None:

@@ -8,7 +8,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import deployment
 
-from firstsight.pipelines.runtime.faults import is_transient
+from firstsight.pipelines.runtime.faults import ChangedSettingsError, is_transient
 from firstsight.pipelines.runtime.run_folder import is_store
 
 log = logging.getLogger(__name__)
@@ -42,6 +42,19 @@ def run_step(name: str, step: Callable[..., Result], *paths: Any, **options: Any
         return step(*paths, **options)
 
     return call()
+
+
+def rebuilding(step: Callable[..., Result]) -> Callable[..., Result]:
+    """The step, for an output that can be derived again: one made with other settings is replaced."""
+
+    def call(*paths: Any, **options: Any) -> Result:
+        try:
+            return step(*paths, **options)
+        except ChangedSettingsError:
+            log.info("The settings have changed: building again")
+            return step(*paths, **options | {"overwrite": True})
+
+    return call
 
 
 def run_ingest(ingest: Callable[..., Any], sources: list[str], store: str, **options: Any) -> str:

@@ -7,7 +7,7 @@ import xarray as xr
 from prefect import flow
 
 from firstsight.flows.server.launcher import prefect_server
-from firstsight.flows.steps import run_ingest, run_step
+from firstsight.flows.steps import rebuilding, run_ingest, run_step
 from firstsight.pipelines.runtime.run_folder import (
     PathLike,
     RunFolder,
@@ -52,11 +52,11 @@ def trends_flow(
     """
     settings, folder = settings or TrendRunSettings(), RunFolder(out)
     settings.check_sources(onsets, model)
-    counts, own_model = update_counts(sources, onsets, folder, settings), folder.store("model")
+    counts, own_model = update_counts(sources, onsets, folder, settings, rebuild=True), folder.store("model")
     if model:
         run_step("copy model", copy_model, model, own_model, settings.overwrite)
     else:
-        run_step("fit", fit, counts, onsets, own_model, **settings.for_fitting())
+        run_step("fit", rebuilding(fit), counts, onsets, own_model, **settings.for_fitting())
     update_scores(counts, folder, settings)
     if settings.backtest and not model:
         options = settings.for_fitting() | {"overwrite": True}
@@ -64,10 +64,14 @@ def trends_flow(
     write_report(counts, folder, settings)
 
 
-def update_counts(sources: list[str], onsets: str | None, folder: RunFolder, settings: Settings) -> str:
+def update_counts(
+    sources: list[str], onsets: str | None, folder: RunFolder, settings: Settings, **defaults: Any
+) -> str:
     """Ingest the dumps that are new to the folder. Returns the path of the counts."""
     ingest = partial(ingest_dumps, folder, onsets)
-    return run_ingest(ingest, sources, folder.store("counts"), **settings.given(TrendIngestSettings))
+    return run_ingest(
+        ingest, sources, folder.store("counts"), **defaults | settings.given(TrendIngestSettings)
+    )
 
 
 def update_scores(counts: str, folder: RunFolder, settings: Settings, keep_past: bool = False) -> None:

@@ -5,8 +5,9 @@ from typing import Any
 
 from firstsight.pipelines.images.encoders.loading import encoder_options
 from firstsight.pipelines.images.report.summaries import cluster_summary, prediction_summary
-from firstsight.pipelines.images.settings import LabellingSettings
-from firstsight.pipelines.runtime.run_folder import RunFolder, Sources, existing
+from firstsight.pipelines.images.settings import ImageIngestSettings, LabellingSettings
+from firstsight.pipelines.runtime.run_folder import RunFolder, Sources, existing, recorded_settings
+from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.images.picture_files import find_pictures
 from firstsight.storage.store.drafts import read_attrs
@@ -26,8 +27,16 @@ def encoded_like(store: str) -> dict[str, Any]:
 
 def discovers(model: str, settings: LabellingSettings) -> bool:
     """The paper's method keeps nothing to compare a batch with."""
-    fitted = (read_attrs(Location.of(model)) or {}).get("settings", {})
-    return settings.discover and fitted.get("method") != "paper"
+    return settings.discover and recorded_settings(model).get("method") != "paper"
+
+
+def refuse_to_forget(model: str, settings: ImageIngestSettings) -> None:
+    """A new fit replaces the folder's model, which cannot be derived again if `extend` added to it."""
+    if "extended" in recorded_settings(model) and not (settings.overwrite and settings.allow_loss):
+        raise InputError(
+            f"{model} has the only copy of the classes that `images extend` added to it. Fitting again would "
+            "erase them: choose another --out, or pass --overwrite --allow-loss"
+        )
 
 
 def run_summary(out: PathLike, settings: LabellingSettings) -> str:

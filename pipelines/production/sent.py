@@ -25,6 +25,9 @@ from firstsight.storage.store.ledger import Ledger, first_change
 _PROGRESS = "_progress.json"  # readers of a Parquet folder skip such a name
 _FILE = "%Y-%m-%d.parquet"
 
+STILL_NEWS = pd.Timedelta(days=1)
+"""How old an alert may be, and still be sent once it comes to light. A judgement."""
+
 
 def send_new_alerts(out: str, send: Callable[[pd.DataFrame], None], settings: ShortList) -> pd.DataFrame:
     """Hand `send` the folder's alerts that it has not had, then log them, and return them.
@@ -64,23 +67,31 @@ def _advance(
         start = min(pd.Timestamp(open_any(folder.store("model")).attrs["period"][1]), end)
     else:  # a new model starts at the last bucket of the old one, which may still have been filling
         start = pd.Timestamp(old["applies_from" if old["model"] == model else "last_bucket"])
-    page = first_change(old["pages"], ledger.shown) if old and not ledger.publishing else 0
+    # Where stray times had stretched the axis, the log has run ahead of the stream.
+    if has_shrunk := bool(old) and pd.Timestamp(old["last_bucket"]) > times[-1]:
+        start = start if start <= times[-1] else _resume_at(folder.file(SENT_LOG), end)
+    page = first_change(old["pages"], ledger.shown) if old and not (ledger.publishing or has_shrunk) else 0
     step = len(times) if page is None else page * ledger.chunks["time"]
     progress = {"applies_from": start.isoformat(), "last_bucket": times[-1].isoformat()}
     since = max(start, times[step] if step < len(times) else end)
     return progress | {"model": model, "pages": ledger.shown}, since
 
 
+def _resume_at(log: Location, end: pd.Timestamp) -> pd.Timestamp:
+    """Where a log that had fallen silent takes up again: after its last alert, and not in the far past."""
+    start = end - STILL_NEWS
+    logged = [rows["time"] for rows in _read_from(log, start)]
+    return max([start, *(time for times in logged for time in times if time < end)])
+
+
 def _unlogged(rows: pd.DataFrame, log: Location, same_burst: pd.Timedelta) -> pd.DataFrame:
     """The rows with no logged alert on their topic within `same_burst`: late posts can move an alert."""
     if not len(rows):
         return rows
-    first = (rows["time"].min() - same_burst).strftime(_FILE)
-    files = [log / name for name in log.children() if name[0].isdigit() and name >= first]
-    if not files:
+    if not (days := _read_from(log, rows["time"].min() - same_burst)):
         return rows
     times, types = ["topic", "time"], {"topic": object}
-    logged = pd.concat(thread_map(_read, files))[times].astype(types).assign(known=True).sort_values("time")
+    logged = pd.concat(days)[times].astype(types).assign(known=True).sort_values("time")
     nearest = pd.merge_asof(
         rows[times].astype(types), logged, on="time", by="topic", direction="nearest", tolerance=same_burst
     )
@@ -91,6 +102,14 @@ def _append(log: Location, rows: pd.DataFrame) -> None:
     for name, day in rows.groupby(rows["time"].dt.strftime(_FILE)):
         file = log / str(name)
         file.write(pd.concat([_read(file), day] if file.exists() else [day]).to_parquet(index=False))
+
+
+def _read_from(log: Location, start: pd.Timestamp) -> list[pd.DataFrame]:
+    """The log's tables, from the day of `start` on."""
+    first = start.strftime(_FILE)
+    return list(
+        thread_map(_read, [log / name for name in log.children() if name[0].isdigit() and name >= first])
+    )
 
 
 def _read(file: Location) -> pd.DataFrame:

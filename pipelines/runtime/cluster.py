@@ -4,7 +4,7 @@ import itertools
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from dask.delayed import Delayed, delayed
 from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
+from firstsight.pipelines.runtime.faults import NoSchedulerError
 from firstsight.pipelines.runtime.progress import progress
 from firstsight.pipelines.runtime.settings import Settings
 from firstsight.storage.errors import InputError
@@ -51,14 +52,27 @@ def use_cluster(settings: Settings) -> Iterator[None]:
         try:
             client = Client(settings.scheduler, timeout=_CONNECT_SECONDS)
         except (OSError, ValueError) as error:
-            raise InputError(f"no Dask scheduler answers at {settings.scheduler}: {error}") from None
-        with client:
+            raise NoSchedulerError(f"no Dask scheduler answers at {settings.scheduler}: {error}") from None
+        with client, _watching_scheduler():
             yield
     elif settings.workers:
         with dask.config.set(scheduler="threads", num_workers=settings.workers), threadpool_limits(1):
             yield
     else:
+        with _watching_scheduler():
+            yield
+
+
+@contextmanager
+def _watching_scheduler() -> Iterator[None]:
+    """Dask reports a lost scheduler as cancelled tasks or a closed client. Both are a lost connection."""
+    try:
         yield
+    except Exception as error:
+        module = sys.modules.get("distributed.client")
+        if module and isinstance(error, CancelledError | module.ClosedClientError):
+            raise ConnectionError("lost the Dask scheduler: run again to finish the work") from error
+        raise
 
 
 def current_client() -> "Client | None":

@@ -6,8 +6,10 @@ from botocore import exceptions
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import STORAGE_FAULTS
 from firstsight.storage.store.lease import BusyError
+from firstsight.storage.store.outputs import ChangedSettingsError
 
-__all__ = ["NOT_BUGS", "InputError", "is_transient"]  # flows reach storage only through pipelines
+# Flows reach storage only through pipelines.
+__all__ = ["NOT_BUGS", "ChangedSettingsError", "InputError", "NoSchedulerError", "is_transient"]
 
 NOT_BUGS = (InputError, *STORAGE_FAULTS, duckdb.IOException)
 """A user needs only the message of these. DuckDB has an error of its own for a full disk."""
@@ -16,8 +18,12 @@ _TRANSIENT = (OSError, duckdb.IOException, exceptions.ConnectionError, exception
 _PERMANENT = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
+class NoSchedulerError(InputError):
+    """No Dask scheduler answers. Its address may be wrong, or it may be restarting."""
+
+
 def is_transient(error: BaseException, wait_for_others: bool = False) -> bool:
     """A lost connection or a full disk may be gone in a minute; bad input or a missing file will not."""
-    if isinstance(error, BusyError):
+    if isinstance(error, BusyError | NoSchedulerError):
         return wait_for_others
     return isinstance(error, _TRANSIENT) and not isinstance(error, _PERMANENT)

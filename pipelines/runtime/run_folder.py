@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import xarray as xr
 
@@ -34,6 +35,11 @@ class RunFolder:
 
     def open(self, name: str) -> xr.Dataset:
         return open_store(Location(self.store(name)))
+
+
+def recorded_settings(store: str) -> dict[str, Any]:
+    """The settings that a store was made with; none if there is no store."""
+    return dict((read_attrs(Location.of(store)) or {}).get("settings", {}))
 
 
 def existing(sources: Sources) -> list[str]:

@@ -5,18 +5,29 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from distributed import LocalCluster
 from prefect import flow, get_client
 
 import firstsight
 from firstsight.flows import deployed_trends, steps
+from firstsight.pipelines.images.demo import generate
+from firstsight.pipelines.runtime import cluster
+from firstsight.pipelines.runtime.settings import Settings
 from firstsight.storage.files.locations import Location
 
-from support.history import between
+from support.history import AWKWARD, between
+from support.prefect_api import events
+from support.servers import PYTHON, free_ports, running
 
 
 def test_a_run_on_s3_and_a_cluster_equals_the_single_steps(trend_run, prefect_server, bucket, scheduler, cli):
@@ -98,6 +109,93 @@ def test_the_deployments_leave_out_onsets_and_their_own_outputs_among_the_dumps(
     assert len(pd.read_parquet(out / "alerts_sent.parquet")) > 0
     deployed_trends.update(sources, str(out), settings={"report": False})
     assert xr.open_zarr(out / "counts.zarr")["count"].sum() == fitted.counts["count"].sum()
+
+
+def test_a_bad_file_or_row_holds_back_no_alert_and_raises_one_event(fitted, out, prefect_server, tmp_path):
+    (dumps := tmp_path / "dumps").mkdir()
+    (dumps / "new.parquet").write_bytes(between(fitted.counts, 2, 3))
+    (dumps / "rows.csv").write_text(
+        "time,topic,count\n2024-05-03 01:00,a,1\nnever,a,1\n2024-05-03 01:02,a,1\n"
+    )
+    (dumps / "notes.csv").write_text("colour,size\nred,large\n")
+    (dumps / "empty.csv").touch()
+    for _ in range(2):
+        deployed_trends.update([str(dumps)], str(out), settings={"report": False})
+    assert AWKWARD in set(pd.read_parquet(out / "alerts_sent.parquet")["topic"])
+    with httpx.Client(base_url=prefect_server, trust_env=False) as api:
+        raised = {
+            name: sorted(Path(e["file"]).name for e in events(api, name) if str(dumps) in e["file"])
+            for name in ("input.rejected", "input.unfinished")
+        }
+    assert raised == {"input.rejected": ["notes.csv", "rows.csv"], "input.unfinished": ["empty.csv"]}
+
+
+def test_a_run_applies_changed_settings_and_erases_no_deleted_dump_without_consent(
+    fitted, prefect_server, tmp_path
+):
+    (dumps := tmp_path / "dumps").mkdir()
+    for day in range(2):
+        (dumps / f"{day}.parquet").write_bytes(between(fitted.counts, day, day + 1))
+    run = partial(
+        firstsight.trends.run, dumps, fitted.root / "onsets.parquet", out=tmp_path / "run", backtest=False
+    )
+
+    def posts():
+        return int(xr.open_zarr(tmp_path / "run/counts.zarr")["count"].sum())
+
+    run()
+    every = posts()
+    (dumps / "0.parquet").unlink()
+    scores = run(bin="4min", window=5)
+    assert (scores.bin_seconds, scores.window, posts()) == (240, 5, every)
+    with pytest.raises(firstsight.InputError, match=r"only copy.*0\.parquet.*--allow-loss"):
+        run(overwrite=True)
+    assert posts() == every
+    run(overwrite=True, allow_loss=True)
+    assert posts() == pd.read_parquet(dumps / "1.parquet")["count"].sum()
+
+
+def test_an_images_run_follows_its_settings_and_keeps_what_a_curator_taught(prefect_server, tmp_path):
+    dumps, out = generate(tmp_path / "dumps"), tmp_path / "run"
+    run = partial(firstsight.images.run, dumps.train, dumps.new, dumps.words, out, discover=False)
+    first, *others = dumps.unseen
+    strict, lax = (int(run(unseen=others, keep_seen=keep)["is_novel"].sum()) for keep in (0.99, 0.5))
+    assert lax > strict
+    firstsight.images.extend(
+        out / "model.zarr", out / "model.zarr", examples=out / "features.zarr", overwrite=True
+    )
+    for options in ({}, {"overwrite": True}):
+        with pytest.raises(firstsight.InputError, match=r"only copy of the classes.*--allow-loss"):
+            run(unseen=others, **options)
+    run(unseen=[first], overwrite=True, allow_loss=True)
+    assert list(xr.open_zarr(out / "model.zarr")["unseen_class"].values) == [first]
+
+
+def test_a_step_waits_for_a_lost_scheduler_to_come_back(prefect_server, monkeypatch, tmp_path):
+    monkeypatch.setattr(steps, "_RETRY_SECONDS", [0.0] * 3)
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 3)
+    (port,), faults = free_ports(1), []
+    options = {"host": "127.0.0.1", "scheduler_port": port, "dashboard_address": "127.0.0.1:0"}
+    command = [*PYTHON, "dask", "scheduler", "--host", "127.0.0.1", "--port", port, "--no-dashboard"]
+
+    def step():
+        if len(faults) == 2:
+            stack.enter_context(LocalCluster(n_workers=1, processes=True, **options))
+        try:
+            with cluster.use_cluster(Settings(scheduler=f"tcp://127.0.0.1:{port}")):
+                if not faults:
+                    threading.Timer(1, scheduler.kill).start()
+                return list(cluster.run_tasks([(abs, (-1,))], "Testing"))
+        except Exception as error:
+            faults.append(str(error))
+            raise
+
+    with ExitStack() as stack:
+        scheduler = stack.enter_context(
+            running([*command, "--dashboard-address", "127.0.0.1:0"], tmp_path, port=port)
+        )
+        assert flow(lambda: steps.run_step("step", step), name="losing")() == [1]
+    assert [fault.split()[:2] for fault in faults] == [["lost", "the"], ["no", "Dask"]]
 
 
 def test_an_update_with_a_model_from_elsewhere_can_be_told_of_the_onsets(fitted, prefect_server, tmp_path):

@@ -1,5 +1,6 @@
 """Refits, the log of alerts sent, and the health of a run."""
 
+import io
 import time
 from datetime import timedelta
 
@@ -103,6 +104,27 @@ def test_a_new_model_applies_from_then_on(fitted, out):
     stores = [out / f"{name}.zarr" for name in ("scores", "counts", "model")]
     overlaid = [len(firstsight.trends.plot_alert(*stores, rows["id"][0]).data) - 3 for rows in (old, new)]
     assert overlaid == [0, 3]
+
+
+@pytest.mark.parametrize("is_refitted", [False, True])
+def test_a_folder_whose_axis_had_run_ahead_sends_again_and_nothing_twice(fitted, out, is_refitted):
+    before = update(out, between(fitted.counts, 2, 2.5))
+    ahead = pd.read_parquet(io.BytesIO(between(fitted.counts, 0, 0.2))).assign(count=3)
+    (file := out.parent / "ahead.parquet").write_bytes(
+        ahead.assign(time=ahead["time"] + pd.Timedelta(days=3.2)).to_parquet()
+    )
+    assert firstsight.trends.ingest(file, out / "counts.zarr")["time"][-1] > START + pd.Timedelta(days=3)
+    update(out)
+    if is_refitted:
+        refitted(fitted, out, until="2024-05-03", seed=1)
+        update(out)
+    file.unlink()
+    (new := out.parent / "all.parquet").write_bytes(between(fitted.counts, 0, 3))
+    firstsight.trends.ingest(new, out / "counts.zarr", overwrite=True, allow_loss=True)
+    after = update(out)
+    assert set(fitted.onsets["topic"][-4:]) <= set(after["topic"])
+    assert not set(before["topic"]) & set(after["topic"])
+    assert update(out).empty
 
 
 def test_a_model_that_does_not_validate_is_not_used(fitted, out):
