@@ -1,4 +1,7 @@
-"""The kernels, for NumPy, Dask and xarray arrays alike: the same kind comes back."""
+"""The kernels, for NumPy, Dask and xarray arrays alike: the same kind comes back.
+
+The dimensions and channels of xarray inputs are matched by name, and those of others by position.
+"""
 
 import sys
 from importlib import import_module
@@ -21,6 +24,7 @@ def shifted_distances(queries: ArrayLike, references: ArrayLike) -> Any:
     >>> shifted_distances([[1, 2]], [[0, 1, 2], [5, 3, 3]]).tolist()
     [[0.0, 5.0]]
     """
+    queries, references, _ = _by_name(queries, references)
     result = _run("distances.shifted", "shifted_distances", queries, references)
     if not _any_labelled(queries, references):
         return result
@@ -42,7 +46,7 @@ def shifted_votes(queries: ArrayLike, references: ArrayLike, labels: ArrayLike, 
     >>> shifted_votes([[1, 2]], [[0, 1, 2], [5, 3, 3]], ["up", "down"], gamma=2).tolist()
     [[-10.0, 0.0]]
     """
-    labels = np.asarray(labels)
+    queries, references, labels = _by_name(queries, references, labels)
     result = _run("distances.shifted", "shifted_votes", queries, references, labels, gamma)
     if not _any_labelled(queries, references):
         return result
@@ -64,7 +68,7 @@ def scan_votes(
     >>> scan_votes([[1, 2, 4]], [[0, 1, 2], [5, 3, 3]], ["up", "down"], window=2).tolist()
     [[[-5.0, 0.0], [-2.0, -5.0]]]
     """
-    labels = np.asarray(labels)
+    streams, references, labels = _by_name(streams, references, labels)
     result = _run("distances.shifted", "scan_votes", streams, references, labels, window, gamma)
     if not _any_labelled(streams, references):
         return result
@@ -82,6 +86,7 @@ def nearest_neighbors(queries: ArrayLike, references: ArrayLike, k: int = 1) -> 
     >>> [part.tolist() for part in nearest_neighbors([[0, 0]], [[3, 4], [0, 1], [9, 9]], k=2)]
     [[[1.0, 5.0]], [[1, 0]]]
     """
+    queries, references, _ = _by_name(queries, references, is_series=False)
     distances, indices = _run("neighbors.nearest", "nearest_neighbors", queries, references, k)
     if not _any_labelled(queries, references):
         return distances, indices
@@ -96,6 +101,16 @@ def _is(value: Any, module: str, name: str) -> bool:
 
 def _any_labelled(*arrays: Any) -> bool:
     return any(_is(array, "xarray", "DataArray") for array in arrays)
+
+
+def _by_name(first: Any, references: Any, labels: Any = (), is_series: bool = True) -> tuple[Any, Any, Any]:
+    """The arguments, with the dimensions, channels and labels of xarray inputs put in order."""
+    if _any_labelled(first, references):
+        from firstsight.storage.matrices.axes import labels_for, matched
+
+        first, references = matched(first, references, is_series)
+        labels = labels_for(references, labels)
+    return first, references, np.asarray(labels)
 
 
 def _run(module: str, name: str, first: Any, references: Any, *args: Any) -> Any:

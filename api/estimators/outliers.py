@@ -10,7 +10,7 @@ from scipy.special import erf, erfinv
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import validate_data
 
-from firstsight.estimators.rows import FLOATS, map_rows
+from firstsight.estimators.rows import FLOATS, learn_axes, map_rows
 from firstsight.kernels.neighbors.outliers import Neighborhoods
 from firstsight.storage.errors import InputError
 
@@ -49,7 +49,7 @@ class LocalOutlierProbability(OutlierMixin, BaseEstimator):  # type: ignore[misc
                 f"extent is {self.extent} and threshold {self.threshold}: give a positive extent, "
                 "and a threshold between 0 and 1"
             )
-        points = validate_data(self, X, dtype=FLOATS, ensure_min_samples=2, copy=True)
+        points = validate_data(self, learn_axes(self, X)[0], dtype=FLOATS, ensure_min_samples=2, copy=True)
         self.neighborhoods_, self.outlier_factors_ = Neighborhoods.of(points, int(self.n_neighbors))
         deviation = math.sqrt(np.square(self.outlier_factors_).mean())
         self.normalizer_ = self.extent * max(deviation, _MIN_DEVIATION)  # the paper's nPLOF

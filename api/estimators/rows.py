@@ -10,6 +10,8 @@ from dask.delayed import delayed
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from firstsight.storage.matrices.axes import Axes, labels_for
+
 FLOATS = (np.float64, np.float32, np.float16)
 
 Step = Callable[[Any, Any], NDArray[Any]]
@@ -23,6 +25,7 @@ def map_rows(estimator: Any, function: Step, rows: Any, dim: str = "", check: St
     """
     check_is_fitted(estimator)
     if isinstance(rows, xr.DataArray):
+        rows = estimator.axes_.arrange(rows)
         values, first = map_rows(estimator, function, rows.data, check=check), rows.dims[0]
         coords = {name: coord for name, coord in rows.coords.items() if coord.dims == (first,)}
         classes = {dim: estimator.classes_} if dim == "class" else {}
@@ -41,6 +44,12 @@ def map_rows(estimator: Any, function: Step, rows: Any, dim: str = "", check: St
         drop_axis=list(range(empty.ndim, rows.ndim)),
         meta=empty,
     )
+
+
+def learn_axes(estimator: Any, rows: Any, labels: Any = None, is_series: bool = False) -> tuple[Any, Any]:
+    """The training rows and labels in order. Later xarray inputs are matched to them, by `axes_`."""
+    rows, estimator.axes_ = Axes(is_series).learn(rows)
+    return rows, labels_for(rows, labels)
 
 
 def is_dask_array(rows: Any) -> bool:

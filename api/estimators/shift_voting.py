@@ -14,12 +14,13 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from firstsight.estimators.rows import FLOATS, Step, map_rows
+from firstsight.estimators.rows import FLOATS, Step, learn_axes, map_rows
 from firstsight.kernels.checks import with_channels
 from firstsight.pipelines.series.settings import VoterSettings
 from firstsight.pipelines.series.tuning import fit_voter
 from firstsight.pipelines.series.voter import SeriesVoter, probabilities
 from firstsight.storage.errors import InputError
+from firstsight.storage.matrices.axes import Axes
 from firstsight.storage.matrices.series import stack_series
 
 
@@ -48,6 +49,7 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
     """
 
     voter_: SeriesVoter
+    axes_: Axes
     n_features_in_: int
 
     def __init__(
@@ -66,6 +68,7 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         return tags
 
     def fit(self, X: Any, y: Any) -> Self:
+        X, y = learn_axes(self, X, y, is_series=True)
         settings, series = VoterSettings.parse(self.get_params()), _as_series(X)
         validate_data(self, X if hasattr(X, "columns") else series[:, 0], y, skip_check_array=True)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
@@ -95,7 +98,7 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         check_is_fitted(self)
         if not 1 <= k <= (count := len(self.voter_.training.rows)):
             raise InputError(f"k is {k}: give a number from 1 to {count}, the number of references")
-        result = self.voter_.vote(self._checked(X), k)
+        result = self.voter_.vote(self._checked(self.axes_.arrange(X)), k)
         return result.distances, result.neighbors, result.shifts
 
     def _map(self, function: Step, X: Any, dim: str = "") -> Any:

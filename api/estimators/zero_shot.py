@@ -19,7 +19,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from firstsight.estimators.rows import FLOATS, is_dask_array, map_rows
+from firstsight.estimators.rows import FLOATS, is_dask_array, learn_axes, map_rows
 from firstsight.pipelines.images.fit.training import TrainingSet, train
 from firstsight.pipelines.images.model.model import UNKNOWN
 from firstsight.pipelines.images.refine import check_refinable, refine
@@ -27,6 +27,7 @@ from firstsight.pipelines.images.samples import content_hashes, sample_rows
 from firstsight.pipelines.images.settings import Descriptions, ImageFitSettings
 from firstsight.storage.errors import InputError
 from firstsight.storage.images.class_vectors import Words
+from firstsight.storage.matrices.axes import Axes
 from firstsight.storage.matrices.class_names import as_text
 
 _DEFAULTS = ImageFitSettings()
@@ -49,6 +50,8 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes_: The labels that `predict` may give, sorted.
         model_: What `firstsight images fit` would store; see its ``to_dataset``.
     """
+
+    axes_: Axes
 
     def __init__(
         self,
@@ -82,6 +85,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         settings = ImageFitSettings.parse(
             options | ({} if unseen is None else {"unseen": as_text(unseen, "unseen").tolist()})
         )
+        X, y = learn_axes(self, X, y)
         X = X.data if isinstance(X, xr.DataArray) else X
         if not is_dask_array(X):
             X = validate_data(self, X, dtype=FLOATS, ensure_min_samples=2)
@@ -148,7 +152,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if not self.refine:
             return self
         hashes = np.asarray(map_rows(self, lambda _, rows: content_hashes(rows), X))
-        X = X.data if isinstance(X, xr.DataArray) else X
+        X = self.axes_.arrange(X).data if isinstance(X, xr.DataArray) else X
         rows = sample_rows(hashes, len(self.model_.center))
         sample = X[rows].compute() if is_dask_array(X) else check_array(X, dtype=FLOATS)[rows]
         refined = copy(self)

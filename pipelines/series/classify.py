@@ -21,6 +21,7 @@ from firstsight.pipelines.series.voter import SeriesVoter, probabilities
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.matrices.axes import labels_for, matched
 from firstsight.storage.matrices.class_names import as_text
 from firstsight.storage.matrices.labels import read_labels
 from firstsight.storage.matrices.series import LabelHints
@@ -47,6 +48,8 @@ def classify(
         options: The fields of `ClassifySettings`.
     """
     settings = ClassifySettings.parse(options)
+    test, train = matched(test, train)
+    labels = labels_for(train, labels)
 
     def plan(folder: Location | None) -> tuple[Plan, Sequence[SeriesSet]]:
         layout = LabelHints("label" if labels is None else settings.first_column)

@@ -12,6 +12,7 @@ from firstsight.pipelines.series.sides import SeriesSet, as_series_set, deliver_
 from firstsight.pipelines.series.tiling import distance_tile
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.matrices.axes import matched
 from firstsight.storage.matrices.series import LabelHints
 from firstsight.storage.schemas.series import DISTANCES
 from firstsight.storage.store.plans import Block, Grid, Plan
@@ -32,6 +33,7 @@ def distances(
         options: The fields of `DistancesSettings`.
     """
     settings = DistancesSettings.parse(options)
+    queries, references = matched(queries, references)
 
     def plan(folder: Location | None) -> tuple[Plan, Sequence[SeriesSet]]:
         sides = (

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from firstsight.kernels.distances.shifted import shifted_votes
 from firstsight.pipelines.series.lengths import Array
 from firstsight.storage.errors import InputError
+from firstsight.storage.matrices.axes import Axes
 from firstsight.storage.schemas.series import SIMULATION
 
 _BLOCK = 4096  # series for each seed: fixed, so that a sample does not depend on its size or on the workers
@@ -80,7 +81,7 @@ class LatentSources:
 
     def log_odds(self, series: Any) -> Any:
         """The exact log odds of label 1 given the first steps of each series: (n, T), NumPy or Dask."""
-        series = series.data if isinstance(series, xr.DataArray) else series
+        series = Axes(is_series=True).arrange(series).data if isinstance(series, xr.DataArray) else series
         if np.ndim(series) != 2 or not 1 <= np.shape(series)[1] <= self.steps:
             raise InputError(f"series have the shape {np.shape(series)}: give (n, 1 to {self.steps} steps)")
         if isinstance(series, da.Array):
