@@ -13,5 +13,8 @@ from .pipelines.images.report.summaries import cluster_summary as cluster_summar
 from .pipelines.images.report.summaries import evaluation_json as evaluation_json
 from .pipelines.images.report.summaries import evaluation_table as evaluation_table
 from .pipelines.images.report.summaries import prediction_summary as prediction_summary
+from .pipelines.images.review.export import export as export
 from .pipelines.images.review.extend import extend as extend
+from .pipelines.images.review.label import label as label
+from .pipelines.images.review.label import review_summary as review_summary
 from .pipelines.images.search import search as search

@@ -10,10 +10,12 @@ from firstsight.cli.options import Folder, Sources, Store, with_options
 from firstsight.pipelines.images.settings import (
     DiscoverSettings,
     EvaluateSettings,
+    ExportSettings,
     ExtendSettings,
     FitCommandSettings,
     ImageIngestSettings,
     ImageRunSettings,
+    LabelSettings,
     PredictSettings,
     SearchSettings,
 )
@@ -26,6 +28,9 @@ Predictions = Annotated[str, typer.Argument(metavar="PREDICTIONS", help="A store
 Model = Annotated[str, typer.Option(metavar="STORE", help="A store from `images fit`.")]
 MovedWords = Annotated[
     str | None, typer.Option(metavar="FILE", help="The model's word vectors, if they have moved.")
+]
+MovedFeatures = Annotated[
+    str | None, typer.Option(metavar="STORE", help="The features that were labelled, if they have moved.")
 ]
 Words = Annotated[
     str | None,
@@ -95,22 +100,57 @@ def extend(
     images.extend(model, out, words, examples=examples, clusters=clusters, **options)
 
 
+@app.command(epilog="Example: firstsight images label run/ verdicts.csv")
+@with_options(LabelSettings)
+def label(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The folder that `images run` wrote.")],
+    table: Annotated[
+        str, typer.Argument(metavar="TABLE", help="With the columns image or group, and label or verdict.")
+    ],
+    words: MovedWords = None,
+    **options: Any,
+) -> None:
+    """Confirm, correct or dismiss images and groups. Every later fit learns from it."""
+    print(images.review_summary(images.label(run, table, words, **options)))
+
+
+@app.command(epilog="Example: firstsight images export run/ --out results.parquet")
+@with_options(ExportSettings)
+def export(
+    predictions: Annotated[
+        str, typer.Argument(metavar="PREDICTIONS", help="A store from `images predict`, or a run folder.")
+    ],
+    out: Annotated[str, typer.Option(metavar="PATH", help="A .parquet or .csv file, or a folder.")],
+    features: MovedFeatures = None,
+    clusters: Annotated[
+        str | None,
+        typer.Option(metavar="STORE", help="From `images discover`, if not beside the predictions."),
+    ] = None,
+    **options: Any,
+) -> None:
+    """Write the results as a table, or copy the pictures into a folder for each label."""
+    print(images.export(predictions, out, features, clusters, **options))
+
+
 @app.command(epilog="Example: firstsight images search predictions.zarr tiger --top 10")
 @with_options(SearchSettings)
 def search(
     predictions: Predictions,
-    word: Annotated[str, typer.Argument(metavar="WORD", help="A word, or a phrase in quotes.")],
+    word: Annotated[
+        str | None, typer.Argument(metavar="[WORD]", help="A word, or a phrase in quotes.")
+    ] = None,
     words: MovedWords = None,
+    features: MovedFeatures = None,
     form: Annotated[
         Literal["table", "csv", "json"],
         typer.Option("--format", case_sensitive=False, help="How to print them."),
     ] = "table",
     **options: Any,
 ) -> None:
-    """List the images nearest to any word."""
+    """List the images nearest to any word, or to an image."""
     from firstsight.pipelines.reports import exports
 
-    rows = images.search(predictions, word, words, **options).to_dataframe().reset_index()
+    rows = images.search(predictions, word, words, features=features, **options).to_dataframe().reset_index()
     sys.stdout.write(exports.as_text(rows, form))
 
 

@@ -41,6 +41,11 @@ class ImageIngestSettings(EncoderSettings, IngestSettings):
     )
     id_column: str | None = Field(None, description="The column or array of ids.")
     label_column: str | None = Field(None, description="The column or array of labels.")
+    group_column: str | None = Field(
+        None,
+        description="The column or array, in the dumps or in --labels, that says which images belong "
+        "together, such as a burst or a camera.",
+    )
     split: Names = Field(
         (), description="With --labels att_splits.mat: the splits to take, such as trainval. Default: all."
     )
@@ -48,7 +53,8 @@ class ImageIngestSettings(EncoderSettings, IngestSettings):
     def for_dumps(self) -> dict[str, Any]:
         """The settings that a store of dumps records."""
         recorded = self.recorded()
-        return {name: recorded[name] for name in ("feature_column", "id_column", "label_column", "split")}
+        names = ["feature_column", "id_column", "label_column", "split"]
+        return {name: recorded[name] for name in names + ["group_column"] * bool(self.group_column)}
 
     def for_pictures(self) -> dict[str, Any]:
         """The settings that a store of pictures records. Its attribute `encoder` guards the rest."""
@@ -156,9 +162,26 @@ class EvaluateSettings(Settings):
 
 
 class SearchSettings(Settings):
-    """How many images a search gives."""
+    """What a search looks for, if not a word, and how many images it gives."""
 
+    like: str | None = Field(
+        None, min_length=1, description="In place of a word: the id of a stored image, or a picture file."
+    )
     top: int = Field(20, ge=1, le=100_000, description="How many images to list.")
+
+
+class LabelSettings(Settings):
+    """What follows a curator's verdicts."""
+
+    refit: bool = Field(True, description="Fit again now, and update the predictions, groups and report.")
+
+
+class ExportSettings(Settings):
+    """How results are handed on."""
+
+    format: Literal["parquet", "csv", "folders"] | None = Field(
+        None, description="A table, or the pictures in a folder for each label. Default: by the end of --out."
+    )
 
 
 class LabellingSettings(DiscoverSettings, PredictSettings):
@@ -177,6 +200,7 @@ class ImageRunSettings(LabellingSettings, ImageFitSettings, ImageIngestSettings)
     new_ids: str | None = Field(None, description="As --ids, for the new images.")
     new_split: Names = Field((), description="As --split, for the new images.")
     new_label_column: str | None = Field(None, description="As --label-column, for the new images.")
+    new_group_column: str | None = Field(None, description="As --group-column, for the new images.")
 
     def for_new_images(self) -> dict[str, Any]:
         """The options of `ingest` for the new images."""

@@ -11,6 +11,7 @@ from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.store.manifest import stamp
 
 _PICTURE = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|webp|tiff?|bmp|gif|avif|hei[cf]|jp2|p[bgpn]m)$")
+RAW_NAME = re.compile(r"(?i)\.(dng|nef|nrw|cr[23]|arw|sr2|orf|rw2|raf|pef|srw|3fr|erf|iiq)$")
 _DUMP = re.compile(r"(?i)\.(np[yz]|h5|hdf5|mat|parquet)$")
 _BESIDE = re.compile(
     r"(?i)(\.(txt|md|csv|tsv|xlsx?|json|jsonl|xml|ya?ml|html?|xmp|aae|ini|db|log|zip|gz|mov|mp4|avi)"
@@ -51,7 +52,7 @@ def find_pictures(sources: Iterable[PathLike], sides: Iterable[Location] = ()) -
             found.setdefault(path, (root, files[path]))
     for side in sides:
         found.pop(side.url, None)
-    if not any(map(_PICTURE.search, found)):
+    if not any(map(is_picture_name, found)):
         return None
     if empty:
         raise InputError(f"{empty[0]}: no such file or folder, or it is empty")
@@ -69,6 +70,10 @@ def find_pictures(sources: Iterable[PathLike], sides: Iterable[Location] = ()) -
         else:
             result.files.append(Picture(path, root, stamp(Location(path), info), info["size"]))
     return result
+
+
+def is_picture_name(path: str) -> bool:
+    return bool(_PICTURE.search(path) or RAW_NAME.search(path))
 
 
 def _list(source: Location) -> tuple[str, dict[str, FileInfo]]:

@@ -24,6 +24,7 @@ class Entry(FileRecord):
     Attributes:
         folder_label: The class that its folder gives it.
         given_label: The class from a table of labels, which wins.
+        group: From `--group-column` of that table.
     """
 
     part: str = ""
@@ -32,6 +33,7 @@ class Entry(FileRecord):
     batch: str = ""
     folder_label: str = ""
     given_label: str = ""
+    group: str = ""
 
 
 _COLUMNS = [column.name for column in fields(Entry)]
@@ -89,7 +91,8 @@ def _table(entries: Collection[Entry]) -> Any:
 
 
 def _entries(table: Any) -> list[Entry]:
-    return [Entry(*row) for row in zip(*(table[name].to_pylist() for name in _COLUMNS), strict=True)]
+    stored = [name for name in _COLUMNS if name in table.column_names]  # older parts lack the last ones
+    return [Entry(*row) for row in zip(*(table[name].to_pylist() for name in stored), strict=True)]
 
 
 def _read(file: Location) -> Any:

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from pi_heif import register_heif_opener
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
 
 from firstsight.storage.files.locations import Location
 
@@ -17,6 +18,8 @@ MAX_BYTES = 512 << 20  # about that many pixels as uncompressed RGB; a file is r
 
 # Pillow knows more formats, and opens some of them by running another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "JPEG2000", "PPM")
+CAMERA_RAW = "it is a camera raw file: export it as JPEG or TIFF"
+_SUBFILE_TYPE, _DNG_VERSION = 254, 50706  # TIFF tags. The first has bit 0 set in a thumbnail
 _TOO_LARGE = f"it has more than {MAX_PIXELS // 10**6} megapixels"
 
 register_heif_opener()
@@ -44,6 +47,8 @@ def decode(content: bytes, side: int, resize: Callable[[Image.Image], Image.Imag
     warnings.filterwarnings("ignore", module=r"PIL\.")  # about odd metadata, and sizes below our limit
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
+            if picture.format == "TIFF":
+                _skip_thumbnails(picture)
             if picture.width * picture.height > MAX_PIXELS:
                 raise UnreadableError(_TOO_LARGE)
             picture.draft(None, (side * 3 // 2,) * 2)  # a JPEG decodes several times faster at a lower scale
@@ -59,6 +64,15 @@ def decode(content: bytes, side: int, resize: Callable[[Image.Image], Image.Imag
         raise UnreadableError("it is not a picture in a known format") from None
     except Exception as error:  # each decoder has errors of its own
         raise UnreadableError(f"it is damaged: {error}") from None
+
+
+def _skip_thumbnails(picture: Any) -> None:
+    """Go to a TIFF's first full picture. Most raw formats are TIFFs, of which Pillow sees only a preview."""
+    if _DNG_VERSION not in picture.tag_v2:
+        for frame in ImageSequence.Iterator(picture):
+            if not frame.tag_v2.get(_SUBFILE_TYPE, 0) & 1:  # type: ignore[attr-defined]
+                return
+    raise UnreadableError(CAMERA_RAW)
 
 
 def _eight_bits(picture: Image.Image) -> Image.Image:

@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices.class_names import TEXT
 from firstsight.storage.matrices.features import ColumnOptions, scan_features
-from firstsight.storage.matrices.labels import Benchmark
+from firstsight.storage.matrices.labels import Benchmark, has_column, read_groups
 from firstsight.storage.matrices.reader import Rows
 
 
@@ -43,16 +44,17 @@ class FeaturePart:
 
 @dataclass(frozen=True)
 class Names:
-    """The ids and labels of some images. Either may be absent."""
+    """The ids, labels and groups of some images. Any may be absent."""
 
     ids: NDArray[Any] | None
     labels: NDArray[Any] | None
+    groups: NDArray[Any] | None = None
 
     @classmethod
     def read(cls, folder: Location) -> "Names":
         table = pq.ParquetFile(io.BytesIO((folder / "names.parquet").read() or b"")).read()
         found = {name: np.asarray(table[name].to_numpy(), TEXT) for name in table.column_names}
-        return cls(found.get("ids"), found.get("labels"))
+        return cls(found.get("ids"), found.get("labels"), found.get("groups"))
 
     def write(self, folder: Location) -> None:
         columns = {
@@ -71,6 +73,8 @@ def make_part(
     if done := (folder / "part.json").read():
         return FeaturePart(**json.loads(done))
 
+    groups = _groups(file, options)
+
     def copy(batches: Iterator[Rows]) -> FeaturePart:
         rows, ids, labels = 0, [], []
         with folder.fs.open((folder / "features").url, "wb") as target:
@@ -79,10 +83,29 @@ def make_part(
                 rows += len(batch.values)
                 ids += [] if batch.ids is None else [batch.ids]
                 labels += [] if batch.labels is None else [batch.labels]
-        Names(*(np.concatenate(texts) if texts else None for texts in (ids, labels))).write(folder)
+        if groups is not None and len(groups) != rows:
+            raise InputError(
+                f'{file} has {rows:,} images and {len(groups):,} in "{options.groups}": give one each'
+            )
+        own_ids, own_labels = (np.concatenate(texts) if texts else None for texts in (ids, labels))
+        Names(own_ids, own_labels, groups).write(folder)
         columns = fingerprint(batch.columns) if batch.columns else ""
         return FeaturePart(name, digest, rows, batch.values.shape[1], batch.values.dtype.name, columns)
 
     part = scan_features(file, options, copy)
     (folder / "part.json").write(json.dumps(asdict(part)).encode())
     return part
+
+
+def _groups(file: Location, options: ColumnOptions) -> NDArray[Any] | None:
+    """A dump's own groups, if they are asked for. With a side table, that may have them in its place."""
+    if not options.groups:
+        return None
+    if not has_column(file, [options.groups]):
+        if options.aside:
+            return None
+        raise InputError(
+            f'{file} has no "{options.groups}" for --group-column: name a column or array that it has, '
+            "or one in the table of --labels"
+        )
+    return read_groups(file, options.ids, options.groups)[1]

@@ -48,6 +48,7 @@ class ColumnOptions:
     ids: str | None = None
     labels: str | None = None
     aside: bool = False
+    groups: str | None = None
 
     def find(self, names: Sequence[str], file: Location) -> tuple[str | None, str | None]:
         """Which of the names hold the ids and the labels."""
@@ -58,6 +59,11 @@ class ColumnOptions:
             return find_column(names, usual, file, given, option)
 
         return one(IDS, self.ids, "--id-column"), one(LABELS, self.labels, "--label-column")
+
+    def without_groups(self, names: Sequence[str], file: Location) -> list[str]:
+        """The names less that of the groups, which are read apart and are no feature."""
+        groups = find_column(names, [self.groups], file) if self.groups else None
+        return [name for name in names if name != groups]
 
 
 def scan_features(file: Location, options: ColumnOptions, work: Callable[[Iterator[Rows]], T]) -> T:
@@ -118,7 +124,7 @@ def _checked(
 
 def _array_rows(arrays: Arrays, file: Location, options: ColumnOptions) -> Iterator[Rows]:
     named = options.find(list(arrays), file)
-    rest = [name for name in arrays if name not in named]
+    rest = options.without_groups([name for name in arrays if name not in named], file)
     usual = rest if len(rest) == 1 else FEATURES
     features = arrays[require_column(rest, usual, file, options.features, "--feature-column")]()
     ids, labels = (array_text(arrays, name, file) for name in named)
@@ -147,7 +153,7 @@ def _table_rows(table: Table, options: ColumnOptions) -> Iterator[Rows]:
         table.declare_all_keys()
     ids, labels = options.find(table.columns, table.file)
     ids, rest = reader.value_columns(table, ids, labels)
-    columns, is_guess = _feature_columns(table, rest, options.features)
+    columns, is_guess = _feature_columns(table, options.without_groups(rest, table.file), options.features)
     field = path_field(table, ids) if ids else None
     batches = _arrow_batches(table, [*columns, *filter(None, (field, labels))])
     ids = ids if field else None

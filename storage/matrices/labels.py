@@ -79,6 +79,26 @@ def read_ids(file: Location, id_column: str | None) -> NDArray[Any]:
     return _read_column(file, IDS, id_column, "--id-column")[1]
 
 
+def read_groups(
+    file: Location, id_column: str | None, column: str
+) -> tuple[NDArray[Any] | None, NDArray[Any]]:
+    """The ids, if the file has any, and the groups of `--group-column`."""
+    return _read_column(file, LABELS, column, "--group-column", [id_column] if id_column else IDS)
+
+
+def has_column(file: Location, names: Sequence[str]) -> bool:
+    """Whether a table or a file of arrays has one of these names."""
+    if holds_arrays(file):
+        with open_arrays(file) as arrays:
+            return find_column(list(arrays), names, file) is not None
+
+    def look(table: Table) -> bool:
+        table.declare_all_keys()
+        return find_column(table.columns, names, file) is not None
+
+    return scan_table(file, look, header_words=HEADER_WORDS)
+
+
 def _read_column(
     file: Location, usual: Sequence[str], given: str | None, option: str, id_names: Sequence[str] = ()
 ) -> tuple[NDArray[Any] | None, NDArray[Any]]:

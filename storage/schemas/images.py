@@ -152,7 +152,7 @@ MATCHES = Kind(
     {
         "image": Variable(("image",), "id of the image, the nearest first", required=True),
         "similarity": Variable(
-            ("image",), "cosine with the word, both less the mean seen name", required=True
+            ("image",), "cosine with the word or image that was sought", required=True
         ),
         "label": Variable(("image",), "the label that the image was given"),
         "novelty": Variable(("image",), "higher is more novel"),

@@ -1,19 +1,22 @@
 """What picture and sentence encoders share: the optional libraries, loading, and telling them apart."""
 
+import hashlib
 import logging
 import os
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from importlib.machinery import PathFinder
 from importlib.metadata import distributions
 from importlib.util import find_spec, module_from_spec
 from typing import Any, TypeVar, cast
 
-from firstsight.storage.errors import InputError
+from firstsight.storage.errors import InputError, format_list
 
 log = logging.getLogger(__name__)
+
+TAG_LENGTH = 12  # hex digits of an encoder's fingerprint: 48 bits
 
 _LIBRARIES = ("torch", "transformers", "sentence_transformers")
 
@@ -43,7 +46,9 @@ def full_name(name: str) -> str:
     return os.path.abspath(path) if os.path.isdir(path) else name
 
 
-def load_once(load: Callable[..., Encoder], name: str, *args: Any, purpose: str, advice: str = "") -> Encoder:
+def load_once(
+    load: Callable[..., Encoder], name: str, *args: Any, purpose: str, advice: str = "", quiet: bool = False
+) -> Encoder:
     """``load(name, *args)``, once for all the threads of a process. Each `load` keeps only its latest.
 
     `purpose` and `advice` begin and end the message for a user who has not installed the libraries.
@@ -60,7 +65,7 @@ def load_once(load: Callable[..., Encoder], name: str, *args: Any, purpose: str,
         key = (name, args, max((file.stat().st_mtime_ns for file in files), default=0))
         if load not in _loaded or _loaded[load][0] != key:
             _prepare_imports()
-            log.info("Loading the encoder %s", name)
+            log.log(logging.DEBUG if quiet else logging.INFO, "Loading the encoder %s", name)
             try:
                 _loaded[load] = key, load(name, *args)
             except InputError:
@@ -72,6 +77,31 @@ def load_once(load: Callable[..., Encoder], name: str, *args: Any, purpose: str,
                     "Name a model on Hugging Face, or a folder that holds one, with safetensors weights"
                 ) from error
         return cast(Encoder, _loaded[load][1])
+
+
+def load_model(name: str) -> tuple[Any, set[str]]:
+    """A model of transformers, and the names of its untrained weights, which can only be a pooler's."""
+    import torch
+    from transformers import AutoModel
+
+    model, loading = AutoModel.from_pretrained(
+        name, trust_remote_code=False, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+    )
+    # transformers fills in missing weights at random. A classifier's file often lacks a pooler.
+    missing = set(loading["missing_keys"])
+    if needed := sorted(key for key in missing if not key.startswith("pooler.")):
+        raise InputError(
+            f"the encoder {name} has no weights for {format_list(needed, 3)}: name a complete model"
+        )
+    return model, missing
+
+
+def weights_digest(model: Any, unused: Container[str]) -> str:
+    digest = hashlib.sha256()
+    for key, tensor in model.state_dict().items():
+        if key not in unused:
+            digest.update(tensor.contiguous().numpy())
+    return digest.hexdigest()
 
 
 def _prepare_imports() -> None:

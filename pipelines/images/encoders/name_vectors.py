@@ -1,26 +1,57 @@
 """Where the vectors of class names come from: a file or mapping of words, or a sentence encoder."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from firstsight.pipelines.images.arrays import Array, unit
-from firstsight.pipelines.images.encoders.loading import full_name
-from firstsight.pipelines.images.encoders.text import embed_texts
+from firstsight.pipelines.images.encoders.loading import encoder_options, encoders_installed, full_name
+from firstsight.pipelines.images.encoders.text import embed_texts, is_paired, text_tag
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
 from firstsight.storage.images.class_vectors import Words, class_vectors, read_descriptions
 from firstsight.storage.matrices.class_names import name_key
 
+log = logging.getLogger(__name__)
+
+_ORIGINS = ("encoder", "text_encoder", "text_encoder_tag", "words")
 _SAME_VECTOR = 0.999  # the cosine from which two vectors differ only by rounding; a judgement
 
 
 def vector_origin(words: Words | None, text_encoder: str | None) -> dict[str, str]:
-    """The attribute that lets a later step give other words vectors of the same kind."""
-    if words is None:
-        return {"text_encoder": full_name(text_encoder)} if text_encoder else {}
-    return {} if isinstance(words, Mapping) else {"words": Location.of(words).url}
+    """The attributes that let a later step give other words vectors of the same kind."""
+    if words is None and text_encoder:
+        return {"text_encoder": full_name(text_encoder), "text_encoder_tag": text_tag(text_encoder)}
+    return {} if words is None or isinstance(words, Mapping) else {"words": Location.of(words).url}
+
+
+def stored_text_encoder(attrs: Mapping[str, Any], where: object) -> str | None:
+    """The text encoder that a store's attributes name, if any. It must be the one that it was then."""
+    if not (name := attrs.get("text_encoder")):
+        return None
+    now = text_tag(name)
+    # Format version 1 has no tag. Its vectors from a sentence encoder hold, but not those from a paired one.
+    if attrs.get("text_encoder_tag", None if is_paired(name) else now) != now:
+        raise InputError(
+            f"{where} has name vectors from another version of the text encoder {name}, which cannot be "
+            "compared with new ones: put that version back, or fit the model again with --overwrite"
+        )
+    return str(name)
+
+
+def paired_text_encoder(encoder_attribute: str | None) -> str | None:
+    """The picture encoder that a store's attribute names, if it also has a text tower."""
+    name = encoder_options(encoder_attribute).get("encoder")
+    if not name or not encoders_installed():
+        return None
+    try:
+        return str(name) if is_paired(name) else None
+    except InputError as error:  # the features may have been made on another machine
+        log.warning("If the picture encoder has a text tower, it goes unused: %s", error)
+        return None
 
 
 def class_texts(names: Sequence[str], descriptions: str | Mapping[str, str] | None) -> list[str]:
@@ -76,7 +107,7 @@ def is_same_vector(one: Array, other: Array) -> bool:
 
 def origins(model: xr.Dataset) -> dict[str, str]:
     """The attributes of a model that say where its features and vectors came from."""
-    return {name: model.attrs[name] for name in ("encoder", "text_encoder", "words") if name in model.attrs}
+    return {name: model.attrs[name] for name in _ORIGINS if name in model.attrs}
 
 
 def stored_words(model: xr.Dataset, words: Words | None, where: str) -> Words | None:

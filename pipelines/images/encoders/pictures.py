@@ -1,7 +1,7 @@
 """Features for pictures, from a pretrained vision model."""
 
-import hashlib
 import inspect
+import re
 from collections.abc import Sequence
 from functools import partial
 from operator import methodcaller
@@ -11,16 +11,26 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from firstsight.pipelines.images.encoders.loading import encoder_attribute, load_once
-from firstsight.storage.errors import InputError, format_list
+from firstsight.pipelines.images.encoders.loading import (
+    TAG_LENGTH,
+    encoder_attribute,
+    load_model,
+    load_once,
+    weights_digest,
+)
+from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.images.pixels import decode
 
 _METHOD_VERSION = 1  # raise it whenever the same weights would give a picture other features
+_CLASS_TOKEN = re.compile(r"cls_token|class_token|class_embedding")  # what transformers calls that weight
+_ROUNDING = 1e-3  # a judgement: the relative difference up to which two results in float32 are the same
 
 
 class PictureEncoder:
     """A model that takes the whole picture, resized to a square of `size` pixels.
+
+    The model's own image processor does all but the resizing and cropping.
 
     Attributes:
         tag: A fingerprint of all that decides the features.
@@ -28,37 +38,44 @@ class PictureEncoder:
     """
 
     def __init__(self, name: str, size: int | None) -> None:
-        import torch
-        from transformers import AutoImageProcessor, AutoModel
+        from transformers import AutoImageProcessor
 
-        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        self.model, loading = AutoModel.from_pretrained(
-            name, trust_remote_code=False, use_safetensors=True, dtype=torch.float32, output_loading_info=True
-        )
-        # transformers fills in missing weights at random. A classifier's file often lacks a pooler.
-        missing = set(loading["missing_keys"])
-        if needed := sorted(key for key in missing if not key.startswith("pooler.")):
-            raise InputError(
-                f"the encoder {name} has no weights for {format_list(needed, 3)}: name a complete model"
-            )
-        self._pools = not missing
+        self._name = name
+        self._processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        self.model, untrained = load_model(name)
+        if self.model.config.is_encoder_decoder:
+            raise self._refusal("is a detector or has a decoder, and gives no one vector for a picture")
+        self._trained_pooler = not untrained
+        self._has_class_token = any(map(_CLASS_TOKEN.search, self.model.state_dict()))
         self.forward: Any = getattr(self.model, "get_image_features", self.model.forward)
         if "interpolate_pos_encoding" in inspect.signature(self.forward).parameters:  # allows any size
             self.forward = partial(self.forward, interpolate_pos_encoding=True)
-        self.size = size or _default_size(processor)
-        self._mean, self._deviation = (
-            255 * np.array(values if getattr(processor, "do_normalize", False) else neutral, np.float32)
-            for values, neutral in ((processor.image_mean, 0), (processor.image_std, 1))
-        )
-        weights = hashlib.sha256()
-        for key, tensor in self.model.state_dict().items():
-            if key not in missing:
-                weights.update(tensor.contiguous().numpy())
-        self.tag = fingerprint(_METHOD_VERSION, weights.hexdigest(), self.size, self._mean, self._deviation)[
-            :12
+        # A masked autoencoder hides patches at random, even outside training.
+        unmasked = bool(getattr(self.model.config, "mask_ratio", 0))
+        if unmasked:
+            self.model.config.mask_ratio = 0.0
+        self.size = size or _default_size(self._processor)
+
+        probe = np.random.default_rng(0).integers(0, 256, (self.size, self.size, 3), np.uint8)
+        batch = self._preprocess([probe, probe])
+        if batch.shape != (2, 3, self.size, self.size):
+            raise self._refusal("does not take a picture as one square of pixels")
+        (first, second), pooling = self._pool(batch)
+        if np.linalg.norm(first - second) > _ROUNDING * np.linalg.norm(first):
+            raise self._refusal("gives the same picture other features each time")
+        self.dims = len(first)
+
+        # The usual steps add nothing to the tag, so that it is the one in stores of format version 1.
+        mean, deviation = _normalisation(self._processor)
+        is_usual = np.allclose(batch[0].permute(1, 2, 0), (probe - mean) / deviation, atol=_ROUNDING)
+        unusual = [
+            *([] if is_usual else [self._colour_map()]),
+            *(["unmasked"] if unmasked else []),
+            *([pooling] if pooling == "mean" else []),
         ]
+        weights = weights_digest(self.model, untrained)
+        self.tag = fingerprint(_METHOD_VERSION, weights, self.size, mean, deviation, *unusual)[:TAG_LENGTH]
         self.attribute = encoder_attribute(name, self.size, self.tag)
-        self.dims = self.encode([np.zeros((self.size, self.size, 3), np.uint8)]).shape[1]
 
     def pixels(self, content: bytes) -> NDArray[np.uint8]:
         """A picture file as the model takes it: shape (size, size, 3)."""
@@ -66,15 +83,38 @@ class PictureEncoder:
         return np.asarray(decode(content, self.size, resize))
 
     def encode(self, pixels: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
-        """Shape (picture, dim): the model's pooled output, or else its class token."""
+        """Shape (picture, dim)."""
+        return self._pool(self._preprocess(pixels))[0]
+
+    def _preprocess(self, pixels: Sequence[NDArray[np.uint8]]) -> Any:
+        pictures = [Image.fromarray(picture) for picture in pixels]
+        done = self._processor(pictures, do_resize=False, do_center_crop=False, return_tensors="pt")
+        return done["pixel_values"].float()
+
+    def _pool(self, batch: Any) -> tuple[NDArray[np.float32], str]:
+        """The model's pooled output, or else its class token, or else its mean patch; and which it is."""
         import torch
 
         torch.set_num_threads(1)  # Dask supplies the parallelism
-        batch = torch.from_numpy((np.stack(pixels) - self._mean) / self._deviation).permute(0, 3, 1, 2)
         with torch.inference_mode():
             output = self.forward(pixel_values=batch)
-        pooled = getattr(output, "pooler_output", None) if self._pools else None
-        return np.array((output.last_hidden_state[:, 0] if pooled is None else pooled).flatten(1).numpy())
+        if self._trained_pooler and (pooled := getattr(output, "pooler_output", None)) is not None:
+            return np.array(pooled.flatten(1).numpy()), "pooler"
+        hidden = getattr(output, "last_hidden_state", torch.zeros(0)).numpy()
+        if hidden.ndim == 3:  # (picture, token, dim)
+            return (np.array(hidden[:, 0]), "token") if self._has_class_token else (hidden.mean(1), "mean")
+        if hidden.ndim == 4 and hidden.shape[2] == hidden.shape[3]:  # (picture, dim, row, column)
+            return hidden.mean((2, 3)), "mean"
+        raise self._refusal("has an output that is neither pooled, nor tokens, nor a map of features")
+
+    def _colour_map(self) -> list[list[float]]:
+        """What the processor makes of black, red, green and blue, to two decimals."""
+        colours = 255 * np.eye(4, 3, -1, np.uint8)
+        batch = self._preprocess([np.tile(colour, (self.size, self.size, 1)) for colour in colours])
+        return [[round(value, 2) + 0.0 for value in pixel] for pixel in batch[:, :, 0, 0].tolist()]
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(f"the encoder {self._name} {reason}: choose another")
 
 
 def picture_encoder(name: str, size: int | None) -> PictureEncoder:
@@ -84,3 +124,10 @@ def picture_encoder(name: str, size: int | None) -> PictureEncoder:
 def _default_size(processor: Any) -> int:
     sizes = dict(processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size)
     return int(sizes.get("height") or sizes["shortest_edge"])
+
+
+def _normalisation(processor: Any) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The mean and the standard deviation by which most processors scale pixels from 0 to 255."""
+    normalises = getattr(processor, "do_normalize", False)
+    mean, deviation = (processor.image_mean, processor.image_std) if normalises else (0, 1)
+    return 255 * np.array(mean, np.float32), 255 * np.array(deviation, np.float32)

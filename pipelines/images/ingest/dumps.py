@@ -50,7 +50,11 @@ def ingest_dumps(listing: Listing, output: Output, settings: ImageIngestSettings
         settings = settings.model_copy(update={"labels": None})
     has_side_tables = bool(settings.labels or settings.ids)
     layout = ColumnOptions(
-        settings.feature_column, settings.id_column, settings.label_column, has_side_tables
+        settings.feature_column,
+        settings.id_column,
+        settings.label_column,
+        has_side_tables,
+        settings.group_column,
     )
     reader = FeatureReader(output.parts, layout, benchmark)
     check_visible(output)
@@ -137,6 +141,9 @@ def _plan(dumps: Sequence[Dump], reader: FeatureReader, settings: Mapping[str, A
     labels = None
     if any(own.labels is not None for own in names):
         blocked["label"], labels = TEXT, joined_labels([own.labels for own in names], sizes)
+    groups = None
+    if any(own.groups is not None for own in names):
+        blocked["group"], groups = TEXT, joined_labels([own.groups for own in names], sizes)
     placed = list(zip(parts, batches, starts, strict=False))
 
     def block(rows: slice) -> Block:
@@ -145,18 +152,21 @@ def _plan(dumps: Sequence[Dump], reader: FeatureReader, settings: Mapping[str, A
             (part, batch, max(rows.start - start, 0), min(rows.stop - start, part.rows))
             for part, batch, start in touched
         ]
-        own = None if labels is None else labels[rows]
-        inputs = fingerprint([(part.name, *rest) for part, *rest in spans], own)
-        return Block(inputs, _block, (folder, spans, own))
+        own = [None if labels is None else labels[rows], *([] if groups is None else [groups[rows]])]
+        inputs = fingerprint([(part.name, *rest) for part, *rest in spans], *own)
+        return Block(inputs, _block, (folder, spans, *own))
 
     grid, blocks = plan_feature_blocks(len(ids), dims, block)
     frame = FEATURES.dataset({"image": ids})
     return Plan(FEATURES, settings, frame, grid, blocked, blocks)
 
 
-def _block(folder: Location, spans: Sequence[Span], labels: Array | None) -> dict[str, Any]:
+def _block(
+    folder: Location, spans: Sequence[Span], labels: Array | None, groups: Array | None = None
+) -> dict[str, Any]:
     return {
         "feature": np.concatenate([part.features(folder, start, stop) for part, _, start, stop in spans]),
         "batch": np.concatenate([np.full(stop - start, batch, TEXT) for _, batch, start, stop in spans]),
         "label": labels,
+        "group": groups,
     }

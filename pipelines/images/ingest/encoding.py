@@ -16,9 +16,9 @@ from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, threa
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
-from firstsight.storage.images.picture_files import Picture
+from firstsight.storage.images.picture_files import RAW_NAME, Picture
 from firstsight.storage.images.picture_parts import Catalogue, Entry, stray_entries, write_part
-from firstsight.storage.images.pixels import UnreadableError, read_bytes
+from firstsight.storage.images.pixels import CAMERA_RAW, UnreadableError, read_bytes
 from firstsight.storage.store.outputs import Output
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,11 @@ def encode_new(
     The encoder is the store's own, unless the settings name one.
     """
     known = catalogue.entries
+    # Raw files go by their names too, which also takes out a thumbnail that a store has in a raw's place.
+    raw = {
+        f.path: Entry(f.path, f.stamp, f.size, problem=CAMERA_RAW) for f in files if RAW_NAME.search(f.path)
+    }
+    files = [file for file in files if file.path not in raw]
     new = [
         Entry(f.path, f.stamp, f.size) for f in files if f.path not in known or known[f.path].stamp != f.stamp
     ]
@@ -43,7 +48,7 @@ def encode_new(
     chosen = settings.model_copy(update=held | settings.given(EncoderSettings))
     name, size = full_name(chosen.encoder), chosen.size
     if not new and (not held or held == {"encoder": name, "size": size}):
-        return {}
+        return raw
     check_visible(next((Location(entry.path) for entry in new if entry.size), None))
     check_visible(output)
     [(attribute, tag, dims)] = run_tasks([(_describe, (name, size))], "Loading the encoder")
@@ -67,7 +72,27 @@ def encode_new(
     done |= {entry.path: entry for group in run_tasks(tasks, "Encoding pictures") for entry in group}
     encoded = sum(not done[entry.path].problem for entry in rest)
     log.info("Encoded %s of %s files with %s", f"{encoded:,}", f"{len(files):,}", attribute)
-    return {entry.path: done[entry.path] for entry in new}
+    return {entry.path: done[entry.path] for entry in new} | raw
+
+
+def encode_like(paths: Sequence[str], attribute: str) -> Array:
+    """The features of a few picture files, from the encoder that a store's `attribute` names."""
+    options = encoder_options(attribute)
+    encoder = picture_encoder(options["encoder"], options["size"])
+    if not same_encoder(encoder.attribute, attribute):
+        raise InputError(
+            f"the stored features are from {attribute}, and the encoder is now {encoder.attribute}: "
+            "put that version back, or encode all the pictures again with --overwrite"
+        )
+
+    def pixels(file: Location) -> Array:
+        try:
+            return encoder.pixels(read_bytes(file))
+        except UnreadableError as error:
+            raise InputError(f"{file} cannot be encoded: {error}") from None
+
+    batches = (paths[start : start + BATCH] for start in range(0, len(paths), BATCH))
+    return np.concatenate([encoder.encode([pixels(Location(path)) for path in batch]) for batch in batches])
 
 
 class _TaskFiles:

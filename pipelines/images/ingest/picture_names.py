@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from firstsight.pipelines.images.ingest.side_tables import distinct_suffixes, labels_by_id, nfc
+from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.ingest.side_tables import distinct_suffixes, gives_labels, labels_by_id, nfc
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
 from firstsight.storage.images.picture_files import Picture
 from firstsight.storage.images.picture_parts import Entry
 from firstsight.storage.matrices.class_names import TEXT
-from firstsight.storage.matrices.labels import read_labels
+from firstsight.storage.matrices.labels import has_column, read_groups, read_labels
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -35,10 +36,25 @@ def folder_labels(files: Sequence[Picture], which: str) -> dict[str, str]:
 
 def table_labels(files: Sequence[Picture], settings: ImageIngestSettings) -> dict[str, str]:
     """Each path's label from `--labels`. The table may name pictures by path, file name or stem."""
-    if not settings.labels:
+    if not (settings.labels and gives_labels(settings)):
         return {}
     side = Location.of(settings.labels)
-    ids, labels = read_labels(side, settings.id_column, settings.label_column)
+    return _by_path(files, side, *read_labels(side, settings.id_column, settings.label_column))
+
+
+def table_groups(files: Sequence[Picture], settings: ImageIngestSettings) -> dict[str, str]:
+    """Each path's group, from `--group-column` of that table."""
+    if not settings.group_column:
+        return {}
+    if not (settings.labels and has_column(side := Location.of(settings.labels), [settings.group_column])):
+        raise InputError(
+            f'for pictures, --group-column names a column of --labels: give a table with the columns "file" '
+            f'and "{settings.group_column}"'
+        )
+    return _by_path(files, side, *read_groups(side, settings.id_column, settings.group_column))
+
+
+def _by_path(files: Sequence[Picture], side: Location, ids: Array | None, labels: Array) -> dict[str, str]:
     if ids is None:
         raise InputError(f"{side} has labels alone, and pictures have no order: add a column of file names")
     if not len(ids):

@@ -10,7 +10,13 @@ import xarray as xr
 
 from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.ingest.encoding import encode_new
-from firstsight.pipelines.images.ingest.picture_names import folder_labels, give_ids, table_labels
+from firstsight.pipelines.images.ingest.picture_names import (
+    folder_labels,
+    give_ids,
+    table_groups,
+    table_labels,
+)
+from firstsight.pipelines.images.ingest.side_tables import gives_labels
 from firstsight.pipelines.images.rows import plan_feature_blocks
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.pipelines.runtime.blocks import write
@@ -55,8 +61,9 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
     misnamed = {path: "its name is not UTF-8" for file, path in spelled if path != file.path}
     catalogue = Catalogue.read(output)
     # With a table, folders such as images/ or batch-1/ would pass for classes wherever it has no row.
-    catalogue.folders = settings.folders or catalogue.folders or ("none" if settings.labels else "")
+    catalogue.folders = settings.folders or catalogue.folders or ("none" if gives_labels(settings) else "")
     by_folder, by_table = folder_labels(files, catalogue.folders), table_labels(files, settings)
+    groups = table_groups(files, settings)
 
     new = encode_new(files, catalogue, output, settings)
     _update_entries(new, files, catalogue.entries)
@@ -67,6 +74,7 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
         entry = catalogue.entries[path]
         entry.folder_label = label if settings.folders else label or entry.folder_label
         entry.given_label = by_table.get(path, entry.given_label)
+        entry.group = groups.get(path, entry.group)
 
     problems = {path: entry.problem for path, entry in catalogue.entries.items() if entry.problem} | misnamed
     if all(entry.problem for entry in catalogue.entries.values()):
@@ -117,7 +125,7 @@ def _update_entries(new: Mapping[str, Entry], files: Sequence[Picture], entries:
         )
         if maybe_gone and not Location(path).exists():
             if moved:
-                moved.given_label = old.given_label
+                moved.given_label, moved.group = old.given_label, old.group
             if moved or old.problem:
                 del entries[path]
             else:
@@ -129,8 +137,8 @@ def _update_entries(new: Mapping[str, Entry], files: Sequence[Picture], entries:
         )
     for path, entry in new.items():
         if known := entries.get(path):
-            names = {name: getattr(known, name) for name in ("id", "batch", "folder_label", "given_label")}
-            entry = replace(entry, **names)
+            kept = ("id", "batch", "folder_label", "given_label", "group")
+            entry = replace(entry, **{name: getattr(known, name) for name in kept})
             if known.problem:  # it had no row, and takes one at the end, so that the others keep theirs
                 del entries[path]
         entries[path] = entry
@@ -150,9 +158,9 @@ def _plan(
         "batch": np.array([entry.batch for entry in entries], TEXT),
         "path": np.array([entry.path for entry in entries], TEXT),
         "label": np.array([entry.given_label or entry.folder_label for entry in entries], TEXT),
+        "group": np.array([entry.group for entry in entries], TEXT),
     }
-    if not (texts["label"] != "").any():
-        del texts["label"]
+    texts = {name: values for name, values in texts.items() if (values != "").any()}
     part_names = np.array([entry.part for entry in entries], TEXT)
     part_rows = np.array([entry.row for entry in entries])
 

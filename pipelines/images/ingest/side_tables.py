@@ -16,7 +16,8 @@ from firstsight.storage.files.listing import find_files
 from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices.class_names import TEXT
 from firstsight.storage.matrices.feature_parts import Names
-from firstsight.storage.matrices.labels import read_ids, read_labels
+from firstsight.storage.matrices.labels import has_column, read_groups, read_ids, read_labels
+from firstsight.storage.matrices.reader import LABELS
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def apply_side_tables(
     if settings.ids:
         shards = {shard: read_ids(shard, settings.id_column) for shard in _shards(settings.ids)}
         ids |= _in_order(shards, "ids", Location.of(settings.ids), sizes)
-    if settings.labels:
+    if settings.labels and gives_labels(settings):
         side = Location.of(settings.labels)
         read = {
             s: read_labels(s, settings.id_column, settings.label_column) for s in _shards(settings.labels)
@@ -55,7 +56,45 @@ def apply_side_tables(
             if has_ids:
                 ids |= _in_order(side_ids, "ids", side, sizes)
                 log.info("The dumps have no ids, so the rows of %s are matched to them in order", side)
-    return {file: Names(ids[file], labels[file]) for file in inside}
+    groups = {file: names.groups for file, names in inside.items()}
+    if settings.group_column:
+        groups |= _side_groups(ids, groups, sizes, settings)
+    return {file: Names(ids[file], labels[file], groups[file]) for file in inside}
+
+
+def gives_labels(settings: ImageIngestSettings) -> bool:
+    """Whether there is a table of `--labels` that has more to give than `--group-column`."""
+    if not (settings.labels and settings.group_column) or settings.label_column:
+        return bool(settings.labels)
+    first = _shards(settings.labels)[0]
+    return has_column(first, LABELS) or not has_column(first, [settings.group_column])
+
+
+def _side_groups(
+    ids: Mapping[Location, Array | None],
+    groups: Mapping[Location, Array | None],
+    sizes: Mapping[Location, int],
+    settings: ImageIngestSettings,
+) -> dict[Location, Array]:
+    """The groups in the table of `--labels`, matched as its labels are. There are none if it lacks them."""
+    column, shards = settings.group_column or "", _shards(settings.labels) if settings.labels else []
+    if not (shards and has_column(shards[0], [column])):
+        if without := [str(file) for file, own in groups.items() if own is None]:
+            raise InputError(
+                f'neither {format_list(without)} nor a table of --labels has "{column}" for --group-column: '
+                "name a column that one of them has"
+            )
+        return {}
+    side, read = (
+        Location.of(settings.labels or ""),
+        {s: read_groups(s, settings.id_column, column) for s in shards},
+    )
+    side_ids, own_ids = [own for own, _ in read.values()], list(ids.values())
+    if any(own is None for own in (*side_ids, *own_ids)):
+        return _in_order({shard: own for shard, (_, own) in read.items()}, "groups", side, sizes)
+    pairs = joined_labels(side_ids, [0] * len(read)), np.concatenate([own for _, own in read.values()])
+    own_groups = joined_labels(list(groups.values()), list(sizes.values()))
+    return _split(labels_by_id(*pairs, side, joined_labels(own_ids, list(sizes.values())), own_groups), sizes)
 
 
 def joined_labels(labels: Sequence[Array | None], sizes: Sequence[int]) -> Array:

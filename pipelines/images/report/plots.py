@@ -114,8 +114,8 @@ def _hover_text(image: Any, has_truth: bool) -> str:
 def novelty_chart(stats: PredictionStats) -> Chart:
     # A few far outliers would squeeze the rest into one bar, so the outer bars hold them.
     low, high = np.quantile(stats.novelty, [0.001, 0.999])
-    threshold, bins = stats.threshold, int(np.clip(1.5 * len(stats.novelty) ** 0.5, 5, _MAX_BINS))
-    edges = np.histogram_bin_edges([], bins, (float(min(low, threshold)), float(max(high, threshold))))
+    (lowest, highest), bins = stats.thresholds, int(np.clip(1.5 * len(stats.novelty) ** 0.5, 5, _MAX_BINS))
+    edges = np.histogram_bin_edges([], bins, (float(min(low, lowest)), float(max(high, highest))))
     kinds = [("No true label", _GREY), ("Of seen classes", _BLUE), ("Of other classes", _RED)]
     bars = [
         {
@@ -129,12 +129,12 @@ def novelty_chart(stats: PredictionStats) -> Chart:
         for at, (name, colour) in enumerate(kinds if stats.has_truth else [("Images", _BLUE)])
         if len(own := stats.novelty[stats.truth_kind * stats.has_truth == at].astype(float))
     ]
-    note = {"x": threshold, "yref": "paper", "y": 1, "text": " flagged →", "xanchor": "left"}
+    note = {"x": highest, "yref": "paper", "y": 1, "text": " flagged →", "xanchor": "left"}
     return chart(
         bars,
         barmode="overlay",
         bargap=0,
-        shapes=[dashed_line(_GREY, x0=threshold, x1=threshold, yref="paper", y0=0, y1=1)],
+        shapes=[dashed_line(_GREY, x0=x, x1=x, yref="paper", y0=0, y1=1) for x in sorted({lowest, highest})],
         annotations=[note | {"showarrow": False}],
         xaxis=axis("Novelty"),
         yaxis=axis("Images"),

@@ -1,5 +1,6 @@
 """`images report`: what is new in a batch, and how well it was labelled, on one page."""
 
+import shlex
 from typing import Any
 
 import numpy as np
@@ -8,23 +9,28 @@ import xarray as xr
 from firstsight.pipelines.images.evaluate import evaluate
 from firstsight.pipelines.images.report.plots import confusions_chart, curve_chart, map_chart, novelty_chart
 from firstsight.pipelines.images.report.stats import PredictionStats
-from firstsight.pipelines.images.report.summaries import cluster_table
-from firstsight.pipelines.images.report.thumbnails import thumbnails
+from firstsight.pipelines.images.report.summaries import cluster_table, prediction_summary
+from firstsight.pipelines.images.report.thumbnails import picture_paths, thumbnails
+from firstsight.pipelines.images.sources import group_ids
 from firstsight.pipelines.reports.page import write_page
 from firstsight.pipelines.runtime.cluster import use_cluster
 from firstsight.pipelines.runtime.progress import progress
 from firstsight.pipelines.runtime.settings import Settings
-from firstsight.storage.errors import InputError
+from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.images import CLUSTERS, FEATURES, PREDICTIONS
 from firstsight.storage.store.inputs import DatasetLike, Input
 
 # How much the page shows. These are judgements, which keep it small.
-_MAX_GROUPS, _EXAMPLES_PER_GROUP, _MAX_NAMES, _MAX_UNREADABLE = 50, 10, 20, 200
-_FIGURES = {
-    "seen_accuracy": "seen accuracy",
-    "unseen_accuracy": "unseen accuracy",
-    "zero_shot_accuracy": "named right if known to be unseen",
+_MAX_GROUPS, _MAX_NAMES, _MAX_UNREADABLE = 50, 20, 200
+_MAX_MEMBERS = 5_000  # of all groups together: about 40 MB of thumbnails
+_UNFOLDED = 24  # of each group, before it is opened
+
+_GALLERIES = {
+    "novel": ("Most novel", "The most novel first, flagged or not, with the model's label and confidence."),
+    "unsure": ("Least confident", "The labels that the model is least sure of."),
+    "wrong": ("Wrong", "Labels that differ from those given with the images, the most confident first."),
 }
 
 
@@ -49,13 +55,20 @@ def report(
         stored = xr.Dataset() if features is None else Input(features, FEATURES).dataset
         stats, groups = PredictionStats.of(source), None
         if found is not None:
-            groups = cluster_table(found, _EXAMPLES_PER_GROUP).head(_MAX_GROUPS).to_dict("records")
-        examples = [image for group in groups or [] for image in group["examples"]]
+            groups = _groups(found)
+        examples = [image for group in groups or [] for image in group["members"]]
         if source.dataset.indexes["image"].isin(examples).sum() != len(set(examples)):
             raise InputError(
                 f"the groups have images that {source.name} lacks: name stores of the same batch"
             )
-        pictures = thumbnails(stored, [*stats.most_novel["image"], *examples])
+        galleries = {
+            name: (*_GALLERIES[name], rows.to_dict("records"))
+            for name, rows in stats.galleries.items()
+            if len(rows) and (name != "wrong" or stats.has_truth)
+        }
+        singles = [image for name in galleries for image in stats.galleries[name]["image"]]
+        paths = picture_paths(stored, [*singles, *examples])
+        pictures = thumbnails(paths)
         evaluation = evaluate(predictions) if stats.has_truth else None
 
     with progress("Laying out the map"):
@@ -66,20 +79,64 @@ def report(
             charts["curve"] = curve_chart(evaluation)
     named = stats.pairs[stats.pairs["is_novel"]].groupby("label")["size"].sum()
     unreadable = stored.sizes.get("file", 0)
+    # A browser renames a download whose name is taken, and the command would then read last week's table.
+    key = fingerprint(source.version(), examples)[:8]
     return write_page(
         "images/report/report.html",
         out,
         tiles=_tiles(stats, found, unreadable, evaluation),
         stats=stats,
         named=list(named.nlargest(_MAX_NAMES).items()),
-        novel=stats.most_novel.to_dict("records"),
+        coverage="" if evaluation is None else _coverage(stats, evaluation),
+        notes=prediction_summary(source.dataset).splitlines(),
+        key=key,
+        table=f"verdicts-{key}.csv",
+        command=shlex.join(["firstsight", "images", "label", _run_folder(source), f"verdicts-{key}.csv"]),
+        galleries=galleries,
+        unfolded=_UNFOLDED,
         groups=groups,
         pictures=pictures,
-        has_pictures="path" in stored,
+        files={image: str(file) for image, file in paths.items()},
         unreadable=_unreadable(stored) if unreadable else [],
         unlisted=max(unreadable - _MAX_UNREADABLE, 0),
         charts=charts,
     )
+
+
+def _groups(clusters: xr.Dataset) -> list[dict[Any, Any]]:
+    """The groups with their members, the most typical first. The largest give way if there are too many."""
+    groups = cluster_table(clusters, 0).assign(id=group_ids(clusters), known=None)
+    if "known_probability" in clusters:
+        groups["known"] = clusters["known_probability"].values
+    groups, ids, ranks = groups.head(_MAX_GROUPS), clusters["image"].values, clusters["image_cluster"].values
+    fits = (
+        np.minimum.outer(np.arange(_MAX_MEMBERS + 1), groups["size"].to_numpy()).sum(axis=1) <= _MAX_MEMBERS
+    )
+    most = int(np.flatnonzero(fits)[-1])
+    rows = groups.to_dict("records")
+    return [row | {"members": ids[ranks == row["cluster"]][:most].tolist()} for row in rows]
+
+
+def _run_folder(predictions: Input) -> str:
+    """The folder for `images label`, or a placeholder if the predictions do not lie in one."""
+    store = predictions.store
+    return store.url.rpartition("/")[0] if store and store.name == "predictions.zarr" else "RUN"
+
+
+def _coverage(stats: PredictionStats, evaluation: xr.Dataset) -> str:
+    """Which classes the accuracies are means over, and which they leave out."""
+    roles = {"seen": "Seen accuracy is the mean over"}
+    if stats.unseen:
+        roles |= {"unseen": "The unseen figures are means over", "other": "No figure covers"}
+    else:
+        roles |= {"other": "Unseen accuracy is the mean share flagged of"}
+    sentences = []
+    for role, opening in roles.items():
+        own = evaluation["role"].values == role
+        if names := evaluation["class"].values[own].tolist():
+            images = " ".join(_counted(int(evaluation["images"].values[own].sum()), "image"))
+            sentences.append(f"{opening} {format_list(names, 10)} ({images}).")
+    return " ".join(sentences)
 
 
 def _tiles(
@@ -92,7 +149,16 @@ def _tiles(
     if unreadable:
         tiles.append(_counted(unreadable, "unreadable file"))
     if evaluation is not None:
-        figures = {meaning: float(evaluation[name]) for name, meaning in _FIGURES.items()}
+        roles = evaluation["role"].values.tolist()
+        seen = f"on {roles.count('seen')} of {len(stats.seen)} trained classes"
+        unseen = f"on {roles.count('unseen')} of {len(stats.unseen)} named classes"
+        if not stats.unseen:
+            unseen = f"on {roles.count('other')} other class{'es' * (roles.count('other') != 1)}"
+        figures = {
+            f"seen accuracy, {seen}": float(evaluation["seen_accuracy"]),
+            f"unseen accuracy, {unseen}": float(evaluation["unseen_accuracy"]),
+            f"named right if known to be unseen, {unseen}": float(evaluation["zero_shot_accuracy"]),
+        }
         tiles += [(f"{share:.0%}", meaning) for meaning, share in figures.items() if np.isfinite(share)]
     return tiles
 

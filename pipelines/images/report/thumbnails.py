@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 import xarray as xr
@@ -15,14 +15,19 @@ from firstsight.storage.images.pixels import UnreadableError, decode, read_bytes
 _SIDE = 160  # pixels: a little more than a tile of the report's gallery
 
 
-def thumbnails(features: xr.Dataset, ids: Iterable[str]) -> dict[str, str]:
-    """A data URL for each of the images whose picture is still where it was encoded."""
+def picture_paths(features: xr.Dataset, ids: Iterable[str]) -> dict[str, Location]:
+    """Where each of these images was when it was encoded. There are none for dumps of features."""
     if "path" not in features:
         return {}
     wanted = features.indexes["image"].get_indexer(pd.Index(list(dict.fromkeys(ids)), dtype=object))
     found = features["path"].isel(image=sorted(wanted[wanted >= 0]))
-    urls = run_tasks([(_thumbnail, (Location(path),)) for path in found.values.tolist()], "Making thumbnails")
-    return {image: url for image, url in zip(found["image"].values.tolist(), urls, strict=True) if url}
+    return dict(zip(found["image"].values.tolist(), map(Location, found.values.tolist()), strict=True))
+
+
+def thumbnails(paths: Mapping[str, Location]) -> dict[str, str]:
+    """A data URL for each of the images whose picture is still there."""
+    urls = run_tasks([(_thumbnail, (file,)) for file in paths.values()], "Making thumbnails")
+    return {image: url for image, url in zip(paths, urls, strict=True) if url}
 
 
 def _thumbnail(file: Location) -> str | None:

@@ -103,7 +103,7 @@ def test_a_store_keeps_the_precision_and_opens_with_plain_xarray(tmp_path, dtype
     (tmp_path / "x.npy.gz").write_bytes(gzip.compress(content.getvalue()))
     images.ingest("x.npy.gz", "out.zarr")
     stored = xr.open_zarr("out.zarr")
-    np.testing.assert_array_equal(stored["feature"].values, values, strict=True)
+    np.testing.assert_array_equal(stored["feature"].values, values.astype(max(dtype, "f4")), strict=True)
     assert stored["image"].values.tolist() == [f"x.npy.gz:{row}" for row in range(6)]
 
 

@@ -109,7 +109,7 @@ def test_unreadable_files_are_listed_until_they_are_mended(stand_in, pets, cli):
         assert (done.code, "'pets/cat/empty.jpg': it is empty" in done.err) == (0, True)
     features = xr.open_zarr("out")
     listed = [path.rpartition("/")[2] for path in features["unreadable"].values]
-    assert (listed, rows(features)) == (["empty.jpg", "raw.CR3", "link.png", "caf\\xe9.png"], PETS)
+    assert (listed, rows(features)) == (["empty.jpg", "link.png", "raw.CR3", "caf\\xe9.png"], PETS)
 
     paint(pets / "cat/empty.jpg", (8, 0, 0))
     for file in (pets / "cat/raw.CR3", pets / "dog/link.png", odd):

@@ -111,3 +111,18 @@ def claiming(side):
 def test_a_bad_file_is_refused_with_its_reason(content, reason):
     with pytest.raises(UnreadableError, match=reason):
         shown(content)
+
+
+@pytest.mark.parametrize("tags", [{50706: b"\1\4\0\0"}, {254: 1}], ids=["DNG", "other raw"])
+def test_a_raw_file_is_not_read_as_its_thumbnail(tags):
+    with pytest.raises(UnreadableError, match="camera raw"):
+        shown(saved(Image.fromarray(COLOUR), "TIFF", tiffinfo=tags))
+
+
+def test_a_tiff_that_begins_with_a_thumbnail_gives_the_full_picture():
+    full = Image.fromarray(COLOUR)
+    small = full.resize((8, 6))
+    full.encoderinfo = {"tiffinfo": {254: 0}}
+    assert (
+        shown(saved(small, "TIFF", tiffinfo={254: 1}, save_all=True, append_images=[full])) == COLOUR
+    ).all()

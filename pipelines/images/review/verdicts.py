@@ -1,0 +1,94 @@
+"""The table that `images label` takes: a row for each verdict on an image or a group."""
+
+import logging
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from firstsight.storage.errors import InputError, format_list
+from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.matrices.class_names import as_text
+from firstsight.storage.matrices.features import IDS
+from firstsight.storage.matrices.reader import HEADER_WORDS, LABELS, column_text
+from firstsight.storage.tables.columns import find_column
+from firstsight.storage.tables.table import read_table
+from firstsight.storage.tables.text import as_names
+
+log = logging.getLogger(__name__)
+
+CONFIRM, CORRECT, DISMISS, EXCLUDE, UNDO = VERDICTS = ("confirm", "correct", "dismiss", "exclude", "undo")
+
+_COLUMNS = {
+    "image": ("image", *IDS),
+    "group": ("cluster_id", "group_id", "cluster", "group"),
+    "label": (*LABELS, "name"),
+    "verdict": ("verdict", "action", "decision"),
+}
+_SPELLINGS = {verdict + ending: verdict for verdict in VERDICTS for ending in ("", "d", "ed")}
+_GUARD = re.compile(r"^'(?=\s*[=+\-@])")  # what our CSV puts before text that would pass for a formula
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A row of the table. It is about its `image` if it names one, and otherwise about its `group`."""
+
+    image: str
+    group: str
+    label: str
+    verdict: str
+
+
+def read_verdicts(table: PathLike | pd.DataFrame) -> tuple[list[Verdict], str]:
+    """The rows that say something, and what to call the table in a message."""
+    where, columns = _columns(table)
+    if not (columns.keys() & {"image", "group"} and columns.keys() & {"label", "verdict"}):
+        raise InputError(
+            f'{where} needs a column "image" or "group", and a column "label" or "verdict": name them so'
+        )
+    count = len(next(iter(columns.values())))
+    cells = ([_GUARD.sub("", cell) for cell in columns.get(name, [""] * count)] for name in _COLUMNS)
+    rows = [_checked(Verdict(*row), where) for row in zip(*cells, strict=True) if any(row)]
+    verdicts = list(dict.fromkeys(row for row in rows if row.verdict))
+    if not verdicts:
+        raise InputError(f"{where} has no row with a label or a verdict: fill some in")
+    if skipped := sum(not row.verdict for row in rows):
+        log.info("%s: skipped %s rows with neither a label nor a verdict", where, f"{skipped:,}")
+    return verdicts, where
+
+
+def _columns(table: PathLike | pd.DataFrame) -> tuple[str, dict[str, list[str]]]:
+    cells: Any
+    if isinstance(table, pd.DataFrame):
+        file, frame = Location("the table"), table.reset_index() if table.index.name else table
+        cells = pa.table({str(n): as_text(c.to_numpy(object), file).tolist() for n, c in frame.items()})
+    else:
+        file = Location.of(table)
+        if not file.fs.isfile(file.url):
+            raise InputError(f"{file}: no such file")
+        cells = read_table(file, header_words=(*HEADER_WORDS, "group", "cluster", "verdict"))
+    found = {role: find_column(cells.column_names, usual, file) for role, usual in _COLUMNS.items()}
+    tidy = {role: (as_names,) if role == "label" else () for role in found}
+    columns = {role: column_text(cells, name, file, *tidy[role]) for role, name in found.items() if name}
+    return str(file), {role: column.tolist() for role, column in columns.items()}
+
+
+def _checked(row: Verdict, where: str) -> Verdict:
+    """The row with its verdict spelled out. A label alone corrects."""
+    name = row.image or row.group
+    if not name:
+        raise InputError(
+            f'{where} has a row with "{row.label or row.verdict}" and no image or group: add one'
+        )
+    if not row.verdict and _SPELLINGS.get(row.label.casefold()) == DISMISS:
+        return Verdict(row.image, row.group, "", DISMISS)
+    verdict = _SPELLINGS.get(row.verdict.casefold()) if row.verdict else CORRECT if row.label else ""
+    if verdict is None:
+        raise InputError(f'{where}: "{name}" has the verdict "{row.verdict}": give {format_list(VERDICTS)}')
+    if verdict == CORRECT and not row.label:
+        raise InputError(f'{where} corrects "{name}" without a label: give one, or the verdict "confirm"')
+    if verdict == EXCLUDE and not row.image:
+        raise InputError(f'{where}: "exclude" takes an image out of a group: name the image, not "{name}"')
+    return Verdict(row.image, row.group, row.label if verdict in (CONFIRM, CORRECT) else "", verdict)
