@@ -1,5 +1,7 @@
 """Rows as a table, CSV or JSON, in which users' text stays text."""
 
+import re
+
 import pandas as pd
 
 from firstsight.pipelines.runtime.settings import spell_seconds
@@ -35,6 +37,11 @@ def as_table(rows: pd.DataFrame) -> str:
     waits = {str(name): rows[name].map(_format_wait) for name in rows.select_dtypes("timedelta")}
     with pd.option_context("display.unicode.east_asian_width", True):
         return rows.assign(**plain, **waits).to_string(index=False, float_format="{:.3g}".format)
+
+
+def printable(line: str) -> str:
+    """A line of users' text for a terminal."""
+    return re.sub(_CONTROL, "?", line)
 
 
 def _format_wait(wait: pd.Timedelta) -> str:

@@ -1,11 +1,13 @@
 """Writing a plan into one folder: first the blocks that are out of date, and last the root metadata."""
 
 import json
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from zarr.storage import MemoryStore
 
@@ -27,7 +29,7 @@ from firstsight.storage.store.ledger import (
     read_rows,
     report_done,
 )
-from firstsight.storage.store.plans import ROWS, Plan
+from firstsight.storage.store.plans import ROWS, Plan, TableRows
 
 __all__ = ["DATASET_FOLDERS", "ROOT", "BlockWriter", "Draft", "StoredBlock", "read_attrs", "write_files"]
 
@@ -103,11 +105,13 @@ class BlockWriter:
         values = compute(*args, **extra) if compute else {}
         chunks: dict[str, Any] = {}
         for name, metadata in self._metadata.items():
-            array = open_array(MemoryStore(chunks), name, metadata, keep_empty=exists)
-            array[index[name]] = np.asarray(values.get(name, array.fill_value), array.dtype)
+            chunk = np.asarray(values.get(name, arrays[name].fill_value), arrays[name].dtype)
+            # Zarr's own test for an empty chunk takes several times as long as compressing a sparse one.
+            is_filled = metadata.fill_value == 0 and bool(chunk.any())
+            open_array(MemoryStore(chunks), name, metadata, exists or is_filled)[index[name]] = chunk
         self._permit.confirm()
-        for path, chunk in chunks.items():
-            (self._store / path).write(chunk.to_bytes())
+        for path, content in chunks.items():
+            (self._store / path).write(content.to_bytes())
         if self._incremental and not compute:
             state_file.remove()
         report_done(self._store, key, digest, encode_rows(key, values.get(ROWS)))
@@ -137,7 +141,7 @@ class Draft:
             for key in self._wanted | ledger.blocks
             if self._wanted.get(key) != ledger.blocks.get(key)
         }
-        tables = [plan.table.name] if plan.table else []
+        tables = [plan.table.name, *plan.table.derived] if plan.table else []
         self._ledger = replace(
             ledger,
             layout=mark,
@@ -172,14 +176,12 @@ class Draft:
 
     def _publish(self, attrs: Mapping[str, Any]) -> None:
         plan, store, ledger = self._plan, self.store, self._ledger
+        had_rows = bool(ledger.shown)
         if (first := first_change(ledger.shown, ledger.pages)) is not None:
             ledger.shown = {page: held for page, held in ledger.shown.items() if int(page) < first}
         ledger.publishing = True
         ledger.write(store)
-        tails, live = [], self._live
-        if plan.table:
-            rows = read_rows(store, ledger.pages.keys() - ledger.shown).drop(columns="block")
-            tails = [Tail(store, plan.table.name, count_rows(ledger.shown), plan.table.dataset(rows))]
+        tails, live = self._tails(had_rows, first), self._live
         files = frame_files(plan, attrs, self.generation, tails, live)
         root = files.pop(ROOT)
         if live.store == store and live.arrays:  # an update, in which a table may be a new generation
@@ -193,3 +195,20 @@ class Draft:
         store.sync()
         ledger.shown, ledger.publishing = dict(ledger.pages), False
         ledger.write(store)
+
+    def _tails(self, had_rows: bool, changed: int | None) -> list[Tail]:
+        """The end of each table, from the first page of rows that has `changed`, or from an earlier one."""
+        store, table, pages = self.store, self._plan.table, self._ledger.pages
+
+        def read(first: float) -> tuple[int, pd.DataFrame]:
+            before = {page: held for page, held in pages.items() if int(page) < first}
+            return count_rows(before), read_rows(store, pages.keys() - before).drop(columns="block")
+
+        if table is None:
+            return []
+        if table.derive is None:
+            start, rows = read(math.inf if changed is None else changed)
+            return [Tail(store, table.name, start, table.dataset(rows))]
+        is_update = had_rows and self._live.store == store and all(map(self._live.columns, table.derived))
+        tails = table.derive(self._plan, TableRows(is_update, changed, read))
+        return [Tail(store, name, start, rows) for name, (start, rows) in tails.items()]

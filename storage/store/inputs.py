@@ -74,7 +74,7 @@ class Input:
         self.name = str(self.store or f"the {kind.name} dataset")
         self.ledger, dataset = Ledger(), given
         if self.store:
-            self.ledger, self._snapshot, dataset = _open_with_ledger(self.store, indexed)
+            self.ledger, self.snapshot, dataset = _open_with_ledger(self.store, indexed)
         assert isinstance(dataset, xr.Dataset)
         self.dataset = kind.check(decoded(dataset), self.name)
         self._arrays: dict[str, zarr.Array[Any]] = {}
@@ -96,7 +96,7 @@ class Input:
         index = tuple(region.get(str(dim), slice(None)) for dim in variable.dims)
         if self.store:
             if name not in self._arrays:
-                self._arrays[name] = self._snapshot.open(name)
+                self._arrays[name] = self.snapshot.open(name)
             return Slab(self._arrays[name], index)
         return variable[index].data if variable.chunks else variable[index]
 

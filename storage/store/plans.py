@@ -52,14 +52,33 @@ class Block:
 
 
 @dataclass(frozen=True)
+class TableRows:
+    """The rows that a store's blocks have returned. A page holds those of the blocks with one last index.
+
+    Attributes:
+        is_update: Whether the store shows earlier rows, which can stay. Otherwise all must be written.
+        changed: The first page that differs from those, if any does.
+        read: Gives the number of rows before a page, and the rows from that page on.
+    """
+
+    is_update: bool
+    changed: int | None
+    read: Callable[[int], tuple[int, pd.DataFrame]]
+
+
+@dataclass(frozen=True)
 class TableGroup:
     """A Zarr sub-group that holds the rows which the blocks return, ordered by the blocks' last index.
 
     `dataset` sorts a DataFrame of rows, which may be empty, into variables whose first dimension is the row.
+    Where rows depend on those of other blocks, `derive` makes this group and the `derived` ones when the
+    store is published. For each, it gives the number of rows that stay, and the rows that follow them.
     """
 
     name: str
     dataset: Callable[[pd.DataFrame], xr.Dataset]
+    derived: Sequence[str] = ()
+    derive: Callable[["Plan", TableRows], Mapping[str, tuple[int, xr.Dataset]]] | None = None
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import zarr
 from numpy.typing import NDArray
 
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.schemas.trends import AUTHOR_SPANS
+from firstsight.storage.store.generations import Snapshot
 from firstsight.storage.store.inputs import Input
-from firstsight.storage.store.ledger import PRIVATE, Ledger, read_record
+from firstsight.storage.store.ledger import PRIVATE, read_record
 
 Cells = dict[str, NDArray[Any]]
 
@@ -54,7 +54,7 @@ class CellSlab:
     topic: slice
     time: slice
     types: Mapping[str, str]
-    dense: Location | Mapping[str, Any] | None = None
+    dense: Snapshot | Mapping[str, Any] | None = None
     file: Location | None = None
     block: tuple[int, int] = (1, 1)
 
@@ -78,9 +78,8 @@ class CellSlab:
 
     def _from_chunks(self) -> tuple[NDArray[np.int64], NDArray[np.int64], Cells]:
         def read(name: str) -> NDArray[Any]:
-            if isinstance(self.dense, Location):
-                array = zarr.open_array(self.dense.zarr_store(), path=name, mode="r")
-                return np.asarray(array[self.topic, self.time])
+            if isinstance(self.dense, Snapshot):
+                return np.asarray(self.dense.open(name)[self.topic, self.time])
             if self.dense is None:
                 return np.empty((0, 0, len(AUTHOR_SPANS)) if name == "recent_authors" else (0, 0))
             return np.asarray(self.dense[name])
@@ -97,13 +96,12 @@ class StoredCells:
     def __init__(self, counts: Input) -> None:
         self._counts, dataset = counts, counts.dataset
         self._types = {name: dataset[name].dtype.str for name in ("count", *AUTHOR_TYPES) if name in dataset}
-        self._ledger = Ledger.read(counts.store) if counts.store else Ledger()
         record = read_record(counts.store, COUNTS_RECORD) if counts.store else None
         self._names = {key: block[0] for key, block in json.loads(record or "{}").get("blocks", {}).items()}
 
     def slab(self, topic: slice, time: slice) -> CellSlab:
         """The cells of a region that lies within one block."""
-        store, sizes, ledger = self._counts.store, self._counts.dataset.sizes, self._ledger
+        store, sizes, ledger = self._counts.store, self._counts.dataset.sizes, self._counts.ledger
         topic, time = slice(*topic.indices(sizes["topic"])[:2]), slice(*time.indices(sizes["time"])[:2])
         if not (store and ledger.chunks):
             slabs = {name: self._counts.slab(name, topic=topic, time=time) for name in self._types}
@@ -117,4 +115,5 @@ class StoredCells:
         name = self._names.get(key)
         is_current = ledger.blocks[key] == fingerprint(ledger.layout, name)
         file = store / PRIVATE / "parts" / f"{name}.parquet" if is_current else None
-        return CellSlab(topic, time, self._types, store, file, block)
+        chunks = Snapshot(store, {}, {name: self._counts.snapshot.arrays[name] for name in self._types})
+        return CellSlab(topic, time, self._types, chunks, file, block)

@@ -12,13 +12,19 @@ import pyarrow.compute as pc
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.ledger import PRIVATE
 
+_KEY = f"{PRIVATE}/hash.key"
+
 
 def store_key(store: Location) -> str:
     """The key of a store that this run may write. It is made on first use."""
-    file = store / PRIVATE / "hash.key"
-    if (key := file.read()) is None:
-        file.write(key := secrets.token_urlsafe(12).encode())  # the 16 bytes that SipHash takes
-    return key.decode()
+    if not (store / _KEY).exists():
+        (store / _KEY).write(secrets.token_urlsafe(12).encode())  # the 16 bytes that SipHash takes
+    return read_key(store)
+
+
+def read_key(store: Location) -> str:
+    """A store of format version 1 has no key and no hashes, so any key serves to compare its ids."""
+    return ((store / _KEY).read() or b"0" * 16).decode()
 
 
 def keyed_hashes(texts: pa.Array, key: str) -> pa.Array:
