@@ -25,22 +25,26 @@ from firstsight.pipelines.runtime.faults import is_transient
 from firstsight.pipelines.trends.fit.step import fit
 from firstsight.pipelines.trends.ingest.step import ingest
 from firstsight.pipelines.trends.scan.step import scan
-from firstsight.storage.files.locations import Location
+from firstsight.storage.files import locations
+from firstsight.storage.files.locations import Location, s3_error_code
 from firstsight.storage.store.lease import BusyError
-from firstsight.storage.store.ledger import PRIVATE, Ledger
+from firstsight.storage.store.ledger import PRIVATE, SUCCESSOR, Ledger
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.history import between, make_history
+from support.s3_proxy import Fault, s3_proxy
 from support.servers import Seaweed, dask_cluster, wait_for
 
 # Clients are forked with everything loaded, so that a seeded moment falls in the work.
 PROCESSES = multiprocessing.get_context("forkserver")
 STORES = {"counts": ("count", 0), "scores": ("score", np.nan)}
 ATTEMPTS = 5
+BAD_REPLIES = 20  # enough to outlast the five tries that botocore gives a request
+FIRST, UPDATE, BACKFILL = "first run", "update", "backfill"
 CHECKS = ("Struck a run", "Reads allowed", "Only unfinished blocks redone", "Result right")
 
 
-def work(pipe, dumps, model, out, scheduler, largest_file):
+def work(pipe, dumps, model, out, scheduler, largest_file, endpoint):
     """The client. It reports how many blocks it computed, and its error."""
     computed, handler, log = [], logging.Handler(), logging.getLogger("firstsight")
     handler.emit = lambda record: computed.append(record.args[1]) if "computed %s of" in record.msg else None
@@ -48,22 +52,30 @@ def work(pipe, dumps, model, out, scheduler, largest_file):
     log.setLevel(logging.INFO)
     if largest_file:  # writes are cut short and then fail, as on a full disk
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
+    if endpoint:
+        locations._OPTIONS["endpoint_url"] = endpoint
     try:
         ingest(dumps, f"{out}/counts.zarr", scheduler=scheduler)
         scan(f"{out}/counts.zarr", model, f"{out}/scores.zarr", scheduler=scheduler)
     except Exception as error:
-        pipe.send(
-            (0, "busy" if isinstance(error, BusyError) else "passing" if is_transient(error) else repr(error))
-        )
+        pipe.send((0, kind_of(error)))
     else:
         pipe.send((sum(computed), None))
 
 
+def kind_of(error):
+    if isinstance(error, BusyError):
+        return "busy"
+    if s3_error_code(error) in ("ExpiredToken", "AccessDenied"):
+        return "refused"
+    return "passing" if is_transient(error) else repr(error)
+
+
 class Client:
-    def __init__(self, site, dumps, out, scheduler=None, largest_file=None):
+    def __init__(self, site, dumps, out, scheduler=None, largest_file=None, endpoint=None):
         self._answer, pipe = PROCESSES.Pipe(duplex=False)
         self.process = PROCESSES.Process(
-            target=work, args=(pipe, dumps, site.model, out, scheduler, largest_file)
+            target=work, args=(pipe, dumps, site.model, out, scheduler, largest_file, endpoint)
         )
         self.process.start()
 
@@ -79,11 +91,16 @@ class Client:
 
 
 def read(out, name):
+    found = leave_open(out, name)
+    return None if found is None else found.load()
+
+
+def leave_open(out, name):
     """As a notebook would. None if there is no store yet."""
     if not Location(f"{out}/{name}.zarr/zarr.json").exists():
         return None
     options = None if Location(out).is_local else {"use_listings_cache": False}
-    return xr.open_zarr(f"{out}/{name}.zarr", storage_options=options, chunks=None)[STORES[name][0]].load()
+    return xr.open_zarr(f"{out}/{name}.zarr", storage_options=options, chunks=None)[STORES[name][0]]
 
 
 def each_chunk_is_from(found, versions, fill):
@@ -102,10 +119,12 @@ def each_chunk_is_from(found, versions, fill):
 
 def blocks(out):
     """Each block that a store has finished, with its fingerprint."""
-    stores = {name: Location(f"{out}/{name}.zarr") for name in STORES}
+    stores = [
+        (name, Location(f"{out}/{name}.zarr{part}")) for name in STORES for part in ("", f"/{SUCCESSOR}")
+    ]
     return {
         (name, *block)
-        for name, store in stores.items()
+        for name, store in stores
         for block in [
             *Ledger.read(store).blocks.items(),
             *(report.rsplit("-", 1) for report in (store / PRIVATE / "done").children()),
@@ -127,57 +146,60 @@ class Site:
         files = {"old/1": between(counts[~late], 0, cut), "new/late": between(counts[late], 0, cut)}
         for name, content in (files | {"new/2": between(counts, cut, days)}).items():
             Location(f"{root}/dumps/{name}.parquet").write(content)
-        self.dumps, self.whole, self.before = f"{root}/dumps", f"{root}/whole", f"{root}/before"
+        self.dumps, self.before = f"{root}/dumps", {run: f"{root}/before-{run}" for run in (UPDATE, BACKFILL)}
         fit(ingest(self.dumps, f"{root}/history.zarr"), onsets, self.model)
-        Client(self, f"{self.dumps}/old", self.before).finish()
+        Client(self, f"{self.dumps}/old", self.before[UPDATE]).finish()
+        Client(self, f"{self.dumps}/new/2.parquet", self.before[BACKFILL]).finish()
         self.seconds = {}
-        for update in (True, False):
-            out, start = self.new_folder(update), time.perf_counter()
+        for run in (UPDATE, BACKFILL, FIRST):
+            out, start = self.new_folder(run), time.perf_counter()
             Client(self, self.dumps, out).finish()
-            self.seconds[update], self.whole = time.perf_counter() - start, out
-        self.old, self.new = ({name: read(out, name) for name in STORES} for out in (self.before, self.whole))
+            self.seconds[run], self.whole = time.perf_counter() - start, out
+        self.old = {run: {name: read(out, name) for name in STORES} for run, out in self.before.items()}
+        self.new = {name: read(self.whole, name) for name in STORES}
         assert int(self.new["counts"].sum()) == counts["count"].sum()
 
-    def new_folder(self, update):
+    def new_folder(self, run):
         self._runs += 1
-        out = f"{self.root}/run-{self._runs}"
-        if update:
-            files = (fs := Location(out).fs).find(self.before)
-            fs.copy(files, [out + file.partition("/before")[2] for file in files])
-        return out
+        out = Location(f"{self.root}/run-{self._runs}")
+        if run != FIRST:
+            names = (before := Location(self.before[run])).files()
+            out.fs.copy(*([(top / name).url for name in names] for top in (before, out)))
+        return out.url
 
-    def reads_well(self, out, update):
-        """Nothing or the whole new store; during an update, the old shape with each chunk old or new."""
-        for name, (_, fill) in STORES.items():
-            found, old, new = read(out, name), self.old[name], self.new[name]
-            if found is None:
-                allowed = not update
-            elif found.shape == new.shape:
-                allowed = each_chunk_is_from(found, [new], fill)
-            else:
-                allowed = update and found.shape == old.shape and each_chunk_is_from(found, [old, new], fill)
-            if not allowed:
-                return False
-        return True
+    def reads_well(self, out, run):
+        return all(self.allows(read(out, name), name, run) for name in STORES)
+
+    def allows(self, found, name, run):
+        """The whole new store, or what was there before; in an update, each chunk of that is old or new."""
+        new, fill = self.new[name], STORES[name][1]
+        if found is None:
+            return run == FIRST
+        if found.shape == new.shape:
+            return each_chunk_is_from(found, [new], fill)
+        if run == FIRST or found.shape != (old := self.old[run][name]).shape:
+            return False
+        return each_chunk_is_from(found, [old, new] if run == UPDATE else [old], fill)
 
 
 class Trial:
     """One run to break. Each fault is a method that says whether it struck the run."""
 
-    def __init__(self, site, update, share, bench):
-        self.site, self.update, self.bench, self.out = site, update, bench, site.new_folder(update)
+    def __init__(self, site, run, share, bench):
+        self.site, self.run, self.bench, self.out = site, run, bench, site.new_folder(run)
         self.share, self.reads, self.errors = share, [], []
+        self.held = {name: leave_open(self.out, name) for name in STORES}
 
     def start(self, **options):
         return Client(self.site, self.site.dumps, self.out, **options)
 
     def wait(self):
-        time.sleep(self.share * self.site.seconds[self.update])
+        time.sleep(self.share * self.site.seconds[self.run])
 
     def watch(self, client):
         """Read until the client ends, and give its error."""
         while client.process.is_alive():
-            self.reads.append(self.site.reads_well(self.out, self.update))
+            self.reads.append(self.site.reads_well(self.out, self.run))
             client.process.join(0.3)
         self.errors.append(client.result()[1])
         return self.errors[-1]
@@ -216,7 +238,32 @@ class Trial:
 
     def _s3_is_whole(self):
         with suppress(OSError):  # it takes new files a little before it serves the old ones
-            return read(self.site.before, "counts") is not None
+            return read(self.site.before[UPDATE], "counts") is not None
+
+    def answer_503(self):
+        return self._answer_with(Fault("", "ServiceUnavailable", times=BAD_REPLIES))
+
+    def expire_token(self):
+        return self._answer_with(Fault("", "ExpiredToken"))
+
+    def refuse_deletes(self):
+        return self._answer_with(Fault("POST .*delete|DELETE", "AccessDenied"))
+
+    def _answer_with(self, fault):
+        with s3_proxy(self.bench.s3.options["endpoint_url"]) as (endpoint, faults):
+            client = self.start(endpoint=endpoint)
+            self.wait()
+            faults.append(fault)
+            self.watch(client)
+        return bool(fault.struck)
+
+    def _held_reads_well(self, name):
+        """A dataset that was opened before the run may fail, but gives no wrong numbers."""
+        try:
+            found = self.held[name].load()
+        except Exception:
+            return True
+        return self.site.allows(found, name, self.run)
 
     def fill_disk(self):
         return bool(self.watch(self.start(largest_file=int(2 ** (7 + 10 * self.share)))))
@@ -228,8 +275,9 @@ class Trial:
 
     def judge(self, fault):
         struck, site = fault(self), self.site
-        self.reads.append(site.reads_well(self.out, self.update))
+        self.reads.append(site.reads_well(self.out, self.run))
         finished, computed = blocks(self.out), self.start().finish()
+        self.reads += [self._held_reads_well(name) for name in STORES if self.run != FIRST]
         right = all(
             (found := read(self.out, name)).shape == site.new[name].shape
             and each_chunk_is_from(found, [site.new[name]], fill)
@@ -237,7 +285,7 @@ class Trial:
         )
         right = right and alert_ids(self.out) == alert_ids(site.whole)
         redone = computed == len(blocks(self.out) - finished)
-        unexpected = [error for error in self.errors if error not in (None, "busy", "passing")]
+        unexpected = [error for error in self.errors if error not in (None, "busy", "passing", "refused")]
         for error in unexpected:
             print(f"{fault.__name__}: a flow would not retry {error}", file=sys.stderr)
         Location(self.out).remove()
@@ -246,9 +294,7 @@ class Trial:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--kills", type=int, default=20, help="of the client, in a first run and in an update"
-    )
+    parser.add_argument("--kills", type=int, default=20, help="of the client, in each kind of run")
     parser.add_argument("--others", type=int, default=4, help="trials of each other fault")
     parser.add_argument("--outage", type=float, default=30, help="seconds for which S3 is down")
     parser.add_argument("--topics", type=int, default=600)
@@ -256,14 +302,16 @@ def main():
     parser.add_argument("--on", nargs="+", choices=["disk", "S3"], default=["disk", "S3"])
     parser.add_argument("--only", default="", metavar="PATTERN", help="just the faults whose name matches")
     bench, failed = parser.parse_args(), []
-    others = [number % 2 == 0 for number in range(bench.others)]
+    others = [(UPDATE, FIRST, BACKFILL)[number % 3] for number in range(bench.others)]
     faults = [
-        ("`kill -9`, first run", Trial.kill_client, [False] * bench.kills),
-        ("`kill -9`, update", Trial.kill_client, [True] * bench.kills),
+        *((f"`kill -9`, {run}", Trial.kill_client, [run] * bench.kills) for run in (FIRST, UPDATE, BACKFILL)),
         ("Dask worker killed", Trial.kill_worker, others),
         ("Full disk", Trial.fill_disk, others),
         ("Two runs", Trial.run_twice, others),
         (f"S3 down for {bench.outage:g} s", Trial.stop_s3, others),
+        ("S3 answers 503", Trial.answer_503, others),
+        ("S3 token expires", Trial.expire_token, others),
+        ("S3 refuses deletes", Trial.refuse_deletes, others),
     ]
 
     faults = [fault for fault in faults if re.search(bench.only, fault[0])]
@@ -274,14 +322,14 @@ def main():
             site = Site(
                 bench.s3.bucket if place == "S3" else str(bench.scratch / "disk"), *history, bench.days
             )
-            for name, fault, updates in faults:
-                if fault is Trial.stop_s3 and place != "S3":
+            for name, fault, runs in faults:
+                if name.startswith("S3") and place != "S3":
                     continue
                 tally, random = Counter(), np.random.default_rng(list(name.encode()))
-                for update in updates:
+                for run in runs:
                     # A fault that comes after the run has ended shows nothing, so it is tried earlier.
                     for share in random.uniform() * 0.7 ** np.arange(ATTEMPTS):
-                        verdicts = Trial(site, update, share, bench).judge(fault)
+                        verdicts = Trial(site, run, share, bench).judge(fault)
                         if verdicts[0] or not all(verdicts[1:]):
                             break
                     tally.update(dict(zip(CHECKS, map(int, verdicts), strict=True)))
@@ -294,7 +342,7 @@ def main():
                         file=sys.stderr,
                     )
                     failed.append(not all(verdicts[1:]))
-                yield place, name, len(updates), *(tally[check] for check in CHECKS)
+                yield place, name, len(runs), *(tally[check] for check in CHECKS)
 
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as bench.s3_running:
         bench.scratch, bench.s3 = Path(scratch), Seaweed(Path(scratch) / "s3")

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -31,6 +32,7 @@ Task = tuple[Callable[..., Any], Sequence[Any]]
 """A function and its arguments. Dask arrays among them arrive computed, and a `Shared` as its value."""
 
 _CONNECT_SECONDS = 10  # a judgement: a wrong address should fail soon
+_POLL_SECONDS = 0.1  # a judgement: short beside a task
 _TASKS_PER_THREAD = 32  # in one batch. A judgement: the graph stays small, and few threads idle at its end
 
 
@@ -154,9 +156,26 @@ def _on_cluster(batch: list[Delayed], client: "Client", advance: Callable[[], No
     try:
         for _ in as_completed(futures, with_results=True):
             advance()
-        return list(client.gather(futures))
-    finally:
-        client.cancel(futures)
+        results = list(client.gather(futures))
+    except BaseException:
+        _stop(futures, client)
+        raise
+    client.cancel(futures)
+    return results
+
+
+def _stop(futures: list[Any], client: "Client") -> None:
+    """Cancel tasks, and wait for those that have begun, so that none writes once its run has ended."""
+    keys = {future.key for future in futures}
+    client.cancel(futures)
+    with suppress(OSError):  # a task that cannot be reached checks the run's lease before it writes a block
+        while client.status == "running" and any(client.run(_is_at_work, keys).values()):
+            time.sleep(_POLL_SECONDS)
+
+
+def _is_at_work(keys: set[Any], dask_worker: Any) -> bool:
+    tasks = [dask_worker.state.tasks.get(key) for key in keys]
+    return any(task and task.state not in ("memory", "error", "released", "forgotten") for task in tasks)
 
 
 def _on_threads(batch: list[Delayed], advance: Callable[[], None]) -> tuple[Any, ...]:
