@@ -39,6 +39,11 @@ class TrendIngestSettings(IngestSettings):
     text_column: str | None = Field(None, description="The column of posts' text, if its name is unusual.")
     id_column: str | None = Field(None, description="The column of posts' ids, if its name is unusual.")
     author_column: str | None = Field(None, description="The column of authors, if its name is unusual.")
+    no_header: bool = Field(False, description="Text has no header row: name its columns by number, from 1.")
+    ignore_columns: Names = Field((), description="Columns to leave out.")
+    records: str | None = Field(
+        None, description="Where a JSON document has its rows, as in data.items. Default: where it has times."
+    )
     watchlist: str | None = Field(
         None, description="A file of words and phrases, one a line, to count in place of hashtags."
     )
@@ -50,6 +55,9 @@ class TrendIngestSettings(IngestSettings):
     timezone: str = Field("UTC", description="The zone of times that have none, such as Europe/Berlin.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
         None, description="How to read dates such as 01/02/2024. Default: as each file settles it."
+    )
+    time_format: str | None = Field(
+        None, description="A strptime pattern for times of an unusual form, such as '%d.%m.%Y %Hh%M'."
     )
     decimal: Literal["point", "comma"] | None = Field(
         None, description="The decimal mark in counts. Default: as each file settles it."

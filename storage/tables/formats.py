@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
-from firstsight.storage.files.staging import open_bytes
+from firstsight.storage.files.staging import MAX_LINE_BYTES, open_bytes
 
 Format = Literal["parquet", "json lines", "json", "json pages", "script", "delimited"]
 """JSON pages are arrays of objects, one after another, as an API's answers are saved. A script is JSON behind
@@ -69,17 +69,20 @@ def strip_assignment(file: Location, path: Path) -> Path:
 
 
 def long_document(file: Location, path: Path) -> tuple[dict[str, Any], int] | None:
-    """If a file's first JSON object is too long to sample: its start as an object, and the file's size."""
+    """If the first JSON object is longer than a line may be: its start, and the file's size."""
     with open_bytes(file, path) as stream:
-        start = stream.read(SAMPLE_BYTES)
-        if len(start) < SAMPLE_BYTES or not start.lstrip().startswith(b"{"):
-            return None
+        start = b""
+        for size in (SAMPLE_BYTES, MAX_LINE_BYTES):
+            start += stream.read(size - len(start))
+            text = start.decode(errors="replace").lstrip()
+            if len(start) < size or not text.startswith("{"):
+                return None
+            with suppress(ValueError, RecursionError):
+                json.JSONDecoder().raw_decode(text)
+                return None
         try:
-            head = from_json(start.decode(errors="replace"), allow_partial=True)
+            head = from_json(text, allow_partial=True)
         except ValueError:
-            return None
-        with suppress(ValueError, RecursionError):
-            json.JSONDecoder().raw_decode(start.decode(errors="replace").lstrip())
             return None
         return head, len(start) + sum(map(len, iter(lambda: stream.read(SAMPLE_BYTES), b"")))
 

@@ -227,7 +227,9 @@ class Table:
         if re.search(r"IO Error.*(Could not write|No space left|quota exceeded|File too large)", reason):
             return OSError(reason)
         if "maximum_object_size" in reason:
-            return InputError(f"{self.file} holds a JSON object of over 16 MB: save its rows as JSON Lines")
+            return InputError(
+                f"{self.file} holds a JSON object that is too long: save its rows as JSON Lines"
+            )
         message = f"{self.file} is damaged or cut short ({reason}): mend it or fetch it again"
         may_tidy = self.format in ("delimited", "json lines") and not self._tidied
         return UntidyError(message) if may_tidy else InputError(message)

@@ -143,7 +143,7 @@ def _parse_pattern(table: Table, text: str, pattern: str) -> tuple[str, str]:
     if "Z" in codes:  # DuckDB would pick one of the zones that share an abbreviation
         trimmed = rf"regexp_replace({trimmed}, '\b(UTC|GMT)\b', '+0000')"
     try:
-        table.db.execute(f"SELECT try_strptime('', {literal(pattern)})")
+        table.db.execute(f"SELECT try_strptime('', {literal(pattern)})").fetchall()
     except duckdb.Error as error:
         reason = str(error).partition("\n")[0].rpartition(f"{pattern}: ")[2]
         raise InputError(f'--time-format "{pattern}" is not a strptime pattern ({reason})') from None

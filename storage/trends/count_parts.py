@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,17 @@ from firstsight.storage.tables.sql import copy_to, identifier, literal
 from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.text import as_names, name_sql
 from firstsight.storage.tables.times import time_sql
-from firstsight.storage.trends.layouts import CountColumns, ReadOptions
+from firstsight.storage.trends.api_answers import IS_EVENT, lost_periods
+from firstsight.storage.trends.layouts import BELOW_ONE, NO_COUNT, CountColumns
 from firstsight.storage.trends.parts import DumpSummary, save_batches, seconds_sql, sift_parsed
+from firstsight.storage.trends.read_options import ReadOptions
 from firstsight.storage.trends.steps import find_step
 
 log = logging.getLogger(__name__)
 
 MAX_COUNT = 2**53  # doubles hold whole numbers exactly up to here
 
-_ABSENT = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-"])
+_ABSENT = pa.array(NO_COUNT)
 _SUM = r"(?i)^(totals?|grand.total|sum|all)$"
 _CELLS_AT_ONCE = 1 << 18  # a few MB for each batch; a judgement
 
@@ -43,8 +46,7 @@ def write_counts(
     ]
     query = whole = "FROM parsed"
     if is_good := sift_parsed(table, parsed, layout.time, bad, checks):
-        row = f"cell // {len(layout.counts)}"
-        query = f"FROM parsed WHERE {row} NOT IN (SELECT {row} FROM parsed WHERE NOT ({is_good}))"
+        query = f"FROM parsed WHERE {is_good}"
     if sums := _find_total(table, query, cells.sums):
         log.warning("%s: left out %s, which is the sum of the other topics", table.file, literal(sums))
         query = f"FROM ({query}) WHERE topic <> {literal(sums)}"
@@ -54,13 +56,15 @@ def write_counts(
         copy_to(db, f"SELECT time, topic, count FROM ({query})", path)
     else:
         path.hardlink_to(parsed)
-    return _summarise(table, path, layout.names[0] if layout.named_by_file else None)
+    summary = _summarise(table, path, layout.names[0] if layout.named_by_file else None)
+    return replace(summary, gaps=lost_periods(db, cells.times)) if IS_EVENT in table.types else summary
 
 
 class _CountParser:
     """Turns each of a table's counts into a row of time, topic and count, with NaN for a bad count.
 
-    `sums` collects the topics with a name such as Total, which may be the sum of the others.
+    `sums` collects the topics with a name such as Total, which may be the sum of the others. `times` is SQL
+    for each row's ``time, event``.
     """
 
     def __init__(self, table: Table, layout: CountColumns, reading: ReadOptions) -> None:
@@ -72,7 +76,10 @@ class _CountParser:
         cells = [f"try_cast({identifier(name)} AS {kind})" for name in layout.counts]
         topic = table.text(layout.topic) if layout.topic else "NULL"
         time = time_sql(table, layout.time, reading.clock, name_sql(topic) if layout.topic else "0")
-        self._query = f"SELECT {seconds_sql(time)} AS time, {topic} AS topic, {', '.join(cells)} FROM rows"
+        event = identifier(IS_EVENT) if IS_EVENT in table.types else "false"
+        self.times = f"SELECT {seconds_sql(time)} AS time, {event} AS event FROM rows"
+        columns = f"{seconds_sql(time)} AS time, {topic} AS topic, {', '.join(cells)}"
+        self._query = f"SELECT {columns} FROM rows WHERE NOT {event}"
 
     def save(self, path: Path) -> None:
         """Parse with a decimal point, and again if the whole file shows that it has decimal commas."""
@@ -118,12 +125,12 @@ class _CountParser:
         if not (unread := counts.is_null(nan_is_null=True)).true_count:
             return counts
         counts = counts.fill_null(np.nan)
-        if self._layout.topic or self._layout.named_by_file:
-            return counts
-        # A pivot leaves cells empty where there were no rows.
         if self._is_text:
-            unread = pc.is_in(pc.ascii_lower(pc.utf8_trim_whitespace(written.fill_null(""))), _ABSENT)
-        return pc.if_else(unread, None, counts)
+            words = pc.ascii_lower(pc.utf8_trim_whitespace(written.fill_null("")))
+            counts = pc.if_else(pc.match_substring_regex(words, f"^{BELOW_ONE}$"), 0.5, counts)
+            unread = pc.is_in(words, _ABSENT)
+        # A pivot leaves cells empty where there were no rows.
+        return pc.if_else(unread, None, counts) if self._layout.is_pivot else counts
 
     def _ambiguity_error(self) -> InputError:
         before = 0

@@ -13,18 +13,31 @@ _IDS_AT_ONCE = 16_000_000  # a judgement: 128 MB of hashes to sort
 def distinct_posts(db: Database, start: int, stop: int, bucket: str, key: str) -> str:
     """SQL for ``bucket, author, text, topics`` of the view ``posts``, from second `start` to `stop`.
 
-    `bucket` is SQL for a time's bucket, and `key` the store's hash key. Copies have the same id and bucket.
+    `bucket` is SQL for a time's bucket, and `key` the store's hash key. Copies have the same id and bucket,
+    and agree in the columns of `identity_marks`.
     """
-    posts = f"""SELECT {bucket} AS bucket, {_hashes(db, key)}, topics FROM posts
+    known = db.view("posts").columns
+    marks = (
+        "local, channel, content" if "local" in known else "false AS local, NULL AS channel, NULL AS content"
+    )
+    posts = f"""SELECT {bucket} AS bucket, {_hashes(db, key)}, topics, time, {marks} FROM posts
         WHERE time >= {start} AND time < {stop}"""
     if not len(repeats := _repeated(db, posts)):
-        return f"SELECT * EXCLUDE post FROM ({posts})"
+        return f"SELECT bucket, author, text, topics FROM ({posts})"
     db.register("twice", pa.table({"post": repeats}))
+    suspects = f"""SELECT *, CASE WHEN bool_or(local) OVER (PARTITION BY bucket, post) THEN time END AS second
+        FROM ({posts}) SEMI JOIN twice USING (post)"""
+    channel, author, content = (
+        f"coalesce({name}, min({name}) OVER (PARTITION BY bucket, post, second))"
+        for name in ("channel", "author", "content")
+    )
+    copies = f"""SELECT *, ({channel}, CASE WHEN second NOT NULL THEN {author} END, {content}) AS identity
+        FROM ({suspects})"""
     # Copies may differ, as when one is cut short. Taking the topics of all keeps the order out of it.
-    return f"""SELECT * EXCLUDE post FROM ({posts}) ANTI JOIN twice USING (post) UNION ALL
+    return f"""SELECT bucket, author, text, topics FROM ({posts}) ANTI JOIN twice USING (post) UNION ALL
         SELECT bucket, max(author), arg_max(text, (len(topics), list_sort(topics), text)),
             list_distinct(flatten(list(topics)))
-        FROM ({posts}) SEMI JOIN twice USING (post) GROUP BY bucket, post"""
+        FROM ({copies}) GROUP BY bucket, post, second, identity"""
 
 
 def _hashes(db: Database, key: str) -> str:

@@ -8,11 +8,13 @@ from firstsight.storage.files.staging import publish
 from firstsight.storage.tables.bad_rows import BadRows
 from firstsight.storage.tables.sql import literal
 from firstsight.storage.tables.table import Table, scan_table
+from firstsight.storage.trends.api_answers import IS_EVENT
 from firstsight.storage.trends.count_parts import write_counts
-from firstsight.storage.trends.layouts import PostColumns, ReadOptions, recognise
+from firstsight.storage.trends.layouts import CountColumns, PostColumns, recognise
 from firstsight.storage.trends.onsets import HEADER_WORDS
 from firstsight.storage.trends.parts import DumpSummary
 from firstsight.storage.trends.post_parts import write_posts
+from firstsight.storage.trends.read_options import ReadOptions
 from firstsight.storage.trends.stretches import find_stretches
 
 
@@ -24,13 +26,14 @@ def write_part(
     bad = BadRows(file, set_aside=aside is not None)
 
     def work(table: Table) -> DumpSummary:
-        if not table.rows.limit(1).fetchall():
-            if table.dialect and len(table.columns) > 1 and not bad.count:  # the export of a quiet period
-                return DumpSummary(
-                    "posts" if isinstance(recognise(table, reading), PostColumns) else "counts", 0, 0, 0
-                )
+        is_empty = not (table.long_document or table.rows.limit(1).fetchall())
+        if is_empty and (bad.count or (table.dialect and len(table.columns) < 2)):
             raise InputError(f"{file} has no rows that can be read: fetch it again, or leave it out")
         layout, path = recognise(table, reading), table.scratch / "part"
+        if layout is None or is_empty or (IS_EVENT in table.types and not table.rows.limit(1).fetchall()):
+            return DumpSummary(
+                "counts" if isinstance(layout, CountColumns) else "posts", 0, 0, 0
+            )  # a quiet period
         if isinstance(layout, PostColumns):
             part = write_posts(table, layout, reading, bad, path)
         else:
@@ -47,6 +50,7 @@ def write_part(
         file,
         work,
         threads=threads,
+        header=not reading.no_header,
         header_words=HEADER_WORDS,
         set_aside=bad.unreadable,
         encoding=reading.encoding,

@@ -1,8 +1,8 @@
-"""The hashtags of many posts at once.
+"""The hashtags of many posts at once, by the grammar of twitter-text, which Mastodon's closely follows.
 
 A pattern run on every post would cost as much as all the rest of ingest. So array operations cut out what
-follows each #, up to the first ASCII character that cannot be in a word, and the pattern sees only the
-distinct pieces that are not plain ASCII.
+follows each #, up to the first ASCII character that cannot be in a word, and the patterns see only the
+distinct pieces.
 """
 
 from typing import Any
@@ -14,59 +14,90 @@ from numpy.typing import NDArray
 
 from firstsight.storage.trends.topics import URL, fold
 
-_LETTER = r"\pL\p{Nd}_"
-# Persian and Indic words hold zero-width joiners.
-_TAG = rf"^(?P<tag>[{_LETTER}](?:[\x{{200C}}\x{{200D}}]?[{_LETTER}\pM])*)"
-_AFTER_TAG = rf"(?s)[^{_LETTER}\pM\x{{200C}}\x{{200D}}].*"
-_ENTITY = r"&(amp;)?#(\d+|[xX][0-9a-fA-F]+);"
+# Zero-width joiners, and the punctuation that Catalan, Hebrew, Japanese and Tibetan write inside words.
+_JOINERS = "\u200c\u200d\ua67e\u05be\u05f3\u05f4\uff5e\u301c\u309b\u309c\u30a0\u30fb\u3003\u0f0b\u0f0c\u00b7"
+_WORD = r"\pL\pM\p{Nd}_"
+TAG_CHARACTERS = _WORD + _JOINERS
+
+# As on Mastodon, a joiner does not end a tag. Hebrew's geresh does, since it changes the letter before it.
+_TAG = rf"^(?P<tag>[\pL\p{{Nd}}_](?:[{TAG_CHARACTERS}]*[{_WORD}\x{{5F3}}])?)"
+_AFTER_TAG = rf"(?s)[^{TAG_CHARACTERS}].*"
+# Matches a word with a # inside it. Tags that follow each other match first, as a group that can be kept.
+_TAGS_OR_WORD = rf"((?:#[{TAG_CHARACTERS}]+)+)|[\pL\p{{Nd}}_]\pM*(?:#[{TAG_CHARACTERS}]*)+"
 _WIDE_SIGN = "\N{FULLWIDTH NUMBER SIGN}"
 
 
 def hashtags(texts: pa.Array) -> pa.Array:
     """For each text, the list of its distinct hashtags, folded.
 
-    >>> hashtags(pa.array(["#Rain, #rain", None, "example.org/a#b"])).to_pylist()
+    A tag has a letter, and its # is not inside a word, though it may follow another tag.
+
+    >>> hashtags(pa.array(["#Rain, #rain", None, "example.org/a#b F#m #1"])).to_pylist()
     [['rain'], [], []]
     """
     texts = texts.cast(pa.large_string()).fill_null("")
+    if (text_bytes(texts)[0] == _WIDE_SIGN.encode()[0]).any():
+        texts = pc.replace_substring(texts, _WIDE_SIGN, "#")
     data, offsets, signs, rows = _signs(texts)
-    # Only a # that follows something other than a space can be part of a URL or an entity.
+    # Only a # that follows something other than a space can be inside a URL or a word.
     glued = np.zeros(len(texts), bool)
     glued[rows[(data[signs - 1] > ord(" ")) & (signs > offsets[rows])]] = True
     if glued.any():
-        glued[glued] = pc.match_substring_regex(texts.filter(glued), r"[/&]|[wW]\.")
-    if has_glued := glued.any():
-        cleaned = pc.replace_substring_regex(texts.filter(glued), f"{URL}|{_ENTITY}", " ")
-        texts = pc.replace_with_mask(texts, glued, cleaned)
-    if may_be_wide := (data == _WIDE_SIGN.encode()[0]).any():
-        texts = pc.replace_substring(texts, _WIDE_SIGN, "#")
-    if has_glued or may_be_wide:
-        data, offsets, signs, rows = _signs(texts)
+        some = pc.replace_substring_regex(texts.filter(glued), URL, " ")
+        some = pc.replace_substring_regex(some, _TAGS_OR_WORD, r" \1 ")
+        data, offsets, signs, rows = _signs(pc.replace_with_mask(texts, glued, some))
 
     ends = np.minimum(_word_ends(data, signs + 1), offsets[rows + 1])
     cuts = np.append(np.column_stack([signs + 1, ends]), len(data))
     pieces = pa.LargeStringArray.from_buffers(len(cuts) - 1, pa.py_buffer(cuts), pa.py_buffer(data))
     words = pc.ascii_lower(pieces.take(np.arange(0, len(pieces), 2))).dictionary_encode()
-    tags, codes = words.dictionary, words.indices.to_numpy()
+    tags = words.dictionary
     if pc.any(foreign := pc.invert(pc.string_is_ascii(tags))).as_py():
         # In scripts with no spaces a piece runs on to the post's end. Cutting it first leaves far fewer.
         cut = pc.replace_substring_regex(tags.filter(foreign), _AFTER_TAG, "").dictionary_encode()
         found = pc.struct_field(pc.extract_regex(cut.dictionary, _TAG), "tag").fill_null("")
         folded = pa.array(map(fold, found.to_pylist()), tags.type).take(cut.indices)
-        words = pc.replace_with_mask(tags, foreign, folded).dictionary_encode()
-        tags, codes = words.dictionary, words.indices.to_numpy()[codes]
+        tags = pc.replace_with_mask(tags, foreign, folded)
+    tags = pc.if_else(pc.match_substring_regex(tags, r"\pL"), tags, "").dictionary_encode()
+    return _lists(rows, tags.indices.to_numpy()[words.indices.to_numpy()], tags.dictionary, len(texts))
 
-    pairs = np.sort((rows << 32 | codes)[codes != pc.index(tags, "").as_py()])
+
+def folded_tags(lists: pa.Array) -> pa.Array:
+    """A platform's own lists of tags, spelled as `hashtags` spells them."""
+    coded = lists.flatten().fill_null("").dictionary_encode()
+    tags = pa.array(
+        [fold(tag).strip().removeprefix("#") for tag in coded.dictionary.to_pylist()], pa.string()
+    )
+    starts = lists.offsets.to_numpy()
+    return pa.ListArray.from_arrays(starts - starts[0], tags.take(coded.indices))
+
+
+def merge_lists(*lists: pa.Array) -> pa.Array:
+    """For each row, the distinct names that any of the arrays of lists gives it. An empty name is none."""
+    names = pa.concat_arrays([one.flatten().cast(pa.large_string()) for one in lists]).dictionary_encode()
+    lengths = [pc.list_value_length(one).fill_null(0).to_numpy() for one in lists]
+    rows = np.concatenate([np.repeat(np.arange(len(one)), one) for one in lengths])
+    return _lists(rows, names.indices.to_numpy(), names.dictionary, len(lists[0]))
+
+
+def _lists(rows: NDArray[Any], codes: NDArray[Any], names: pa.Array, size: int) -> pa.Array:
+    """`size` lists, which hold the distinct `names` that the pairs of `rows` and `codes` give them."""
+    pairs = np.sort((rows << 32 | codes)[codes != pc.index(names, "").as_py()])
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-    starts = np.append(0, np.bincount(pairs >> 32, minlength=len(texts)).cumsum())
-    return pa.ListArray.from_arrays(starts, pa.DictionaryArray.from_arrays(pairs.astype(np.int32), tags))
+    starts = np.append(0, np.bincount(pairs >> 32, minlength=size).cumsum())
+    return pa.ListArray.from_arrays(starts, pa.DictionaryArray.from_arrays(pairs.astype(np.int32), names))
+
+
+def text_bytes(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The bytes of an array of large strings, and the offset of each string among them."""
+    _, starts, content = texts.buffers()
+    offsets = np.frombuffer(starts, np.int64, len(texts) + 1, 8 * texts.offset)
+    return np.frombuffer(content or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 def _signs(texts: pa.Array) -> tuple[NDArray[Any], ...]:
     """The bytes of all the texts, the offset of each text and of each #, and the text that each # is in."""
-    _, starts, content = texts.buffers()
-    offsets = np.frombuffer(starts, np.int64, len(texts) + 1, 8 * texts.offset)
-    data, offsets = np.frombuffer(content or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+    data, offsets = text_bytes(texts)
     signs = np.flatnonzero(data == ord("#"))
     return data, offsets, signs, np.searchsorted(offsets, signs, "right") - 1
 

@@ -1,49 +1,45 @@
 """What a dump holds, judged by its columns: posts, or counts in a long or a wide table."""
 
+import logging
 import re
 from dataclasses import dataclass, field
-from typing import Literal
 
 from firstsight.storage.errors import InputError, format_list
-from firstsight.storage.tables.columns import find_column, require_column
+from firstsight.storage.tables.columns import find_column
 from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table
-from firstsight.storage.tables.times import TIME_NAMES, TimeOptions
+from firstsight.storage.trends.api_answers import IS_EVENT
 from firstsight.storage.trends.authors import AUTHOR_NAMES
-from firstsight.storage.trends.onsets import TOPIC_NAMES
-from firstsight.storage.trends.platforms import IS_EVENT, unwrap
+from firstsight.storage.trends.column_names import (
+    CHANNEL_NAMES,
+    COUNT_NAMES,
+    ID_NAMES,
+    TAG_LIST_NAMES,
+    TEXT_NAMES,
+    TOPIC_NAMES,
+    WHOLE_TEXT_NAMES,
+)
+from firstsight.storage.trends.json_dumps import open_json
+from firstsight.storage.trends.platforms import GLOBAL_ID
+from firstsight.storage.trends.read_options import ReadOptions
+from firstsight.storage.trends.time_columns import (
+    dated_columns,
+    refuse_missing_header,
+    time_column,
+    unpivot_dates,
+)
+
+log = logging.getLogger(__name__)
 
 MAX_WIDE_TOPICS = 10_000  # a judgement: the query that reads a wide table grows with its columns
 
-_TIME_NAMES = (*TIME_NAMES, "time_us", "start", "period", "minute", "hour", "day", "week")
-_COUNT_NAMES = ("count", "counts", "tweet_count", "n", "value", "volume", "mentions", "views", "rate")
-_COUNT_NAMES_WITHOUT_TEXT = ("tweets", "posts", "pageviews", "frequency", "y")
-_TEXT_NAMES = ("full_text", "text", "content", "body", "message", "tweet", "tweet_text", "post", "caption")
-_ID_NAMES = ("id_str", "id", "tweet_id", "post_id", "status_id", "uri")
-_TIME_OF_DAY = r"(?i)\d\d?(:\d\d.*| ?[ap]m)"
-_DATE_ALONE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
+NO_COUNT = ("", "na", "n/a", "#n/a", "nan", "null", "none", "undefined", "-")
+"""How a wide table may write that a topic has no count, in lower case."""
+BELOW_ONE = "< ?1"
+"""The pattern of Google Trends' cell for a value between 0 and 1."""
+
+_UNNAMED = r"column\d+|Unnamed: \d+|__index_level_\d+__"
 _SUFFIXES = r"(?i)(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|gz|gzip|zstd?|bz2|xz)([.-][\d-]+)?)+$"
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """The options that decide how a dump is read."""
-
-    time_column: str | None = None
-    topic_column: str | None = None
-    count_column: str | None = None
-    text_column: str | None = None
-    id_column: str | None = None
-    author_column: str | None = None
-    topics: Literal["hashtags", "words"] = "hashtags"
-    language: tuple[str, ...] | None = None
-    hash_key: str = field(default="", repr=False)
-    wide: bool = False
-    cumulative: bool = False
-    watchlist: tuple[str, ...] | None = None
-    clock: TimeOptions = field(default_factory=TimeOptions)
-    decimal: Literal["point", "comma"] | None = None
-    encoding: str = "utf-8"
 
 
 @dataclass(frozen=True)
@@ -55,6 +51,7 @@ class PostColumns:
     topic: str | None
     id: str | None
     author: str | None = None
+    channel: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +59,7 @@ class CountColumns:
     """A table of counts. A long one has a `topic` column. Otherwise `names` gives each column's topic.
 
     With `has_others`, further columns may tell apart the rows of one topic and time, as regions do.
+    With `is_pivot`, a cell may be empty.
     """
 
     time: str
@@ -70,87 +68,103 @@ class CountColumns:
     names: list[str] = field(default_factory=list)
     named_by_file: bool = False
     has_others: bool = False
+    is_pivot: bool = False
 
 
-def recognise(table: Table, reading: ReadOptions) -> PostColumns | CountColumns:
-    named = [reading.time_column, reading.topic_column, reading.text_column, reading.id_column]
-    named.append(reading.author_column)
-    unwrap(table, [name for name in named if name])
-    usual = table.find(_TEXT_NAMES + _COUNT_NAMES)
-    if IS_EVENT not in table.types and (reading.wide or not usual or set(named) - {None, *table.columns}):
-        table.declare_all_keys()
-    elif (
-        table.objects
-        and IS_EVENT not in table.types
-        and table.find(_TEXT_NAMES)
-        and not table.find(_ID_NAMES)
-    ):
-        # Ids may start after the objects that were sampled. Asking for the key costs less than a pass.
-        table.declare(table.types | {"id": "VARCHAR"})
-    time = _time_column(table, reading)
+def recognise(table: Table, reading: ReadOptions) -> PostColumns | CountColumns | None:
+    """Reshape the table into plain rows, and say what they are. None for JSON with empty pages only."""
+    if table.format.startswith("json") and not open_json(table, reading):
+        return None
+    if table.dialect and not table.has_header:
+        table.reshape(", ".join(f'{name} AS "{at}"' for at, name in enumerate(table.columns, 1)))
+    refuse_missing_header(table)
+    _ignore(table, reading)
+    if not reading.time_column and (dated := dated_columns(table)):
+        return _by_dates(table, dated, reading)
+    time, named = (
+        time_column(table, reading.time_column, reading.clock, reading.wide),
+        reading.named_columns(),
+    )
     # A column with no name is an index that a data frame left, or comes from a separator at the line's end.
     rest = [
-        name
-        for name in table.columns
-        if name not in (time, IS_EVENT)
-        and not re.fullmatch(r"column\d+|Unnamed: \d+|__index_level_\d+__", name)
+        name for name in table.columns if name not in (time, IS_EVENT) and not re.fullmatch(_UNNAMED, name)
     ]
     if reading.wide:
-        return _wide(table, time, rest)
+        return _wide(table, time, _without_flags(table, rest))
 
     def find(role: str, usual: tuple[str, ...]) -> str | None:
         given = getattr(reading, f"{role}_column")
         free = table.columns if given else [name for name in rest if name not in named]
         return find_column(free, usual, table.file, given, f"--{role}-column")
 
-    topic, text, post_id = find("topic", TOPIC_NAMES), find("text", _TEXT_NAMES), find("id", _ID_NAMES)
-    author = find("author", AUTHOR_NAMES)
-    count = find("count", _COUNT_NAMES + _COUNT_NAMES_WITHOUT_TEXT)
+    topic, text, count = find("topic", TOPIC_NAMES), find("text", TEXT_NAMES), find("count", COUNT_NAMES)
+    post = (
+        find("id", (GLOBAL_ID, *_post_uris(table), *ID_NAMES)),
+        find("author", AUTHOR_NAMES),
+        table.find(CHANNEL_NAMES),
+    )
     # Beside a text, a number such as views describes the post, unless it is plainly a topic's count.
     is_plain = reading.count_column or (topic and count and count.casefold() == "count")
     if text and (reading.text_column or not is_plain):
-        short = find_column(rest, ("text",), table.file)
-        if short and short != text and not reading.text_column:  # only long posts have a full_text
-            table.reshape(
-                f"* REPLACE (coalesce({table.text(text)}, {table.text(short)}) AS {identifier(text)})"
-            )
-        return PostColumns(time, text, topic if reading.topic_column else None, post_id, author)
-    others = [name for name in rest if name not in (topic, count, post_id) and name.casefold() != "end"]
+        if not reading.text_column:
+            _prefer_whole_text(table, text)
+        return PostColumns(time, text, topic if reading.topic_column else None, *post)
+    rest = _without_flags(table, rest)
+    others = [name for name in rest if name not in (topic, count, post[0]) and name.casefold() != "end"]
     if topic and count:
         return CountColumns(time, [count], topic, has_others=bool(others))
-    if topic and (reading.topic_column or set(others) <= {author}):
-        return PostColumns(time, None, topic, post_id, author)
-    if count and not post_id and (reading.count_column or not others):
+    if topic and (reading.topic_column or set(others) <= set(post)):
+        return PostColumns(time, None, topic, *post)
+    if count and not post[0] and (reading.count_column or not others):
         _refuse_repeats(table, time, rest, others)
         return CountColumns(time, [count], names=[re.sub(_SUFFIXES, "", table.file.name)], named_by_file=True)
-    if rest and not (topic or count or post_id) and _are_numbers(table, rest):
+    if rest and table.has_header and not (topic or count or post[0]) and not _text_columns(table, rest):
         _refuse_repeats(table, time, rest, others[1:])
         return _wide(table, time, rest)
+    if not (topic or count) and (tags := table.find(TAG_LIST_NAMES)) and _text_columns(table, [tags]):
+        return PostColumns(time, None, tags, *post)
     raise _unclear(table, rest)
 
 
-def _time_column(table: Table, reading: ReadOptions) -> str:
-    """Find the column of times. A date and a time of day in separate columns are joined into one."""
-    usual = (*_TIME_NAMES, "column0", "Unnamed: 0", "__index_level_0__")  # or a data frame's unnamed index
-    time = require_column(table.columns, usual, table.file, reading.time_column, "--time-column")
-    date, hour = table.find(("date", "day")), table.find(("hour", "time_of_day"))
+def _ignore(table: Table, reading: ReadOptions) -> None:
+    """Leave out the columns of --ignore-columns. Not every file needs to have them."""
+    found = {name: table.find([name, *[GLOBAL_ID] * (name == "id")]) for name in reading.ignore_columns}
+    if missing := [name for name, column in found.items() if column is None]:
+        log.warning("%s has no column %s to ignore", table.file, format_list(missing))
+    if ignored := {column for column in found.values() if column}:
+        if len(ignored) == len(table.columns):
+            raise InputError(f"--ignore-columns leaves nothing of {table.file}: name fewer columns")
+        table.reshape(f"* EXCLUDE ({', '.join(map(identifier, ignored))})")
 
-    def looks_like(column: str, pattern: str) -> bool:
-        return any(re.fullmatch(pattern, value) for value in table.sample(column)[:1])
 
-    if date and date != time and looks_like(time, _TIME_OF_DAY):
-        clock, parts = table.text(time), [date]
-    elif hour and hour != time and not reading.wide and looks_like(time, _DATE_ALONE):
-        clock, parts, date = table.text(hour), [hour], time
-        if looks_like(hour, r"\d\d?"):
-            minute = table.find(("minute",))
-            clock += f" || ':' || lpad(trim({table.text(minute)}), 2, '0')" if minute else " || ':00'"
-            parts += [minute] if minute else []
-    else:
-        return time
-    joined = f"trim({table.text(date)}) || ' ' || {clock}"
-    table.reshape(f"* EXCLUDE ({', '.join(map(identifier, parts))}) REPLACE ({joined} AS {identifier(time)})")
-    return time
+def _by_dates(table: Table, dated: list[str], reading: ReadOptions) -> CountColumns:
+    """A table with a row for each topic, and a column for each time."""
+    rest = [name for name in table.columns if name not in {*dated, IS_EVENT}]
+    topic = find_column(rest, TOPIC_NAMES, table.file, reading.topic_column, "--topic-column")
+    names = [topic] if topic else _text_columns(table, rest) or rest
+    if len(names) != 1:
+        raise InputError(
+            f"{table.file} has times for columns, and {format_list(names, 12) or 'nothing'} beside them: "
+            "name the column of topics with --topic-column"
+        )
+    unpivot_dates(table, dated, names[0])
+    return CountColumns("time", ["count"], "topic", has_others=len(rest) > 1, is_pivot=True)
+
+
+def _post_uris(table: Table) -> list[str]:
+    """The column with federated posts' own addresses, if any. Their ids differ from server to server."""
+    pattern = r"https?://.+/(statuses|notes|objects)/.+"
+    column = table.find(["uri"])
+    return [column] if column and any(re.fullmatch(pattern, uri) for uri in table.sample(column)) else []
+
+
+def _prefer_whole_text(table: Table, text: str) -> None:
+    """Fill the column `text` from the longest form that each row has: only some have a full_text."""
+    whole = [column for name in WHOLE_TEXT_NAMES if (column := table.find([name]))]
+    if len(forms := dict.fromkeys([*whole, text, table.find(["text"]) or text])) > 1:
+        *longer, last = map(table.text, forms)
+        cells = ", ".join(f"CASE WHEN {cell} NOT IN ('', 'NA') THEN {cell} END" for cell in longer)
+        table.reshape(f"* REPLACE (coalesce({cells}, {last}) AS {identifier(text)})")
 
 
 def _wide(table: Table, time: str, columns: list[str]) -> CountColumns:
@@ -159,16 +173,32 @@ def _wide(table: Table, time: str, columns: list[str]) -> CountColumns:
             f"{table.file} has {len(columns):,} columns of topics, and a wide table may have from 1 to "
             f"{MAX_WIDE_TOPICS:,}: save it with the columns time, topic, count"
         )
-    return CountColumns(time, columns, names=columns)
+    return CountColumns(time, columns, names=columns, is_pivot=True)
 
 
-def _are_numbers(table: Table, columns: list[str]) -> bool:
-    """Whether most of each column's first cells are numbers. Any others become bad rows later."""
-    head = table.rows.limit(50).to_arrow_table().select(columns).to_pydict().values()
-    votes = [
-        [bool(re.fullmatch(r"(?i)[-+\d.,e'\s]+|n/?a|nan", str(v))) for v in c if v is not None] for c in head
+def _head(table: Table, columns: list[str]) -> dict[str, list[str]]:
+    """The first cells of each column that are not empty, in lower case."""
+    cells = table.rows.limit(50).to_arrow_table().select(columns).to_pydict()
+    words = {
+        name: [str(cell).strip().lower() for cell in cells[name] if cell is not None] for name in columns
+    }
+    return {name: [word for word in words[name] if word not in NO_COUNT] for name in columns}
+
+
+def _text_columns(table: Table, columns: list[str]) -> list[str]:
+    """The columns most of whose first cells are not numbers. Any others' words become bad cells later."""
+    number = re.compile(rf"[-+\d.,e'\s]+|{BELOW_ONE}")
+    head = _head(table, columns)
+    return [
+        name for name, cells in head.items() if 2 * sum(map(bool, map(number.fullmatch, cells))) < len(cells)
     ]
-    return all(2 * sum(column) >= len(column) for column in votes)
+
+
+def _without_flags(table: Table, columns: list[str]) -> list[str]:
+    """The columns less those of true and false, such as the isPartial of Google Trends."""
+    return [
+        name for name, cells in _head(table, columns).items() if not cells or set(cells) - {"true", "false"}
+    ]
 
 
 def _refuse_repeats(table: Table, time: str, rest: list[str], others: list[str]) -> None:
@@ -183,5 +213,5 @@ def _unclear(table: Table, columns: list[str]) -> InputError:
     return InputError(
         f"{table.file} has {format_list(columns, 12) or 'nothing'} beside its times, and it is not clear "
         "what to count: give --text-column for posts, --topic-column and --count-column for a table of "
-        "counts, or --wide if every one of them is a topic"
+        "counts, or --wide if they are topics, with --ignore-columns for any that are not"
     )

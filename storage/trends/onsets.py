@@ -14,8 +14,8 @@ from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table, scan_table
 from firstsight.storage.tables.text import as_names
 from firstsight.storage.tables.times import TIME_NAMES, TimeOptions, not_a_time, time_sql
+from firstsight.storage.trends.column_names import TOPIC_NAMES
 
-TOPIC_NAMES = ("topic", "hashtag", "tag", "term", "keyword", "query", "trend", "page", "article", "ticker")
 HEADER_WORDS = ("topic", "hashtag", "onset")  # these tell a header from a title above it
 
 

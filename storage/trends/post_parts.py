@@ -1,6 +1,5 @@
 """Writing a table of posts as a part, which keeps their topics and nothing else that they say."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,19 +7,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from firstsight.storage.errors import InputError
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.tables.bad_rows import BadRows
 from firstsight.storage.tables.sql import copy_to, identifier, literal, thread_count
 from firstsight.storage.tables.table import Table
-from firstsight.storage.tables.text import name_sql
 from firstsight.storage.tables.times import time_sql
+from firstsight.storage.trends.api_answers import IS_EVENT, lost_periods
 from firstsight.storage.trends.authors import author_sql, other_language_sql
 from firstsight.storage.trends.hashing import keyed_hashes
-from firstsight.storage.trends.hashtags import hashtags
-from firstsight.storage.trends.layouts import PostColumns, ReadOptions
+from firstsight.storage.trends.hashtags import folded_tags, hashtags, merge_lists
+from firstsight.storage.trends.layouts import PostColumns
 from firstsight.storage.trends.parts import DumpSummary, save_batches, seconds_sql, sift_parsed
-from firstsight.storage.trends.platforms import IS_EVENT
+from firstsight.storage.trends.platforms import GLOBAL_ID, INLINE_TAGS, MORE_TAGS
+from firstsight.storage.trends.post_ids import id_sql, identity_marks, refuse_rounded_ids
+from firstsight.storage.trends.post_texts import restore_texts
+from firstsight.storage.trends.read_options import ReadOptions
+from firstsight.storage.trends.topic_cells import cells_sql, topics_in_cells
 from firstsight.storage.trends.topics import watched_sql
 from firstsight.storage.trends.words import SplitTexts
 
@@ -34,7 +36,7 @@ def write_posts(
     kind = "words" if reading.topics == "words" and not layout.topic else "posts" if is_listed else "hashtags"
 
     def convert(numbered: tuple[int, pa.RecordBatch]) -> pa.RecordBatch:
-        return _convert(*numbered, kind, reading.hash_key)
+        return _convert(*numbered, layout, kind, reading.hash_key)
 
     batches = thread_map(convert, _read_posts(table, layout, reading), thread_count(table.db))
     save_batches(batches, parsed := table.scratch / "parsed", ["topics.list.element"])
@@ -42,11 +44,15 @@ def write_posts(
         copy_to(table.db, f"SELECT * EXCLUDE cell FROM parsed WHERE {is_good}", path)
     else:
         path.hardlink_to(parsed)
-    rows, first, last, events, topical, authored = table.db.execute(
-        f"""SELECT count(time), min(time), max(time), count_if(event), count(time) FILTER (has_topic),
-            count(time) FILTER (author IS NOT NULL) FROM read_parquet({literal(path)})"""
+    part = f"read_parquet({literal(path)})"
+    rows, first, last, events, errors, topical, authored = table.db.execute(
+        f"""SELECT count(time), min(time), max(time), count(*) - count(time), count(*) - count(event),
+            count(time) FILTER (has_topic), count(time) FILTER (author IS NOT NULL) FROM {part}"""
     ).fetchall()[0]
-    return DumpSummary(kind, rows, first or 0, last or 0, events or 0, topical=topical, authored=authored)
+    gaps = lost_periods(table.db, f"FROM {part}") if errors else ()
+    return DumpSummary(
+        kind, rows, first or 0, last or 0, events, topical=topical, authored=authored, gaps=gaps
+    )
 
 
 def _read_posts(
@@ -60,35 +66,46 @@ def _read_posts(
     columns = [
         f"CASE WHEN NOT {event} THEN {seconds_sql(time_sql(table, layout.time, reading.clock))} END AS time",
         f"{event} AS event",
-        f"{_post_id(table, layout.id)} AS id",
+        f"{id_sql(layout.id)} AS id",
         f"{author_sql(table, layout.author)} AS author",
         f"CASE WHEN NOT {event} THEN {text} END AS text",
     ]
     if layout.topic:
-        cell, is_list = identifier(layout.topic), table.types[layout.topic].endswith("]")
-        names = f"{cell}::VARCHAR[]" if is_list else f"[{table.text(layout.topic)}]"
-        topics = f"list_transform({names}, lambda name: nullif({name_sql('name')}, ''))"
-        columns.append(f"list_distinct({topics}) AS listed")
+        columns.append(f"CASE WHEN NOT {event} THEN {cells_sql(table, layout.topic)} END AS cells")
     elif reading.watchlist:
-        columns.append(f"{watched_sql(table.db, text, reading.watchlist)} AS listed")
+        watched = watched_sql(table.db, text, reading.watchlist, lambda texts: restore_texts(texts)[0])
+        columns.append(f"{watched} AS listed")
+    columns += [identifier(name) for name in (INLINE_TAGS, MORE_TAGS) if name in table.types]
+    columns += [f"{table.text(layout.channel)} AS channel"] if layout.channel else []
     length = max(map(len, table.sample(layout.text)), default=1) if layout.text else 1
     size, first = min(max(_BATCH_CHARACTERS // max(length, 1), 2048), 131_072), 0
     for batch in table.batches(size, f"SELECT {', '.join(columns)} FROM rows"):
+        refuse_rounded_ids(table, layout.id, batch["id"], first)
         yield first, batch
         first += len(batch)
 
 
-def _convert(first: int, posts: pa.RecordBatch, kind: str, key: str) -> pa.RecordBatch:
-    texts = posts["text"]
-    if kind == "words":
-        topics = (split := SplitTexts(texts)).words()
-        if "listed" in posts.column_names:
-            topics = _union(topics, posts["listed"])
+def _convert(first: int, posts: pa.RecordBatch, layout: PostColumns, kind: str, key: str) -> pa.RecordBatch:
+    texts, is_cut = restore_texts(posts["text"])
+    names = posts.column_names
+    given = [folded_tags(posts[name]) for name in (INLINE_TAGS, MORE_TAGS) if name in names]
+    if layout.topic:
+        topics = topics_in_cells(posts["cells"], layout.topic)
+    elif kind == "posts":
+        topics = posts["listed"]
     else:
-        topics = hashtags(texts) if kind == "hashtags" else posts["listed"]
+        if kind == "words":
+            topics = (split := SplitTexts(texts)).words()
+        elif INLINE_TAGS in names:
+            topics = hashtags(pc.if_else(pc.equal(given[0].value_lengths(), 0), texts, None))
+        else:
+            topics = hashtags(texts)
+        if more := given + ([posts["listed"]] if "listed" in names else []):
+            topics = merge_lists(topics, *more)
     has_topic = pc.greater(pc.list_value_length(topics), 0).fill_null(False)
     if kind != "words":
         split = SplitTexts(pc.if_else(has_topic, texts, None))
+    wording = keyed_hashes(pc.if_else(has_topic, split.letters(), None), key)
     authors = posts["author"].dictionary_encode()
     return pa.record_batch(
         {
@@ -97,28 +114,9 @@ def _convert(first: int, posts: pa.RecordBatch, kind: str, key: str) -> pa.Recor
             "row": np.arange(first, first + len(posts)),
             "post": keyed_hashes(posts["id"], key),
             "author": keyed_hashes(authors.dictionary, key).take(authors.indices),
-            "text": keyed_hashes(pc.if_else(has_topic, split.letters(), None), key),
+            "text": wording,
+            **identity_marks(posts, layout.id != GLOBAL_ID, wording, is_cut, key),
             "has_topic": has_topic,
             "topics": topics,
         }
     )
-
-
-def _union(words: pa.Array, phrases: pa.Array) -> pa.Array:
-    pairs = zip(words.to_pylist(), phrases.to_pylist(), strict=True)
-    return pa.array([list({*some, *(others or ())}) for some, others in pairs], pa.list_(pa.string()))
-
-
-def _post_id(table: Table, column: str | None) -> str:
-    if column is None:
-        return "NULL::VARCHAR"
-    for value in table.sample(column):
-        if re.fullmatch(r"\d[.,]\d+[eE]\+\d+", value):
-            raise InputError(
-                f'{table.file}: ids such as "{value}" in "{column}" have been rounded, so different posts '
-                "would count as one: export the ids as text, or delete the column"
-            )
-    cell = f"{identifier(column)}::VARCHAR"
-    # A data frame with a missing id writes the others as floats.
-    return f"""CASE WHEN suffix({cell}, '.0') THEN ({cell})[:-3]
-        WHEN {cell} NOT IN ('', ' ', 'NA', 'nan', 'NaN', 'null', 'NULL', 'None') THEN {cell} END"""

@@ -1,7 +1,7 @@
 """Folding the case and Unicode form of topics, and finding a watchlist's words in posts."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -29,11 +29,19 @@ def fold(text: str) -> str:
     return folded.replace("i\u0307", "i").replace("\ufe0f", "")
 
 
-def watched_sql(db: Database, text: str, watchlist: Sequence[str]) -> str:
-    """SQL for the list of the words and phrases that a text holds whole, outside URLs."""
+def watched_sql(
+    db: Database, text: str, watchlist: Sequence[str], restore: Callable[[pa.Array], pa.Array]
+) -> str:
+    """SQL for the list of the words and phrases that a text holds whole, outside URLs.
+
+    `restore` undoes what an export did to the texts. It is applied to the phrases too.
+    """
     _register_fold(db)
+    db.create_function(
+        "restored", lambda texts: restore(texts.combine_chunks()), ["VARCHAR"], "VARCHAR", type="arrow"
+    )  # type: ignore
     by_start: dict[str, list[tuple[list[str], str]]] = {}
-    query = f"SELECT {_tokens('phrase')}, phrase FROM (SELECT unnest(?) AS phrase)"
+    query = f"SELECT {_tokens('restored(phrase)')}, phrase FROM (SELECT unnest(?) AS phrase)"
     for tokens, phrase in db.execute(query, [list(watchlist)]).fetchall():
         by_start.setdefault(tokens[0], []).append((tokens, phrase))
 
@@ -45,7 +53,8 @@ def watched_sql(db: Database, text: str, watchlist: Sequence[str]) -> str:
         return pa.array([found(tokens) for tokens in texts.to_pylist()], pa.list_(pa.string()))
 
     db.create_function("watched", watched, ["VARCHAR[]"], "VARCHAR[]", type="arrow")  # type: ignore
-    return f"""watched({_tokens(f"regexp_replace({text}, {literal(URL)}, ' ', 'g')")})"""
+    plain = f"regexp_replace(restored({text}), {literal(URL)}, ' ', 'g')"
+    return f"watched(list_transform([{plain}], lambda plain: {_tokens('plain')})[1])"  # restores it once
 
 
 def read_watchlist(file: Location) -> tuple[str, ...]:

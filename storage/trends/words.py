@@ -4,7 +4,6 @@ Patterns and Unicode rules are slow, and posts repeat themselves. So the texts a
 and all further work is done once for each distinct piece.
 """
 
-import html
 import re
 import unicodedata
 from collections.abc import Callable
@@ -50,7 +49,6 @@ class SplitTexts:
         for pattern in (_TAG, _REPOST):
             texts = pc.replace_substring_regex(texts, pattern, " ")
         self._pieces, distinct = _encode(pc.ascii_split_whitespace(texts))
-        distinct = _where(pc.match_substring(distinct, "&"), distinct, _each(_unescape))
         self._distinct = _where(pc.invert(pc.ascii_is_alnum(distinct)), distinct, _without_links)
 
     @cached_property
@@ -98,11 +96,6 @@ def _without_links(pieces: pa.Array) -> pa.Array:
 def _only_letters(pieces: pa.Array) -> pa.Array:
     visible = pc.replace_substring_regex(pieces, _INVISIBLE, "")
     return pc.replace_substring_regex(visible, r"[^\pL\pM\pN]+", " ")
-
-
-def _unescape(piece: str) -> str:
-    """Some feeds escape their entities twice."""
-    return re.sub(r"&(?:amp;)?(#?\w+;)", lambda entity: html.unescape(f"&{entity[1]}").lower(), piece)
 
 
 def _segment(run: str) -> list[str]:

@@ -11,13 +11,13 @@ from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.outputs import Output
 from firstsight.storage.tables.times import TimeOptions
-from firstsight.storage.trends.layouts import ReadOptions
+from firstsight.storage.trends.read_options import ReadOptions
 from firstsight.storage.trends.topics import read_watchlist
 
 log = logging.getLogger(__name__)
 
 # These only settle what a file leaves open, so they may first be given when a later file needs them.
-_HINTS = ("date_order", "decimal")
+_HINTS = ("date_order", "decimal", "time_format", "no_header", "ignore_columns", "records")
 # These are applied to the parts, so they can change without the dumps.
 _AFTER_READING = {"bin", "min_count", "overlap"}
 

@@ -21,7 +21,7 @@ from firstsight.storage.files.locations import Location
 from firstsight.storage.store.manifest import UNMEASURED, Dump
 from firstsight.storage.tables.bad_rows import HEADER
 from firstsight.storage.trends.dump_reader import write_part
-from firstsight.storage.trends.layouts import ReadOptions
+from firstsight.storage.trends.read_options import ReadOptions
 from firstsight.storage.trends.stretches import Stretch, find_stretches
 
 # These four are judgements.

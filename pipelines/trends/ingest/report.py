@@ -46,9 +46,7 @@ def report(
         end,
     )
     if bare := [str(source.file) for source in new if not (source.part.rows or source.part.events)]:
-        log.warning(
-            "No rows are under the header of %s: no bucket counts as covered by it", format_list(bare, 3)
-        )
+        log.warning("No rows are in %s: no bucket counts as covered by it", format_list(bare, 3))
     if kept:
         names = format_list([str(file) for file in sorted(kept)], 3)
         log.info("It also keeps %s from earlier runs", names)

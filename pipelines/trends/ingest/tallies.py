@@ -6,6 +6,7 @@ columns if any dump names authors. A topic is listed if a table of counts names 
 """
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +28,8 @@ from firstsight.storage.tables.sql import Database
 from firstsight.storage.trends.cells import AUTHOR_COLUMNS, RECENT_COLUMNS
 from firstsight.storage.trends.distinct_posts import distinct_posts
 from firstsight.storage.trends.steps import DAY
+
+log = logging.getLogger(__name__)
 
 # These three are judgements.
 _SPAN_ROWS = 4_000_000  # the work of one task
@@ -116,9 +119,13 @@ def tally(spans: Sequence[Span], folder: Location, totals: NDArray[np.float64], 
     """Write the spans' tallies, and put their buckets' totals into `totals`. `key` is the store's."""
     threads = share_threads([1] * len(spans))
     tasks = [(_tally, (span, folder, key, n)) for span, n in zip(spans, threads, strict=True)]
-    for span, (buckets, sums) in zip(spans, run_tasks(tasks, "Counting"), strict=True):
+    merged = 0
+    for span, (buckets, sums, copies) in zip(spans, run_tasks(tasks, "Counting"), strict=True):
         totals[span.start : span.stop] = 0
         totals[buckets] = sums
+        merged += copies
+    if merged:
+        log.info("Merged %s of the posts in the buckets just counted, as copies of others", f"{merged:,}")
 
 
 def last_readings(last: Span, latest: int, old: LastReadings | None, folder: Location) -> LastReadings | None:
@@ -148,15 +155,19 @@ def _tally(span: Span, folder: Location, key: str, threads: int) -> list[Any]:
     if content := (record := folder / f"{span.name}.json").read():
         return list(json.loads(content))
     with workspace(folder, threads, posts=span.posts, tables=list(span.tables)) as space:
-        db, cells, totals = space.db, [], []
+        db, cells, totals, copies = space.db, [], [], 0
         if span.posts:
             start, stop, bucket = _bounds(span)
             posts = distinct_posts(db, max(start - span.look_back * span.bin, span.origin), stop, bucket, key)
             cells += _post_cells(db, posts, span)
-            totals.append(
-                f"SELECT bucket, count(*)::DOUBLE AS count FROM ({posts}) WHERE bucket >= {span.start} "
-                "GROUP BY ALL"
+            db.execute(
+                f"""CREATE TEMP TABLE posted AS SELECT bucket, count(*)::DOUBLE AS count FROM ({posts})
+                WHERE bucket >= {span.start} GROUP BY ALL"""
             )
+            totals.append("FROM posted")
+            merged = "count(*) - (SELECT coalesce(sum(count), 0) FROM posted)"
+            query = f"SELECT ({merged})::BIGINT FROM posts WHERE time >= {start} AND time < {stop}"
+            copies = db.execute(query).fetchall()[0][0]
         if span.tables:
             db.execute(f"CREATE TEMP TABLE counted AS {_table_cells(span)}")
             cells.append("SELECT topic, bucket, count, true AS listed FROM counted")
@@ -164,7 +175,7 @@ def _tally(span: Span, folder: Location, key: str, threads: int) -> list[Any]:
         space.save(_combine(cells, span), span.name)
         rows = " UNION ALL ".join(totals) or _NO_CELLS
         query = f"SELECT bucket, {_sum(span)} FROM ({rows}) GROUP BY bucket"
-        facts = [column.tolist() for column in db.execute(query).fetchnumpy().values()]
+        facts = [*(column.tolist() for column in db.execute(query).fetchnumpy().values()), copies]
     record.write(json.dumps(facts).encode())
     return facts
 

@@ -2,6 +2,7 @@
 
 import random
 import unicodedata
+from itertools import takewhile
 
 import pyarrow as pa
 
@@ -10,15 +11,19 @@ from firstsight.storage.trends.topics import fold
 
 
 def walked(text):
-    tags = set()
-    for rest in text.replace("\uff03", "#").split("#")[1:]:
-        tag = ""
-        for letter in rest:
-            if not (letter.isalnum() or letter == "_" or (tag and unicodedata.category(letter)[0] == "M")):
-                break
-            tag += letter
-        tags.add(fold(tag))
-    return tags - {""}
+    def is_mark(sign):
+        return unicodedata.category(sign)[0] == "M"
+
+    tags, (before, *rests) = set(), text.replace("\uff03", "#").split("#")
+    for rest in rests:
+        tag = "".join(takewhile(lambda sign: sign.isalnum() or sign == "_" or is_mark(sign), rest))
+        last = "".join(sign for sign in before if not is_mark(sign))[-1:]
+        is_in_word = last.isalnum() or last == "_"
+        if not is_in_word and any(map(str.isalpha, tag)) and not is_mark(tag[0]):
+            tags.add(fold(tag))
+        # A # that follows a tag, or a word with a # in it, is what the one before it was.
+        before = before if tag == rest else rest
+    return tags
 
 
 def test_random_texts_give_the_tags_that_a_walk_finds():

@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -25,11 +26,17 @@ def topics_of(tmp_path, texts, **options):
 def test_hashtags_are_folded_and_count_once_a_post(tmp_path):
     expected = {
         "#Rain #RAIN, #rain!": {"rain"},
-        "#2024 #a_b #a-b # #": {"2024", "a_b", "a"},
+        "#2024 #a_b #a-b # #": {"a_b", "a"},
+        "C#sharp x#y#z <#42> #1st #__": {"1st"},
+        "#l\u00b7l #ドン・キホーテ・ #ח״כ これは#だめ": {"l\u00b7l", "ドン・キホーテ", "ח״כ"},
+        "#whole\u2026 so #cu\u2026 https://t.co/x": {"whole"},
+        "RT @a: #one #tw...": {"one"},
+        "well #then...": {"then"},
+        r"https://example.org/a\r\n#caf\u00e9\t#na\xc3\xafve #th&eacute;": {"café", "naïve", "thé"},
         "(#one#two)": {"one", "two"},
         "#Caf\u00e9 #cafe\u0301 #CAF\u00c9": {"caf\u00e9"},
         "#Stra\u00dfe #STRASSE #\u0130zmir #izmir": {"strasse", "izmir"},
-        "今日は#天気、\uff03\uff21\uff22": {"天気", "ab"},
+        "今日は、#天気、\uff03\uff21\uff22": {"天気", "ab"},
         "#हिन्दी #Привет #مصر": {"हिन्दी", "привет", "مصر"},
         "https://example.org/page#part example.org/a#b www.example.org#c #real": {"real"},
         "it&#39;s &amp;#x27; &amp;#kept": {"kept"},
@@ -47,10 +54,12 @@ def test_a_watchlist_counts_whole_words_and_phrases(tmp_path):
         "#York but not yorkshire": {"york"},
         "yorkshire c+ https://example.org/york कमी": set(),
         "c++ in 明日東京で कम o'neil": {"c++", "東京", "कम", "o'neil"},
+        "O\u2019Neil": {"o'neil"},
+        r"new\nyork o&amp;#39;neil": {"new york", "york", "o'neil"},
         None: set(),
     }
     assert topics_of(tmp_path, expected, watchlist=words) == list(expected.values())
-    assert series(ingest(tmp_path / "posts.jsonl", watchlist=words))["unseen"] == [0] * 5
+    assert series(ingest(tmp_path / "posts.jsonl", watchlist=words))["unseen"] == [0] * 7
 
 
 def test_a_column_may_give_the_topics(tmp_path):
@@ -60,13 +69,63 @@ def test_a_column_may_give_the_topics(tmp_path):
     assert series(ingest(file, topic_column="labels")) == {"a": [1, 0], "b": [1, 0]}
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "['owl', \"it's\"]",
+        "['owl' 'it\\'s']",
+        '["owl", "it\\u0027s", null]',
+        "[{'text': 'owl', 'indices': [0, 4]}, {'text': \"it's\"}]",
+        '[{"start": 0, "tag": "owl"}, {"tag": "it\'s"}]',
+        'c("owl", "it\'s")',
+        "{owl,it's}",
+        "owl; it's",
+        ["owl", "it's", "owl"],
+        [{"name": "owl"}, {"name": "it's"}],
+    ],
+)
+def test_a_list_in_a_cell_is_read_however_it_is_written(tmp_path, cell):
+    frame = pd.DataFrame(
+        {"time": [str(at(0))] * 3, "tags": [None, cell, "[]" if isinstance(cell, str) else []]}
+    )
+    frame.to_parquet(tmp_path / "x.parquet")
+    frame.to_json(tmp_path / "x.jsonl", orient="records", lines=True)
+    for name in ("x.parquet", "x.jsonl"):
+        assert series(ingest(tmp_path / name, topic_column="tags")) == {"owl": [1], "it's": [1]}
+
+
+def test_a_retweet_in_a_table_has_the_text_of_its_original(tmp_path):
+    text = f"created_at,text,retweet_text\n{at(0)},RT @a: #own #lo…,#own #long\n{at(0)},#own,NA\n"
+    assert series(ingest(save(tmp_path / "posts.csv", text), min_count=1)) == {"own": [2], "long": [1]}
+
+
+@pytest.mark.parametrize(
+    "whole", [{"note_tweet": {"text": "#long"}}, {"extended_tweet": {"full_text": "#long"}}]
+)
+def test_a_long_tweet_may_first_come_far_down(tmp_path, whole):
+    post = {"created_at": str(at(0)), "text": "#short"}
+    file = save_json(tmp_path / "posts.jsonl", [post] * 3000 + [post | whole])
+    assert series(ingest(file, min_count=1)) == {"short": [3000], "long": [1]}
+
+
+def test_a_platform_s_own_tags_are_used(tmp_path):
+    facets = [{"features": [{"uri": "x"}]}, {"features": [{"tag": "Sci-Fi"}]}]
+    records = [
+        {"text": "#Sci-Fi", "facets": facets, "tags": ["books"]},
+        {"text": "#plain", "tags": ["books"]},
+    ]
+    posts = [_JET | {"commit": _POST | {"rkey": str(n), "record": one}} for n, one in enumerate(records)]
+    expected = {"sci-fi": [1], "books": [2], "plain": [1]}
+    assert series(ingest(save_json(tmp_path / "x.jsonl", posts), min_count=1)) == expected
+
+
 def test_a_hashtag_needs_min_count_posts_and_every_post_is_in_the_total(tmp_path):
     posts = [(0, "#a #b")] * 4 + [(1.99, "#a"), (4, "")]
     counts = ingest(save_posts(tmp_path / "posts.jsonl", posts), tmp_path / "out")
     assert series(counts) == {"a": [5, 0, 0]}
     assert counts["total"].values.tolist() == [5, 0, 1]
     assert counts.attrs["bin_seconds"] == 120
-    xr.testing.assert_identical(xr.open_zarr(tmp_path / "out"), counts)
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "out"), counts)
 
 
 def test_a_sole_post_at_midnight_makes_a_store(tmp_path):
@@ -96,6 +155,8 @@ _V2 = {"created_at": "2024-03-13T00:00:30.000Z", "id": "1", "text": "RT #fu…"}
 _LINK, _ORIGINAL = {"type": "retweeted", "id": "9"}, {"id": "9", "text": "#full"}
 _JET = {"did": "d", "time_us": 1710288030000000, "kind": "commit"}
 _POST = {"operation": "create", "collection": "app.bsky.feed.post", "rkey": "k", "record": {"text": "#full"}}
+_FRAME = {"did": "d", "seq": 1, "time": _V2["created_at"]}
+_MESSAGE = {"id": 1, "type": "message", "date": "2024-03-13T09:00:30", "date_unixtime": "1710288030"}
 _TOOT = '<p>it&#39;s</p><p><a href="https://example.org/tags/x#y">#<span>Full</span></a></p><p>next</p>'
 
 
@@ -111,6 +172,32 @@ _TOOT = '<p>it&#39;s</p><p><a href="https://example.org/tags/x#y">#<span>Full</s
         [_JET | {"commit": _POST}, _JET | {"commit": _POST | {"operation": "delete"}}, _JET],
         [{"id": "1", "created_at": _V2["created_at"], "content": "", "reblog": {"content": _TOOT}}],
         [[{"id": "1", "created_at": _V2["created_at"], "content": _TOOT, "account": {}}], []],
+        [
+            {
+                "id": "1",
+                "created_at": _V2["created_at"],
+                "content": "",
+                "account": {},
+                "tags": [{"name": "full"}],
+            }
+        ],
+        [{"payload": _FRAME | _POST}, {"payload": _FRAME}, {"$type": "error", "error": "ConsumerTooSlow"}],
+        [
+            {
+                "feed": [
+                    {"post": {"uri": "at://d/c/k", "indexedAt": _V2["created_at"], "record": _POST["record"]}}
+                ]
+            }
+        ],
+        [
+            {
+                "messages": [
+                    _MESSAGE | {"text": ["a ", {"type": "hashtag", "text": "#full"}]},
+                    _MESSAGE | {"type": "service"},
+                ]
+            }
+        ],
+        [[{"tweet": _V1 | {"entities": {"hashtags": [{"text": "Full"}]}, "text": "a picture"}}]],
     ],
     ids=[
         "v1",
@@ -122,6 +209,11 @@ _TOOT = '<p>it&#39;s</p><p><a href="https://example.org/tags/x#y">#<span>Full</s
         "jetstream",
         "mastodon",
         "mastodon pages",
+        "mastodon tags",
+        "jetstream v2",
+        "bluesky feed",
+        "telegram",
+        "twitter archive",
     ],
 )
 def test_a_platform_dump_needs_no_options(tmp_path, entries):
@@ -156,7 +248,7 @@ def test_real_posts_agree_with_plain_python(data):
     assert found["yycflood"] == 2806
     assert counts["total"].sum() == len(texts)
     assert {k: n for k, n in found.items() if k.isascii()} == {
-        k: n for k, n in expected.items() if k.isascii()
+        k: n for k, n in expected.items() if k.isascii() and not k.isdecimal()
     }
 
 

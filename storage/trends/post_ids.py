@@ -1,0 +1,61 @@
+"""Posts' ids, and what tells apart two posts that have the same one."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.tables.sql import identifier
+from firstsight.storage.tables.table import Table
+from firstsight.storage.trends.hashing import keyed_hashes
+
+_MAX_LOCAL_DIGITS = 9  # a judgement: row numbers and a channel's counters are shorter, platforms' ids longer
+
+
+def id_sql(column: str | None) -> str:
+    if column is None:
+        return "NULL::VARCHAR"
+    cell = f"{identifier(column)}::VARCHAR"
+    # A data frame with a missing id writes the others as floats.
+    return f"""CASE WHEN suffix({cell}, '.0') THEN ({cell})[:-3]
+        WHEN {cell} NOT IN ('', ' ', 'NA', 'nan', 'NaN', 'null', 'NULL', 'None') THEN {cell} END"""
+
+
+def refuse_rounded_ids(table: Table, column: str | None, ids: pa.Array, first: int) -> None:
+    """Refuse ids that a spreadsheet wrote with an exponent. They are those of the rows from `first` on."""
+    if pc.match_substring(ids, "+").true_count:
+        row = pc.index(pc.match_substring_regex(ids, r"^ *\d([.,]\d+)?[eE]\+\d+ *$"), True).as_py()
+        if row >= 0:
+            raise InputError(
+                f'{table.file}: ids such as "{ids[row]}" in "{column}", from row {first + row + 1:,} on, '
+                "have been rounded, so different posts would count as one: export the ids as text, or pass "
+                f'--ignore-columns "{column}" to count every row as a post'
+            )
+
+
+def identity_marks(
+    posts: pa.RecordBatch, may_be_local: bool, wording: pa.Array, is_cut: pa.Array, key: str
+) -> dict[str, pa.Array]:
+    """The columns that must also agree for two posts with one id to be copies. Null agrees with anything.
+
+    A short number may be a row number or start again in each channel, and a long one that ends in zeros may
+    have been rounded. Such an id is ``local``: it holds only with the post's second, author and ``content``.
+
+    Args:
+        posts: With the columns ``time, id, text``, and ``channel`` if the dump has one.
+        wording: The hash of each text, for the posts that have a topic.
+    """
+    ids, nulls = posts["id"], pa.nulls(len(posts), pa.uint64())
+    is_doubtful = pc.or_(pc.less_equal(pc.binary_length(ids), _MAX_LOCAL_DIGITS), pc.ends_with(ids, "000"))
+    local = pc.and_(pc.and_(pc.ascii_is_decimal(ids), is_doubtful), may_be_local).fill_null(False)
+    compared, channel = pc.and_not(local, is_cut), nulls
+    if "channel" in posts.column_names:
+        names = posts["channel"].dictionary_encode()
+        channel = keyed_hashes(names.dictionary, key).take(names.indices)
+        # Channel, id and an exact second leave no doubt, so an edited copy is still a copy.
+        is_exact = pa.array(posts["time"].fill_null(0).to_numpy() % 60 != 0)
+        compared = pc.and_not(compared, pc.and_(channel.is_valid(), is_exact))
+    if not compared.true_count:
+        return {"local": local, "channel": channel, "content": nulls}
+    others = keyed_hashes(pc.if_else(pc.and_(compared, wording.is_null()), posts["text"], None), key)
+    content = pc.if_else(compared, pc.coalesce(wording, others), None)
+    return {"local": local, "channel": channel, "content": content}

@@ -1,0 +1,63 @@
+"""Posts' texts as their authors wrote them, without what APIs and exports did to them."""
+
+import html
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from firstsight.storage.trends.hashtags import TAG_CHARACTERS, text_bytes
+
+# A text that was cut ends in an ellipsis, and perhaps a link to the rest. Three full stops count in retweets.
+_CUT = r"…(\s+https?://\S+)?\s*$"
+_CUT_TAG = rf"[#\x{{FF03}}][{TAG_CHARACTERS}]*{_CUT}"
+_QUOTES = {"'": "[\u2018\u2019]", '"': "[\u201c\u201d]"}
+_ENTITY = r"&(?:amp;)*(#?\w+;)"
+_ESCAPES = r"(?:\\(?:u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}))+|(?:\\x[0-9a-f]{2})+"
+
+
+def restore_texts(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Undo entities, written escapes and curly quotes, and drop a last hashtag that was cut short.
+
+    Returns:
+        The texts, and which of them were cut short.
+
+    >>> restore_texts(pa.array([r"B&amp;B\\n#rain #fes\\u2026"]))[0].to_pylist()
+    ['B&B #rain …']
+    """
+    texts = texts.cast(pa.large_string()).fill_null("")
+    data, offsets = text_bytes(texts)
+    # Few posts need any of this. Quotes and the ellipsis all start with one byte in UTF-8.
+    marks = np.flatnonzero((data == ord("&")) | (data == ord("\\")) | (data == "…".encode()[0]))
+    suspect = pc.ends_with(texts, "...").to_numpy(zero_copy_only=False)
+    suspect[np.searchsorted(offsets, marks, "right") - 1] = True
+    is_cut = pa.array(np.zeros(len(texts), bool))
+    if not suspect.any():
+        return texts, is_cut
+    some = pc.replace_substring_regex(texts.filter(suspect), r"\\[nrt]", " ")
+    some = pc.replace_substring(some, "&amp; ", "& ")
+    if (escaped := pc.match_substring_regex(some, f"{_ENTITY}|\\\\")).true_count:
+        undone = pa.array(map(_unescape, some.filter(escaped).to_pylist()), some.type)
+        some = pc.replace_with_mask(some, escaped, undone)
+    for plain, curly in _QUOTES.items():
+        some = pc.replace_substring_regex(some, curly, plain)
+    dotted = pc.and_(pc.starts_with(some, "RT @"), pc.ends_with(some, "..."))
+    some = pc.if_else(dotted, pc.utf8_replace_slice(some, -3, 1 << 30, "…"), some)
+    cut = pc.match_substring_regex(some, _CUT)
+    some = pc.replace_with_mask(some, cut, pc.replace_substring_regex(some.filter(cut), _CUT_TAG, "…"))
+    return pc.replace_with_mask(texts, suspect, some), pc.replace_with_mask(is_cut, suspect, cut)
+
+
+def _unescape(text: str) -> str:
+    """Some feeds escape their entities twice."""
+    text = re.sub(r"""\\(['"/])""", r"\1", re.sub(_ESCAPES, _decode, text))
+    return re.sub(_ENTITY, lambda entity: html.unescape(f"&{entity[1]}"), text)
+
+
+def _decode(escapes: re.Match[str]) -> str:
+    """Python writes UTF-8 a byte at a time, and JSON writes UTF-16."""
+    units = escapes[0].encode().decode("unicode_escape")
+    if escapes[0][1] == "x":
+        return units.encode("latin-1").decode(errors="replace")
+    return units.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

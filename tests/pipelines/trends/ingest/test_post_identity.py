@@ -1,0 +1,54 @@
+"""An id merges two posts only if they are the same post."""
+
+import pytest
+
+from firstsight import InputError
+from firstsight.trends import ingest
+
+from support.dump_files import at, save, save_json
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second", "posts"),
+    [
+        ("id,time,text", "1,00:00:05,#a", "1,00:00:05,#a", 1),
+        ("id,time,text", "1,00:00:05,#a", "1,00:00:06,#a", 2),
+        ("id,time,text", "1,00:00,red #a", "1,00:00,blue #a", 2),
+        ("id,time,text", "1,00:00,red", "1,00:00,tan", 2),
+        ("id,time,text", "1,00:00,#a is a long wo…", "1,00:00,#a is a long word", 1),
+        ("id,time,text,user", "1,00:00,#a,ann", "1,00:00,#a,bob", 2),
+        ("id,time,text,chat", "1,00:00,#a,x", "1,00:00,#a,y", 2),
+        ("id,time,text,chat", "1,00:00:05,#a,x", "1,00:00:05,#a edited,x", 1),
+        ("id,time,text", "1767912345678900000,00:00,red #a", "1767912345678900000,00:00,blue #a", 2),
+        ("id,time,text", "1767912345678901234,00:00,#a", "1767912345678901234,00:00:30,#a edited", 1),
+        (
+            "id,time,text,uri",
+            "7,00:00,#a,https://a.example/statuses/1",
+            "9,00:00,#a,https://a.example/statuses/1",
+            1,
+        ),
+    ],
+)
+def test_two_rows_with_one_id(tmp_path, header, first, second, posts):
+    rows = [row.replace(",", ",2024-03-13 ", 1) for row in (first, second)]
+    files = [save(tmp_path / f"{n}.csv", f"{header}\n{row}\n" + "\n" * n) for n, row in enumerate(rows)]
+    assert ingest(files, min_count=1)["total"].values.tolist() == [posts]
+
+
+def test_a_mastodon_post_is_one_on_every_server_and_the_run_says_so(tmp_path, cli):
+    toot = {"created_at": str(at(0)), "content": "#a", "account": {}}
+    pairs = [
+        ("5", "https://a.example/statuses/1"),
+        ("8", "https://a.example/statuses/1"),
+        ("5", "https://b.example/statuses/1"),
+    ]
+    file = save_json(tmp_path / "x.jsonl", [toot | {"id": local, "uri": uri} for local, uri in pairs])
+    assert ingest(file)["total"].values.tolist() == [2]
+    assert "Merged 1 " in cli("trends", "ingest", file, "--out", tmp_path / "out").err
+
+
+def test_ids_that_are_rounded_far_down_are_refused_and_the_advice_works(tmp_path):
+    rows = [f"{10**18 + n},{at(0)},#a\n" for n in range(3000)] + [f"1E+18,{at(0)},#a\n"] * 2
+    with pytest.raises(InputError, match=r"1E\+18.*row 3,001.*rounded.*--ignore-columns"):
+        ingest(file := save(tmp_path / "x.csv", "id,time,text\n" + "".join(rows)))
+    assert ingest(file, ignore_columns="id")["total"].values.tolist() == [3002]
