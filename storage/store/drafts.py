@@ -107,7 +107,7 @@ class BlockWriter:
         for name, metadata in self._metadata.items():
             chunk = np.asarray(values.get(name, arrays[name].fill_value), arrays[name].dtype)
             # Zarr's own test for an empty chunk takes several times as long as compressing a sparse one.
-            is_filled = metadata.fill_value == 0 and bool(chunk.any())
+            is_filled = bool(metadata.fill_value == 0 and chunk.any())
             open_array(MemoryStore(chunks), name, metadata, exists or is_filled)[index[name]] = chunk
         self._permit.confirm()
         for path, content in chunks.items():
