@@ -40,7 +40,7 @@ def features_behind(predictions: Input, given: DatasetLike | None = None) -> tup
     candidates: Sequence[DatasetLike] = stores if given is None else [given]
     for candidate in candidates:
         features = Input(candidate, FEATURES)
-        rows = pd.Index(texts(features, "image"), object).get_indexer(pd.Index(texts(predictions, "image")))
+        rows = pd.Index(texts(features, "image")).get_indexer(pd.Index(texts(predictions, "image")))
         if (rows >= 0).all():
             return features, rows
         if given is not None:
@@ -67,9 +67,9 @@ def _rows(own: Sequence[str] | Array, names: Sequence[str]) -> Array:
     found = np.full(len(names), -1)
     for spell in (str, lambda name: nfc(name).strip().replace("\\", "/")):
         if len(missing := np.flatnonzero(found < 0)):
-            rows = pd.Series(range(len(own)), pd.Index(list(map(spell, own)), object))
+            rows = pd.Series(np.arange(len(own)), pd.Index(list(map(spell, own)), dtype=object))
             unique = rows[~rows.index.duplicated(keep=False)]
-            found[missing] = unique.reindex([spell(names[at]) for at in missing], fill_value=-1)
+            found[missing] = unique.reindex([spell(names[at]) for at in missing.tolist()], fill_value=-1)
     return found
 
 

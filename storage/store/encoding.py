@@ -24,7 +24,7 @@ _TIME = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 _DURATION = {"units": "seconds", "dtype": "timedelta64[ns]"}
 # xarray opens text that can be missing as Python strings, which it can mask and merge. Otherwise it keeps
 # NumPy's variable-width strings, which it cannot. U+FFFF is no character, so no real text equals it.
-_TEXT = {"missing_value": "\uffff"}
+_TEXT: dict[str, Any] = {"missing_value": "\uffff"}
 
 
 @dataclass(frozen=True)

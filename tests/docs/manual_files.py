@@ -15,6 +15,8 @@ from support.picture_folders import paint
 class Letters:
     """A stand-in for a sentence encoder: a random unit vector for each text."""
 
+    tag = "letters"
+
     @staticmethod
     def encode(texts, **_):
         vectors = np.array([np.random.default_rng(list(text.encode())).normal(size=8) for text in texts])
@@ -56,6 +58,7 @@ def features(folder):
 
 def pictures(folder):
     """`train/` with a folder for each class, and `new/`, in which one colour is of no class."""
+    (folder / "verdicts.csv").write_text("group,label\n1,otter\n")
     colours = {"dog": (200, 40, 40), "horse": (40, 200, 40), "ship": (40, 40, 200), "bird": (200, 200, 40)}
     for number in range(30):
         for name, colour in colours.items():

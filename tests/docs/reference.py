@@ -24,6 +24,7 @@ _DATASETS = f"""## Datasets
 
 `xarray.open_zarr(path)` opens each store, without firstsight. The attributes `kind`, `format_version`
 (now {schemas.FORMAT_VERSION}) and `settings` say what it is and how it was made.
+`settings` is [JSON text](architecture.md#plain-xarray).
 A dataset has only the variables that apply to it.
 `alerts` is a group of a scores store: pass `group="alerts"`.
 """

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import firstsight
+from firstsight.pipelines.images.encoders import name_vectors
 from firstsight.pipelines.images.encoders import text as text_encoder
 from firstsight.pipelines.images.fit import training
 from firstsight.pipelines.images.ingest import encoding
@@ -30,7 +31,7 @@ BRINGS = {
     "docs/arrays.md": ["series"],
 }
 # Their commands are parsed only: they need servers or real encoders, which their own tests start.
-NOT_RUN = {"docs/deployment.md", "docs/pictures.md"}
+NOT_RUN = {"docs/deployment.md", "docs/pictures.md", "docs/review.md"}
 # They show several ways to write one store.
 ALTERNATIVES = {"docs/images.md"}
 
@@ -67,7 +68,8 @@ def test_the_reference_is_that_of_the_code():
 def test_a_page_runs_from_top_to_bottom(page, cli, prefect_server, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(encoding, "picture_encoder", Colours)
-    monkeypatch.setattr(text_encoder, "load_once", lambda *_, **__: manual_files.Letters)
+    monkeypatch.setattr(text_encoder, "_encoder", lambda _: manual_files.Letters)
+    monkeypatch.setattr(name_vectors, "is_paired", lambda _: False)
     monkeypatch.setattr(training, "encoders_installed", lambda: True)
     names = {}
     for needed in BRINGS.get(page, []):

@@ -34,7 +34,8 @@ def stored_text_encoder(attrs: Mapping[str, Any], where: object) -> str | None:
         return None
     now = text_tag(name)
     # Format version 1 has no tag. Its vectors from a sentence encoder hold, but not those from a paired one.
-    if attrs.get("text_encoder_tag", None if is_paired(name) else now) != now:
+    then = attrs.get("text_encoder_tag")
+    if (then != now) if then else is_paired(name):
         raise InputError(
             f"{where} has name vectors from another version of the text encoder {name}, which cannot be "
             "compared with new ones: put that version back, or fit the model again with --overwrite"

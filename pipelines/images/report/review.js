@@ -2,6 +2,7 @@
 (() => {
   const all = (selector, root = document) => [...root.querySelectorAll(selector)];
   const bar = document.getElementById("review");
+  const next = document.getElementById("next");
   const key = `firstsight ${bar.dataset.key}`;
   const tiles = all("figure.single");
   const groups = all("section.group");
@@ -12,6 +13,7 @@
   const saved = guarded(() => JSON.parse(localStorage.getItem(key))) ?? {};
   const onImages = new Map(saved.images);
   const onGroups = new Map(saved.groups);
+  let saves = saved.saves ?? 0;
 
   function rows() {
     const found = new Map();
@@ -41,10 +43,11 @@
       group.querySelector(".ticked").textContent = `${ticked} of ${all("figure", group).length} ticked`;
       group.querySelector(".name").disabled = group.querySelector(".dismiss").checked;
     }
+    next.hidden = true;
     const count = rows().length;
     bar.querySelector("output").textContent = `${count} ${count === 1 ? "verdict" : "verdicts"}`;
     for (const button of all("button", bar)) button.disabled = !count;
-    guarded(() => localStorage.setItem(key, JSON.stringify({ images: [...onImages], groups: [...onGroups] })));
+    guarded(() => localStorage.setItem(key, JSON.stringify({ images: [...onImages], groups: [...onGroups], saves })));
   }
 
   function showGroups() {
@@ -99,8 +102,8 @@
       if (!step || event.target.type !== "checkbox") return;
       event.preventDefault();
       const own = event.target.closest("figure");
-      const next = figures[figures.indexOf(own) + step];
-      if (next) all("input", next)[all("input", own).indexOf(event.target)].focus();
+      const other = figures[figures.indexOf(own) + step];
+      if (other) all("input", other)[all("input", own).indexOf(event.target)].focus();
     });
   }
 
@@ -118,9 +121,13 @@
     const lines = ["image,group,label,verdict", ...rows().map((row) => row.map(cell).join(","))];
     const link = document.createElement("a");
     link.href = URL.createObjectURL(new Blob([`\ufeff${lines.join("\r\n")}\r\n`], { type: "text/csv" }));
-    link.download = bar.dataset.file;
+    // Each save has a name of its own, or the browser would rename it, and the command read an older one.
+    saves += 1;
+    link.download = saves > 1 ? bar.dataset.file.replace(".csv", `-${saves}.csv`) : bar.dataset.file;
     link.click();
-    document.getElementById("next").hidden = false;
+    for (const code of all("code.command")) code.textContent = code.textContent.replace(/\S+$/, link.download);
+    show();
+    next.hidden = false;
   }
 
   document.getElementById("save").addEventListener("click", save);

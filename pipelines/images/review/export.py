@@ -82,7 +82,7 @@ def _table(source: Input, features: DatasetLike | None, clusters: DatasetLike | 
         ids = pd.Series(group_ids(groups.dataset), groups.dataset["cluster"].values, object)
         rows = rows.assign(cluster=ranks, cluster_id=ids.reindex(ranks.fillna(0), fill_value="").to_numpy())
     return rows[
-        [*(name for name in _FIRST_COLUMNS if name in rows), *rows.columns.difference(_FIRST_COLUMNS)]
+        [*(name for name in _FIRST_COLUMNS if name in rows), *rows.columns.difference(list(_FIRST_COLUMNS))]
     ]
 
 

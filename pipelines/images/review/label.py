@@ -151,5 +151,5 @@ def _updated(held: pd.DataFrame, changes: pd.DataFrame, classes: Sequence[str]) 
 
 
 def _keys(rows: pd.DataFrame) -> "pd.Series[str]":
-    hashes = content_hashes(np.stack(rows["feature"].tolist())) if len(rows) else []
+    hashes: Any = content_hashes(np.stack(rows["feature"].tolist())) if len(rows) else []
     return pd.Series([f"{own:016x}" for own in hashes], rows.index, object)

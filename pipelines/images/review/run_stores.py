@@ -36,7 +36,7 @@ class RunStores:
         # A run may have been given stores that lie elsewhere.
         behind = self.predictions and features_behind(self.predictions)
         self.features = behind[0] if behind else _open(folder.store("features"), FEATURES)
-        named = _open(self.model and self.model.dataset.attrs.get("training"), FEATURES)
+        named = _open(self.model.dataset.attrs.get("training") if self.model else None, FEATURES)
         own = _open(folder.store("train"), FEATURES)
         self.training = own if own and (not named or named.version() == own.version()) else named
         self._sources = [source for source in (self.features, self.training) if source]
@@ -88,14 +88,16 @@ class RunStores:
         for find, source in [(find, source) for find in (find_ids, find_files) for source in self._sources]:
             if not len(missing):
                 break
-            rows = find(source, [names[at] for at in missing])
+            rows = find(source, [names[at] for at in missing.tolist()])
             part = image_rows(source, rows[rows >= 0]).set_axis(missing[rows >= 0])
             if source is self.features and self.predictions:
                 labels = pd.Series(texts(self.predictions, "label"), texts(self.predictions, "image"))
                 part["label"] = labels.reindex(part["image"], fill_value="").to_numpy()
             parts.append(part)
             missing = missing[rows < 0]
-        rows = pd.Index(held["image"]).get_indexer(pd.Index([names[at] for at in missing], object))
+        rows = pd.Index(held["image"]).get_indexer(
+            pd.Index([names[at] for at in missing.tolist()], dtype=object)
+        )
         if (rows < 0).any():
             raise InputError(
                 f"{where} names {format_list(dict.fromkeys(names[at] for at in missing[rows < 0]))}, and no "

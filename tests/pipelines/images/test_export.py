@@ -9,6 +9,9 @@ import xarray as xr
 
 from firstsight import InputError, images
 from firstsight.pipelines.images.ingest import encoding
+from firstsight.pipelines.images.reviews import read_reviews
+from firstsight.storage.schemas.images import FEATURES
+from firstsight.storage.store.inputs import Input
 
 from support.picture_folders import Colours, paint
 
@@ -104,3 +107,13 @@ def test_images_like_a_picture_file_are_found(run, cli, tmp_path):
 def test_an_image_is_never_taken_for_a_word(run, cli, arguments, message):
     done = cli("images", "search", run.store, *arguments)
     assert (done.code, message in " ".join(done.err.split())) == (1, True)
+
+
+def test_reviewed_pictures_are_encoded_again_when_the_encoder_changes(run, tmp_path):
+    images.ingest(run.folder / "new/blue", tmp_path / "features.zarr")
+    images.label(tmp_path, pd.DataFrame({"file": ["newblue3.png"], "label": ["blue"]}), refit=False)
+    other = images.ingest(run.folder / "new/blue", tmp_path / "features.zarr", size=64, overwrite=True)
+    reviews = read_reviews(None, tmp_path / "model.zarr", Input(other, FEATURES))
+    assert reviews.labels.tolist() == ["blue"]
+    assert (reviews.features == other["feature"].sel(image=["blue/newblue3.png"]).values).all()
+    assert xr.open_zarr(tmp_path / "reviews.zarr").attrs["encoder"] == other.attrs["encoder"]

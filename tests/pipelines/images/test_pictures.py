@@ -1,6 +1,7 @@
 """Ingesting folders of pictures."""
 
 import os
+import re
 import shutil
 
 import numpy as np
@@ -116,6 +117,15 @@ def test_unreadable_files_are_listed_until_they_are_mended(stand_in, pets, cli):
         file.unlink()
     features = images.ingest("pets", "out")
     assert (features["unreadable"].size, rows(features)) == (0, PETS | {"pets/cat/empty.jpg": ("cat", 8)})
+
+
+def test_a_raw_file_that_a_store_has_as_its_thumbnail_is_taken_out(stand_in, pets, monkeypatch):
+    paint(pets / "cat/raw.DNG", (9, 0, 0))
+    with monkeypatch.context() as patch:
+        patch.setattr(encoding, "RAW_NAME", re.compile("no such name"))
+        assert "pets/cat/raw.DNG" in rows(images.ingest("pets", "out"))
+    features = images.ingest("pets", "out")
+    assert (rows(features), "camera raw" in features["problem"].values[0]) == (PETS, True)
 
 
 def test_a_folder_with_nothing_readable_leaves_no_store(stand_in, tmp_path):

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import shlex
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -80,6 +82,55 @@ def test_the_new_colour_is_shown_as_a_group_and_marked_on_the_map(page):
     for picture in pictures[:10]:
         assert colour(picture.get_attribute("src")) == pytest.approx(NEW, abs=20)
     assert "In a new group" in page.text_content("#map .legend")
+
+
+def test_the_least_confident_and_the_wrong_are_shown_with_their_files(page, run):
+    rows = run.predictions[["label", "true_label", "confidence", "is_novel"]].to_dataframe()
+    shown = page.locator("#unsure .id").all_text_contents()
+    assert rows["confidence"][shown].tolist() == sorted(rows["confidence"])[:40]
+    is_wrong = (rows["label"] != rows["true_label"]) & ~((rows["true_label"] == "blue") & rows["is_novel"])
+    assert set(page.locator("#wrong .id").all_text_contents()) == set(rows.index[is_wrong])
+    assert page.locator("#unsure .file").all_text_contents() == [str(run.folder / image) for image in shown]
+    assert "seen accuracy, on 4 of 4 trained classes" in page.text_content(".tiles")
+    assert 'flagged of "blue" (40 images)' in page.text_content("#coverage")
+
+
+def test_a_review_by_keyboard_at_phone_width_saves_the_table_that_its_command_takes(
+    page, run, cli, tmp_path, monkeypatch
+):
+    def press(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.reload()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    members = page.locator(".group .id").all_text_contents()
+    press("Tab", "Enter", "Tab")  # to the groups, and into the first one's class
+    page.keyboard.type("=blue, dark")
+    press("Tab", "Tab", "Tab", "ArrowRight", "Space")  # its second picture does not belong
+    others = [
+        at for at, image in enumerate(page.locator("#unsure .id").all_text_contents()) if image not in members
+    ]
+    tiles = [page.locator("#unsure figure").nth(at) for at in others[:2]]
+    tiles[0].locator(".right").focus()
+    press("Tab", "Space")  # dismissed
+    tiles[1].locator(".dismiss").focus()
+    press("Tab")
+    page.keyboard.type("2024")
+    page.reload()  # nothing is lost
+    with page.expect_download() as download:
+        press("Control+s")
+    download.value.save_as(tmp_path / download.value.suggested_filename)
+
+    _, *command, folder, table = shlex.split(page.text_content("#next code"))
+    monkeypatch.chdir(tmp_path)
+    assert cli(*command, shutil.copytree(folder, tmp_path / "run"), table, "--no-refit").code == 0
+    expected = dict.fromkeys([members[0], *members[2:]], "=blue, dark")
+    expected |= dict(zip((tile.locator(".id").text_content() for tile in tiles), ["", "2024"], strict=True))
+    assert xr.open_zarr(tmp_path / "run/reviews.zarr")["label"].to_series().to_dict() == expected
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.reload()
 
 
 def test_groups_of_another_batch_are_refused(run, tmp_path):
