@@ -20,10 +20,10 @@ from timing import in_process, machine, table
 
 WEEK = 7 * 86_400
 STAGES = {
-    "read_dumps": "files to parts",
+    "take_in": "files to parts",
     "tally": "tallies",
-    "give_rows": "rows",
-    "place": "cells",
+    "assign_rows": "rows",
+    "merge_tallies": "cells",
     "write": "blocks",
 }
 

@@ -10,20 +10,25 @@ from firstsight.storage.trends.hashing import keyed_hashes
 _IDS_AT_ONCE = 16_000_000  # a judgement: 128 MB of hashes to sort
 
 
-def distinct_posts(db: Database, start: int, stop: int, bucket: str, key: str) -> str:
+def distinct_posts(
+    db: Database, start: int, stop: int, bucket: str, key: str, with_places: bool = False
+) -> str:
     """SQL for ``bucket, author, text, topics`` of the view ``posts``, from second `start` to `stop`.
 
     `bucket` is SQL for a time's bucket, and `key` the store's hash key. Copies have the same id and bucket,
-    and agree in the columns of `identity_marks`.
+    and agree in the columns of `identity_marks`. `with_places` adds each post's ``time``, and the ``file``
+    of the view and the ``row`` of its dump in which it is first found.
     """
     known = db.view("posts").columns
     marks = (
         "local, channel, content" if "local" in known else "false AS local, NULL AS channel, NULL AS content"
     )
-    posts = f"""SELECT {bucket} AS bucket, {_hashes(db, key)}, topics, time, {marks} FROM posts
+    place = f"file_index AS file, {'row' if 'row' in known else 'NULL::BIGINT AS row'}"
+    columns = "bucket, author, text, topics" + ", time, file, row" * with_places
+    posts = f"""SELECT {bucket} AS bucket, {_hashes(db, key)}, topics, time, {marks}, {place} FROM posts
         WHERE time >= {start} AND time < {stop}"""
     if not len(repeats := _repeated(db, posts)):
-        return f"SELECT bucket, author, text, topics FROM ({posts})"
+        return f"SELECT {columns} FROM ({posts})"
     db.register("twice", pa.table({"post": repeats}))
     suspects = f"""SELECT *, CASE WHEN bool_or(local) OVER (PARTITION BY bucket, post) THEN time END AS second
         FROM ({posts}) SEMI JOIN twice USING (post)"""
@@ -34,9 +39,11 @@ def distinct_posts(db: Database, start: int, stop: int, bucket: str, key: str) -
     copies = f"""SELECT *, ({channel}, CASE WHEN second NOT NULL THEN {author} END, {content}) AS identity
         FROM ({suspects})"""
     # Copies may differ, as when one is cut short. Taking the topics of all keeps the order out of it.
-    return f"""SELECT bucket, author, text, topics FROM ({posts}) ANTI JOIN twice USING (post) UNION ALL
-        SELECT bucket, max(author), arg_max(text, (len(topics), list_sort(topics), text)),
-            list_distinct(flatten(list(topics)))
+    fullest = "len(topics), list_sort(topics), text"
+    earliest = f"(row NOT NULL, text NOT NULL, {fullest}, -file::BIGINT, -row)"
+    places = "".join(f", arg_max({name}, {earliest})" for name in ("time", "file", "row")) * with_places
+    return f"""SELECT {columns} FROM ({posts}) ANTI JOIN twice USING (post) UNION ALL
+        SELECT bucket, max(author), arg_max(text, ({fullest})), list_distinct(flatten(list(topics))){places}
         FROM ({copies}) GROUP BY bucket, post, second, identity"""
 
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from firstsight.storage.trends.hashtags import hashtags
+from firstsight.storage.trends.hashtags import hashtags, text_bytes
 from firstsight.storage.trends.topics import fold
 
 MIN_LETTERS = 3  # a judgement: shorter words are mostly particles, or what is left after an apostrophe
@@ -26,6 +26,7 @@ _TAG = r"</?[a-z][a-z0-9]*(?:\s[^<>]*=[^<>]*|\s*/)?>|<a?[:@#!][^<>\s]*>"  # of H
 _URL = r"(?:https?://|\bwww\.|\b[a-z0-9][a-z0-9.-]*\.[a-z]{2,}/)[!-~\p{Latin}\p{Cyrillic}\p{Greek}]*"
 _ADDRESS = r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+"
 _MENTION = r"\B[@\x{FF20}][\w\p{Latin}\p{Cyrillic}\p{Greek}]+(?:[.@-]\w+)*|\bu/[\w-]+"
+_LINKS = f"{_URL}|{_ADDRESS}|{_MENTION}"
 # Zero-width joiners, soft hyphens and variation selectors do not end a word.
 _INVISIBLE = r"[\x{AD}\x{200C}\x{200D}\x{2060}\x{FE00}-\x{FE0F}]"
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces.
@@ -46,10 +47,15 @@ class SplitTexts:
 
     def __init__(self, texts: pa.Array) -> None:
         texts = pc.ascii_lower(texts.cast(pa.large_string()).fill_null(""))
-        for pattern in (_TAG, _REPOST):
-            texts = pc.replace_substring_regex(texts, pattern, " ")
+        data, offsets = text_bytes(texts)
+        has_tag = np.zeros(len(texts), bool)
+        has_tag[np.searchsorted(offsets, np.flatnonzero(data == ord("<")), "right") - 1] = True
+        texts = _where(pa.array(has_tag), texts, _without(_TAG))
+        texts = _where(
+            pc.or_(pc.starts_with(texts, "rt"), pc.starts_with(texts, " ")), texts, _without(_REPOST)
+        )
         self._pieces, distinct = _encode(pc.ascii_split_whitespace(texts))
-        self._distinct = _where(pc.invert(pc.ascii_is_alnum(distinct)), distinct, _without_links)
+        self._distinct = _where(pc.invert(pc.ascii_is_alnum(distinct)), distinct, _without(_LINKS))
 
     @cached_property
     def _runs(self) -> tuple[pa.Array, pa.Array]:
@@ -71,7 +77,8 @@ class SplitTexts:
         foreign_at = np.flatnonzero(~is_ascii)
         foreign = pa.array(map(_segment, runs.take(foreign_at).to_pylist()), pa.list_(runs.type))
         # In a headline, #1 is a number.
-        tags = hashtags(pc.replace_substring_regex(self._distinct, r"#\d+(?:$|[^\pL\pN_])", " "))
+        has_sign = pc.match_substring(self._distinct, "#")
+        tags = hashtags(_where(has_sign, self._distinct, _without(r"#\d+(?:$|[^\pL\pN_])")))
         found = [plain.take(plain_at), foreign.flatten(), tags.flatten().cast(runs.type)]
         words = pa.concat_arrays(found).dictionary_encode()
         codes, first_tag = words.indices.to_numpy(), len(found[0]) + len(found[1])
@@ -89,8 +96,8 @@ class SplitTexts:
         return _join(self._pieces, _join(*self._runs))
 
 
-def _without_links(pieces: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(pieces, f"{_URL}|{_ADDRESS}|{_MENTION}", " ")
+def _without(pattern: str) -> Callable[[pa.Array], pa.Array]:
+    return lambda texts: pc.replace_substring_regex(texts, pattern, " ")
 
 
 def _only_letters(pieces: pa.Array) -> pa.Array:
@@ -100,6 +107,8 @@ def _only_letters(pieces: pa.Array) -> pa.Array:
 
 def _segment(run: str) -> list[str]:
     """The words in a folded run of letters and digits that is not all ASCII."""
+    if run.isalpha() and max(run) < "\u0e00":  # most runs, such as the words of European languages
+        return [run] * (len(run) >= MIN_LETTERS)
     words = []
     for at, stretch in enumerate(_UNSPACED.split(run)):
         if at % 2:

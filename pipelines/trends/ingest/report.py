@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 import xarray as xr
 
+from firstsight.pipelines.trends.ingest.advice import advise
 from firstsight.pipelines.trends.ingest.sources import Source, format_time
 from firstsight.storage.errors import format_list
 from firstsight.storage.files.locations import Location
@@ -23,10 +24,11 @@ def report(
 ) -> None:
     """`new` are the files that this run read, and `kept` those in the store that it did not name."""
     parts, settings = [source.part for source in new], counts.attrs["settings"]
+    skipped = " or posts in other languages skipped" if settings.get("language") else " skipped"
     figures = [
         (sum(part.rows for part in parts if part.kind != "counts"), "post", ""),
         (sum(part.rows for part in parts if part.kind == "counts"), "count", ""),
-        (sum(part.events for part in parts), "other event", " skipped"),
+        (sum(part.events for part in parts), "other event", skipped),
         (
             sum(part.set_aside for part in parts),
             "bad row",
@@ -45,6 +47,7 @@ def report(
         start,
         end,
     )
+    advise(parts, counts)
     if bare := [str(source.file) for source in new if not (source.part.rows or source.part.events)]:
         log.warning("No rows are in %s: no bucket counts as covered by it", format_list(bare, 3))
     if kept:
