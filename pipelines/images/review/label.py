@@ -53,9 +53,9 @@ def label(
         options: The fields of `LabelSettings`.
     """
     settings, folder = LabelSettings.parse(options), RunFolder(run)
-    verdicts, where = read_verdicts(table)
     with use_cluster(settings):
         stores = RunStores(folder)
+        verdicts, where = read_verdicts(table, set(stores.classes))
         with open_output(folder.store("reviews"), FEATURES) as output:
             held = review_rows(
                 Input(folder.store("reviews"), FEATURES) if output.attrs else None, stores.like
@@ -97,7 +97,11 @@ def _on_images(
         if not group:
             on_images.append(verdict)
             continue
-        key = ranks.get(group.lower().removeprefix("group").strip(), group.lower())
+        key = (
+            group
+            if group in groups
+            else ranks.get(group.lower().removeprefix("group").strip(), group.lower())
+        )
         if key not in groups:
             raise InputError(
                 f'{where} names the group "{group}", and {stores.folder.path} has '

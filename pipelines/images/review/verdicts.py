@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,7 @@ _COLUMNS = {
     "verdict": ("verdict", "action", "decision"),
 }
 _SPELLINGS = {verdict + ending: verdict for verdict in VERDICTS for ending in ("", "d", "ed")}
+_BLANKS = ("NA", "NaN", "nan", "N/A", "n/a", "#N/A")  # as R, pandas and spreadsheets write an empty cell
 _GUARD = re.compile(r"^'(?=\s*[=+\-@])")  # what our CSV puts before text that would pass for a formula
 
 
@@ -41,15 +43,18 @@ class Verdict:
     verdict: str
 
 
-def read_verdicts(table: PathLike | pd.DataFrame) -> tuple[list[Verdict], str]:
-    """The rows that say something, and what to call the table in a message."""
+def read_verdicts(table: PathLike | pd.DataFrame, classes: Container[str]) -> tuple[list[Verdict], str]:
+    """The rows that say something, and what to call the table in a message. `classes` are the known ones."""
     where, columns = _columns(table)
     if not (columns.keys() & {"image", "group"} and columns.keys() & {"label", "verdict"}):
         raise InputError(
             f'{where} needs a column "image" or "group", and a column "label" or "verdict": name them so'
         )
     count = len(next(iter(columns.values())))
-    cells = ([_GUARD.sub("", cell) for cell in columns.get(name, [""] * count)] for name in _COLUMNS)
+    cells = (
+        [cell if cell in classes else _plain(cell) for cell in columns.get(name, [""] * count)]
+        for name in _COLUMNS
+    )
     rows = [_checked(Verdict(*row), where) for row in zip(*cells, strict=True) if any(row)]
     verdicts = list(dict.fromkeys(row for row in rows if row.verdict))
     if not verdicts:
@@ -73,6 +78,11 @@ def _columns(table: PathLike | pd.DataFrame) -> tuple[str, dict[str, list[str]]]
     tidy = {role: (as_names,) if role == "label" else () for role in found}
     columns = {role: column_text(cells, name, file, *tidy[role]) for role, name in found.items() if name}
     return str(file), {role: column.tolist() for role, column in columns.items()}
+
+
+def _plain(cell: str) -> str:
+    """A cell as it was meant. pandas writes a whole number as ``3.0`` in a column that has empty cells."""
+    return "" if cell in _BLANKS else re.sub(r"^(\d+)\.0$", r"\1", _GUARD.sub("", cell))
 
 
 def _checked(row: Verdict, where: str) -> Verdict:
