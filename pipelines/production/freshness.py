@@ -8,7 +8,7 @@ import pandas as pd
 
 from firstsight.pipelines.runtime.settings import spell_seconds
 from firstsight.storage.files.locations import Location
-from firstsight.storage.store.drafts import ROOT
+from firstsight.storage.store.generations import ROOT
 
 
 @dataclass(frozen=True)

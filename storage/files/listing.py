@@ -11,8 +11,6 @@ from fsspec.utils import glob_translate
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import FileInfo, Location, PathLike
 
-__all__ = ["FileInfo", "OnError", "expand", "find_files", "walk"]
-
 OnError = Callable[[Location, OSError], None]
 """Is told of a folder that cannot be listed. Unless it raises, the search goes on without that folder."""
 

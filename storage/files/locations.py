@@ -56,9 +56,20 @@ def refuse_secret(text: str) -> None:
 
 def s3_error_code(error: BaseException | None) -> str:
     """The code in the reply that caused an error, such as ExpiredToken; empty if S3 did not cause it."""
-    while error and not isinstance(error, ClientError):
-        error = error.__cause__ or error.__context__
-    return str(error.response["Error"].get("Code", "")) if error else ""
+    if isinstance(error, ClientError):
+        return str(error.response["Error"].get("Code", ""))
+    return s3_error_code(error.__cause__ or error.__context__) if error else ""
+
+
+def is_own_fault(error: OSError) -> bool:
+    """Whether reading failed because of that one file, rather than the credentials or the service."""
+    if isinstance(error, PermissionError):
+        return s3_error_code(error) in (
+            "",
+            "AccessDenied",
+            "InvalidObjectState",
+        )  # the last is an archived one
+    return isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
 
 
 @dataclass(frozen=True, order=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from firstsight.storage.errors import InputError, format_list
-from firstsight.storage.files.listing import FileInfo, expand, walk
-from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.files.listing import expand, walk
+from firstsight.storage.files.locations import FileInfo, Location, PathLike
 from firstsight.storage.store.manifest import stamp
 
 _PICTURE = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|webp|tiff?|bmp|gif|avif|hei[cf]|jp2|p[bgpn]m)$")

@@ -11,7 +11,7 @@ import numpy as np
 from pi_heif import register_heif_opener
 from PIL import Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
 
-from firstsight.storage.files.locations import Location
+from firstsight.storage.files.locations import Location, is_own_fault, s3_error_code
 
 MAX_PIXELS = 170_000_000  # just under the size at which Pillow refuses a picture as a decompression bomb
 MAX_BYTES = 512 << 20  # about that many pixels as uncompressed RGB; a file is read whole
@@ -20,6 +20,7 @@ MAX_BYTES = 512 << 20  # about that many pixels as uncompressed RGB; a file is r
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "JPEG2000", "PPM")
 CAMERA_RAW = "it is a camera raw file: export it as JPEG or TIFF"
 _SUBFILE_TYPE, _DNG_VERSION = 254, 50706  # TIFF tags. The first has bit 0 set in a thumbnail
+_NOT_OPENED = "it cannot be opened"
 _TOO_LARGE = f"it has more than {MAX_PIXELS // 10**6} megapixels"
 
 register_heif_opener()
@@ -30,16 +31,30 @@ class UnreadableError(Exception):
 
 
 def read_bytes(file: Location, size: int = 0) -> bytes:
-    """`size` is the file's, if known. Connection errors are raised as they are: the file may be sound."""
+    """`size` is the file's, if known. A lost connection or an expired token is no fault of the file."""
     if size > MAX_BYTES:
         raise UnreadableError(f"it is larger than {MAX_BYTES >> 20} MB")
     try:
-        content = bytes(file.fs.cat_file(file.url))
-    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
-        raise UnreadableError(f"it cannot be opened: {error.strerror or type(error).__name__}") from None
+        with file.explaining():
+            content = bytes(file.fs.cat_file(file.url))
+    except OSError as error:
+        if not is_own_fault(error):
+            raise
+        reason = s3_error_code(error) or error.strerror or type(error).__name__
+        raise UnreadableError(f"{_NOT_OPENED}: {reason}") from None
     if not content:
         raise UnreadableError("it is empty")
     return content
+
+
+def opens_now(file: Location, problem: str) -> bool:
+    """Whether a file's only `problem` was that it could not be opened, and that has passed."""
+    try:
+        return problem.startswith(_NOT_OPENED) and file.read(1) is not None
+    except OSError as error:
+        if not is_own_fault(error):
+            raise
+        return False
 
 
 def decode(content: bytes, side: int, resize: Callable[[Image.Image], Image.Image]) -> Image.Image:

@@ -146,5 +146,7 @@ def _is_text(labels: pd.Index | None) -> bool:
     return labels is not None and labels.inferred_type == "string"
 
 
-def _is_permutation(found: pd.Index, wanted: pd.Index | None) -> bool:
-    return wanted is not None and len(found) == len(wanted) and found.is_unique and set(found) == set(wanted)
+def _is_permutation(found: pd.Index | None, wanted: pd.Index | None) -> bool:
+    if found is None or wanted is None:
+        return False
+    return len(found) == len(wanted) and found.is_unique and set(found) == set(wanted)

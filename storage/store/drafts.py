@@ -31,8 +31,6 @@ from firstsight.storage.store.ledger import (
 )
 from firstsight.storage.store.plans import ROWS, Plan, TableRows
 
-__all__ = ["DATASET_FOLDERS", "ROOT", "BlockWriter", "Draft", "StoredBlock", "read_attrs", "write_files"]
-
 _BLOCK_STATES = f"{PRIVATE}/notes"
 DATASET_FOLDERS = [f"{PRIVATE}/rows", f"{PRIVATE}/records", _BLOCK_STATES]
 """The private folders that are deleted or moved with the dataset."""

@@ -18,7 +18,7 @@ from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.images.picture_files import RAW_NAME, Picture
 from firstsight.storage.images.picture_parts import Catalogue, Entry, stray_entries, write_part
-from firstsight.storage.images.pixels import CAMERA_RAW, UnreadableError, read_bytes
+from firstsight.storage.images.pixels import CAMERA_RAW, UnreadableError, opens_now, read_bytes
 from firstsight.storage.store.outputs import Output
 
 log = logging.getLogger(__name__)
@@ -41,9 +41,7 @@ def encode_new(
         f.path: Entry(f.path, f.stamp, f.size, problem=CAMERA_RAW) for f in files if RAW_NAME.search(f.path)
     }
     files = [file for file in files if file.path not in raw]
-    new = [
-        Entry(f.path, f.stamp, f.size) for f in files if f.path not in known or known[f.path].stamp != f.stamp
-    ]
+    new = [Entry(f.path, f.stamp, f.size) for f in files if _is_due(f, known.get(f.path))]
     held = encoder_options(catalogue.encoder)
     chosen = settings.model_copy(update=held | settings.given(EncoderSettings))
     name, size = full_name(chosen.encoder), chosen.size
@@ -93,6 +91,12 @@ def encode_like(paths: Sequence[str], attribute: str) -> Array:
 
     batches = (paths[start : start + BATCH] for start in range(0, len(paths), BATCH))
     return np.concatenate([encoder.encode([pixels(Location(path)) for path in batch]) for batch in batches])
+
+
+def _is_due(file: Picture, known: Entry | None) -> bool:
+    if known is None or known.stamp != file.stamp:
+        return True
+    return bool(known.problem) and opens_now(Location(file.path), known.problem)
 
 
 class _TaskFiles:

@@ -5,12 +5,13 @@ import os
 import pytest
 import s3fs
 
-from firstsight import InputError, trends
+from firstsight import InputError, images, trends
 from firstsight.pipelines.runtime.faults import is_transient
 from firstsight.storage.files.locations import Location, refuse_secret
 from firstsight.storage.images.picture_files import find_pictures
 
 from support.copier import VALUES, Copier
+from support.picture_folders import Colours, paint
 from support.s3_proxy import Fault
 
 
@@ -91,6 +92,21 @@ def test_refused_credentials_are_named_with_the_path(refused, code, bucket, faul
     assert result.code == 1
     assert f"Error: {bucket}/" in result.err
     assert "AWS_SECRET_ACCESS_KEY" in result.err
+
+
+def test_a_picture_that_s3_withheld_is_not_unreadable_for_good(bucket, faults, tmp_path, monkeypatch):
+    monkeypatch.setattr("firstsight.pipelines.images.ingest.encoding.picture_encoder", Colours)
+    for red in (1, 2):
+        Location(f"{bucket}/in/{red}.png").write(paint(tmp_path / "a.png", (red, 0, 0)).read_bytes())
+    faults[:] = [Fault("GET .*/2.png", "ExpiredToken")]
+    with pytest.raises(PermissionError, match="ExpiredToken"):
+        images.ingest(f"{bucket}/in", tmp_path / "out")
+    faults[:] = [Fault("GET .*/2.png", "InvalidObjectState")]
+    for _ in range(2):
+        problems = images.ingest(f"{bucket}/in", tmp_path / "out")["problem"].values
+        assert problems.tolist() == ["it cannot be opened: InvalidObjectState"]
+    faults.clear()
+    assert images.ingest(f"{bucket}/in", tmp_path / "out")["feature"].values[:, 0].tolist() == [1, 2]
 
 
 def test_a_file_is_on_the_disk_before_it_has_its_name(tmp_path, monkeypatch):

@@ -145,3 +145,15 @@ def test_counts_of_the_first_format_that_are_left_open_survive_a_backfill(tmp_pa
     )
     assert firstsight.trends.ingest(dump, out)["count"].sel(topic="topic0").values[:2].tolist() == [7, 8]
     np.testing.assert_array_equal(held.values, before)
+
+
+def test_counts_that_are_left_open_survive_their_topics_outgrowing_the_blocks(tmp_path):
+    def ingest(day, topics):
+        rows = [f"2024-05-0{day} 0{hour}:00,t{n},{n + 1}\n" for n in range(topics) for hour in (0, 1)]
+        (tmp_path / f"{day}.csv").write_text("time,topic,count\n" + "".join(rows))
+        return firstsight.trends.ingest(tmp_path / f"{day}.csv", tmp_path / "out")["count"]
+
+    held = ingest(1, 400)
+    before = held.values
+    assert ingest(2, 600).encoding["chunks"] != held.encoding["chunks"]
+    np.testing.assert_array_equal(held.values, before)
