@@ -14,11 +14,11 @@ from typing import Self
 
 from firstsight.pipelines.runtime.cluster import Shared, check_visible, run_tasks, share_threads
 from firstsight.pipelines.runtime.lineage import DumpReader, Lineage
-from firstsight.storage.errors import InputError
+from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.contents import Content, LocalCopy, bring, measure, unpack, whole_lines
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.listing import find_files
-from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.files.locations import Location, PathLike, s3_error_code
 from firstsight.storage.store.manifest import (
     UNMEASURED,
     Dump,
@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 PARTIAL_NAME = re.compile(r"(?i)\.(part|partial|filepart|crdownload|download|tmp|temp)$")
 """The suffixes that downloaders and uploaders give a file until it is whole."""
 
+_DENIED = ("AccessDenied", "InvalidObjectState")  # S3's answers for an object that is private, or archived
 _MAX_SIZED = 100  # files. A judgement: with more, each gets one thread, so their sizes are not looked up
 _MAX_SHOWN = 10  # problems in one run's messages: about a screenful
 
@@ -74,11 +75,21 @@ class Listing:
     def of(cls, sources: PathLike | Iterable[PathLike], keep_going: bool = False) -> Self:
         paths, problems = [sources] if isinstance(sources, str | os.PathLike) else list(sources), []
 
-        def put_off(folder: Location, error: Exception) -> None:
-            problems.append(Problem(str(folder), "bad file", f"{folder} cannot be listed: {error}"))
+        def put_off(folder: Location, error: OSError) -> None:
+            problems.append(Problem(str(folder), "bad file", f"{folder} cannot be listed: {error.strerror}"))
 
-        files = find_files(paths)
-        return cls(files, set(map(Location.of, paths)), problems)
+        named, files = [Location.of(path) for path in paths], []
+        for source in named if keep_going else ():
+            try:
+                files += find_files(source.url, put_off)
+            except InputError as error:
+                problems.append(Problem(str(source), "bad file", str(error)))
+        return cls(list(dict.fromkeys(files)) or find_files(paths), set(named), problems)
+
+    def with_files_of(self, manifest: Manifest[Dump]) -> Self:
+        """With the files that a store has read from elsewhere, as far as they are still there."""
+        others = {dump.file for dump in manifest.files if dump.stamp} - set(self.files)
+        return replace(self, files=[*self.files, *filter(Location.exists, sorted(others))])
 
     def without(self, is_left_out: Callable[[Location], bool]) -> Self:
         return replace(self, files=[file for file in self.files if not is_left_out(file)])
@@ -86,6 +97,10 @@ class Listing:
 
 class _UnfinishedError(InputError):
     """Nothing can be taken from a file yet, as it seems to be still being written."""
+
+
+class _DeniedError(PermissionError):
+    """This one file may not be read. That can be mended without changing it, so each run tries again."""
 
 
 def take_in(
@@ -111,7 +126,7 @@ def take_in(
 
     # A file that gave nothing is left alone until it changes, or the way of reading it does.
     failed = {p.attempt: p for p in old.problems if p.attempt and (keep_going or p.kind == "unfinished")}
-    attempts = {file: fingerprint(file.url, stamp, reader.options) for file, stamp in changed.items()}
+    attempts = {file: _attempt(file, stamp, reader) for file, stamp in changed.items() if failed}
     problems = {file: failed[key] for file, key in attempts.items() if key in failed and file not in strict}
     unread = {file: stamp for file, stamp in changed.items() if file not in problems}
     reusable = {} if again else {dump.digest: dump for dump in known if not reader.scope(dump)}
@@ -119,7 +134,7 @@ def take_in(
     arrived = []
     for file, result in zip(unread, _read_all(unread, strict, reusable, reader, keep_going), strict=True):
         if isinstance(result, Problem):
-            problems[file] = replace(result, attempt=attempts[file] * bool(result.attempt))
+            problems[file] = result
         else:
             arrived.append(result if result.facts else replace(result, facts=reusable[result.digest].facts))
 
@@ -146,6 +161,17 @@ def take_in(
     return Intake(dumps, [dump for dump in dumps if (dump.path, dump.stamp) in read], found, lost)
 
 
+def distinct_files(sources: PathLike) -> list[Location]:
+    """For a step that keeps no history: the files, less copies, earlier states and those not yet written."""
+    if len((listing := Listing.of(sources)).files) == 1:
+        return listing.files
+    intake = take_in(listing, Manifest(), DumpReader())
+    warn_of(intake.problems)
+    if copies := [str(dump.file) for dump in intake.dumps if dump.is_copy]:
+        log.info("Counted once, as copies of other files: %s", format_list(copies))
+    return [dump.file for dump in intake.counted]
+
+
 def warn_of(problems: Iterable[Problem]) -> None:
     """Say what was left out."""
     openings = {
@@ -159,6 +185,10 @@ def warn_of(problems: Iterable[Problem]) -> None:
 def _listed(lines: Sequence[str]) -> str:
     more = [f"and {len(lines) - _MAX_SHOWN:,} more"] * (len(lines) > _MAX_SHOWN)
     return "\n".join([*lines[:_MAX_SHOWN], *more])
+
+
+def _attempt(file: Location, stamp: str | None, reader: DumpReader) -> str:
+    return fingerprint(file.url, stamp, reader.options)
 
 
 def _objection(reader: DumpReader, dumps: Sequence[Dump]) -> str | None:
@@ -200,20 +230,15 @@ def _read_all(
     keep_going: bool,
 ) -> Iterable[Dump | Problem]:
     check_visible(*(file for file, stamp in files.items() if stamp))
-    threads = share_threads([_size(file) if len(files) < _MAX_SIZED else 1 for file in files])
+    threads = share_threads(
+        [(file.info() or {}).get("size", 0) if len(files) < _MAX_SIZED else 1 for file in files]
+    )
     shared = Shared((reader, frozenset(known)))
     tasks = [
         (_read, (shared, file, stamp, file in strict, keep_going, count))
         for (file, stamp), count in zip(files.items(), threads, strict=True)
     ]
     return run_tasks(tasks, "Reading")
-
-
-def _size(file: Location) -> int:
-    try:
-        return int(file.fs.size(file.url))
-    except FileNotFoundError:
-        return 0
 
 
 def _read(
@@ -225,27 +250,28 @@ def _read(
     threads: int,
 ) -> Dump | Problem:
     """A file as a dump, or why it gave nothing. The dump has no facts if its content is known already."""
+    attempt = _attempt(file, stamp, shared[0])
     try:
         if not is_strict and PARTIAL_NAME.search(file.name):
             raise _UnfinishedError(f"{file} is named as a file that is still being written")
         with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch:
             return _FileReading(*shared, file, stamp or "", is_strict, threads, Path(scratch)).run()
+    except _DeniedError as error:
+        if not keep_going:
+            raise
+        return Problem(str(file), "bad file", str(error))
     except _UnfinishedError as error:
-        return Problem(str(file), "unfinished", str(error), attempt="lasts")
+        return Problem(str(file), "unfinished", str(error), attempt=attempt)
     except InputError as error:
         if not keep_going:
             raise
-        return Problem(str(file), "bad file", str(error), attempt="lasts")
+        return Problem(str(file), "bad file", str(error), attempt=attempt)
     except FileNotFoundError:
         if file.exists():  # it is some other file that is missing
             raise
         if is_strict or (Path(file.url).is_symlink() and not keep_going):
             raise InputError(f"{file}: no such file") from None
         return Problem(str(file), "unfinished", f"{file} went away while it was being read")
-    except PermissionError as error:
-        if not (keep_going and error.filename == file.url):
-            raise
-        return Problem(str(file), "bad file", f"{file} cannot be opened: {error.strerror}")
 
 
 @dataclass(frozen=True)
@@ -261,7 +287,12 @@ class _FileReading:
     scratch: Path
 
     def run(self) -> Dump:
-        source = bring(self.file, self.scratch)
+        try:
+            source = bring(self.file, self.scratch)
+        except OSError as error:
+            if s3_error_code(error) in _DENIED or (self.file.is_local and isinstance(error, PermissionError)):
+                raise _DeniedError(str(error)) from error
+            raise
         if not isinstance(source, LocalCopy):
             # It is read in place, once for its digest and again for its rows. These must agree.
             try:
@@ -284,7 +315,7 @@ class _FileReading:
         if content.is_blank:
             raise _UnfinishedError(cut_short if content.is_cut else f"{self.file} is empty")
         if content.is_cut or content.has_torn_json:
-            if content.is_cut and content.lacks_end:
+            if content.is_cut and (content.lacks_end or not self.reader.takes_cut_streams):
                 raise _UnfinishedError(cut_short)
             return self._whole_lines(source, cut_short if content.is_cut else "")
         try:

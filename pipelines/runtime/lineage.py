@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.storage.errors import InputError
@@ -14,30 +14,40 @@ Key = tuple[str, str]
 """A dump's digest and scope. Dumps with the same key have the same rows."""
 
 
-class DumpReader(Protocol):
-    """What a job knows about its dumps. It is sent to the workers."""
+class DumpReader:
+    """What a job knows about its dumps. It is sent to the workers. This one knows only their bytes."""
+
+    takes_cut_streams = False
+    """Whether the first rows of a compressed file are wanted before its writer has finished."""
 
     @property
     def options(self) -> Any:
         """JSON values for all that decides how a file is read."""
+        return None
 
     def read(self, file: Location, key: str, threads: int) -> dict[str, Any]:
         """Make a file's part, and give its `Dump.facts`. `key` is a fingerprint of its content."""
+        return {"key": key}
 
     def scope(self, dump: Dump) -> str:
         """What a dump's rows took from its file's name, if anything."""
+        return ""
 
     def bad_rows(self, dump: Dump) -> int:
         """How many of a dump's rows were set aside."""
+        return 0
 
     def opening(self, dump: Dump) -> Hashable:
         """Something cheap to compare that a dump shares with any that `repeats` it."""
+        return dump.digest
 
     def repeats(self, old: Dump, new: Dump) -> bool:
         """Whether `new` has the rows of `old`, beyond doubt, though in other bytes."""
+        return False
 
     def corrects(self, old: Dump, new: Dump) -> bool:
         """Whether `new`, which has taken the path of `old`, overlaps it in times or ids."""
+        return False
 
     def check(self, dumps: Sequence[Dump]) -> None:
         """Raise an `InputError` if the dumps cannot be in one store."""

@@ -154,6 +154,9 @@ class IngestSettings(Settings):
     keep_going: bool = Field(
         False, description="Leave out a bad file, or its bad rows, say so, and take in the rest."
     )
+    rebuild: bool = Field(
+        False, description="Apply changed settings to all that the store holds, in place of refusing them."
+    )
     allow_loss: bool = Field(
         False, description="Let --overwrite erase data whose files are gone, and so cannot be read again."
     )

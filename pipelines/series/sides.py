@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.blocks import deliver, write
 from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, use_cluster
+from firstsight.pipelines.runtime.intake import distinct_files
 from firstsight.pipelines.runtime.settings import Settings
 from firstsight.pipelines.series.lengths import lengths_of
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
-from firstsight.storage.files.listing import find_files
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.matrices.class_names import TEXT
 from firstsight.storage.matrices.reader import Rows
@@ -69,7 +69,7 @@ class _Progress(NamedTuple):
 def as_series_set(given: Any, name: str, hints: LabelHints, folder: Location | None) -> SeriesSet:
     """Cut files or an array into parts. Those of files go to `folder`, or stay in memory if it is None."""
     if isinstance(given, str | os.PathLike):
-        files = find_files(given)
+        files = distinct_files(given)
         check_visible(*files)
         read = partial(_read, files, name, hints, folder)
         inputs: list[SeriesSet] = list(run_tasks([(read, ())], f"Reading {name}"))

@@ -66,9 +66,6 @@ class TrendIngestSettings(IngestSettings):
         "utf-8", description="Of the text that this run reads, such as windows-1252. A byte-order mark wins."
     )
     set_aside: str | None = Field(None, description="Carry on past bad rows, and list them in this CSV file.")
-    rebuild: bool = Field(
-        False, description="Apply changed settings to all that the store holds, deleted dumps included."
-    )
 
     @field_validator("bin")
     @classmethod

@@ -96,7 +96,8 @@ class Content:
 def bring(file: Location, scratch: Path) -> Location:
     """The file on this machine. A small compressed one is unpacked, once for its digest and its reader."""
     if not file.is_local:
-        file.fs.get_file(file.url, path := os.path.join(tempfile.mkdtemp(dir=scratch), file.name))
+        with file.explaining():
+            file.fs.get_file(file.url, path := os.path.join(tempfile.mkdtemp(dir=scratch), file.name))
         file = LocalCopy(path, str(file))
     return unpack(file, scratch) if _is_packed(file) and os.path.getsize(file.url) < _UNPACK_BELOW else file
 
@@ -158,10 +159,8 @@ def prefix_digests(file: Location, sizes: Collection[int]) -> set[str]:
 
 
 def _is_packed(file: Location) -> bool:
-    if not compression_suffix(file):
-        return False
     with open(file.url, "rb") as stream:  # in .parquet.gz, the suffix may name the codec inside
-        return stream.read(4) != _PARQUET
+        return bool(compression_suffix(file)) and stream.read(4) != _PARQUET
 
 
 @contextmanager

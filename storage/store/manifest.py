@@ -177,9 +177,8 @@ def refuse_loss(store: Location, lost: Sequence[FileRecord], what: str) -> None:
         )
 
 
-def stamp(file: Location, info: Mapping[str, Any] | None = None) -> str:
-    """Changes whenever the file does. It costs one look at its metadata, unless that is given as `info`."""
-    info = info or file.fs.info(file.url)
+def stamp(file: Location, info: Mapping[str, Any]) -> str:
+    """A fingerprint of a file's metadata, `info`, that changes whenever the file does."""
     # S3 gives times more exactly in a listing than for one object, so they cannot be part of its stamps.
     marks = (
         ("size", "ETag")
@@ -191,20 +190,17 @@ def stamp(file: Location, info: Mapping[str, Any] | None = None) -> str:
 
 def stamp_now(file: Location) -> str | None:
     """A file's stamp, or None if it is gone."""
-    try:
-        return stamp(file)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    return None if (info := file.info()) is None else stamp(file, info)
 
 
 def stamps(files: Collection[Location]) -> dict[Location, str | None]:
     """`stamp_now` of each file, from one listing where many lie in a remote folder."""
     folders = Counter(file.url.rpartition("/")[0] for file in files if not file.is_local)
     listed = {
-        f"{folder}/{info['name'].rpartition('/')[2]}": info
+        f"{folder}/{name}": info
         for folder, count in folders.items()
         if count > _LIST_FROM
-        for info in Location(folder).fs.ls(folder, detail=True)
+        for name, info in Location(folder).entries().items()
     }
     return {file: stamp(file, listed[file.url]) if file.url in listed else stamp_now(file) for file in files}
 

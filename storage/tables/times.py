@@ -257,10 +257,18 @@ def _infer_date_order(table: Table, column: str) -> DateOrder:
     )
 
 
+def unsettled_pass(table: Table) -> int:
+    """After `time_sql`: the seconds that clocks went back, if all the rows may be of either pass; else 0."""
+    if not table.db.execute("FROM duckdb_tables() WHERE table_name = 'repeated'").fetchall():
+        return 0
+    return int(table.db.execute("SELECT min(doubt) FROM repeated").fetchall()[0][0] or 0)
+
+
 def _localised(table: Table, wall: str, is_local: str, timezone: str, series: str | None) -> str:
     """Convert the wall-clock times that are local to UTC. Those in the hour that clocks skip become null.
 
-    In the hour that clocks repeat, the second pass starts where the rows step back in time.
+    In the hour that clocks repeat, the second pass starts where the rows step back in time. With no such
+    step, the rows are of the second pass if the file starts with them and goes on after them.
     """
     zone = literal(timezone)
     later = f"timezone({zone}, {wall})"
@@ -278,13 +286,24 @@ def _localised(table: Table, wall: str, is_local: str, timezone: str, series: st
                 FROM (SELECT arg_min(wall, row) AS first, arg_max(wall, row) AS last FROM times
                       WHERE wall IS NOT NULL GROUP BY series)),
             twice AS (
-                SELECT row, series, wall, CASE WHEN falls THEN -row ELSE row END AS turn FROM times, trend
+                SELECT row, series, wall, later - earlier AS shift,
+                    CASE WHEN falls THEN -row ELSE row END AS turn
+                FROM times, trend
                 WHERE is_local AND earlier < later AND timezone({zone}, earlier::TIMESTAMPTZ) = wall),
             steps AS (
                 SELECT *, coalesce(wall {back} lag(wall) OVER night, false)::INT AS back FROM twice
-                WINDOW night AS (PARTITION BY series, wall::DATE ORDER BY turn))
-            SELECT row, sum(back) OVER (PARTITION BY series, wall::DATE ORDER BY turn) AS pass, wall
-            FROM steps"""
+                WINDOW night AS (PARTITION BY series, wall::DATE ORDER BY turn)),
+            nights AS (
+                SELECT wall::DATE AS day, min(wall) AS first, max(wall) AS last, max(back) = 0 AS is_single
+                FROM steps GROUP BY ALL),
+            around AS (
+                SELECT day, is_single AND NOT bool_or(wall < first) AS opens, bool_or(wall > last) AS goes_on
+                FROM nights JOIN times ON wall BETWEEN first - INTERVAL 1 DAY AND last + INTERVAL 1 DAY
+                GROUP BY day, is_single)
+            SELECT row, wall, (opens AND goes_on)::INT
+                    + sum(back) OVER (PARTITION BY series, wall::DATE ORDER BY turn) AS pass,
+                CASE WHEN opens AND NOT goes_on THEN epoch(shift)::INT ELSE 0 END AS doubt
+            FROM steps JOIN around ON wall::DATE = day"""
     )
     unsure = "SELECT row - 1, wall::VARCHAR FROM repeated WHERE pass > 1 ORDER BY row LIMIT 1"
     for row, value in table.db.execute(unsure).fetchall():

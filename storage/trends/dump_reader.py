@@ -8,6 +8,7 @@ from firstsight.storage.files.staging import publish
 from firstsight.storage.tables.bad_rows import BadRows
 from firstsight.storage.tables.sql import literal
 from firstsight.storage.tables.table import Table, scan_table
+from firstsight.storage.tables.times import unsettled_pass
 from firstsight.storage.trends.api_answers import IS_EVENT
 from firstsight.storage.trends.count_parts import write_counts
 from firstsight.storage.trends.layouts import CountColumns, PostColumns, recognise
@@ -44,7 +45,7 @@ def write_part(
             table.db, f"read_parquet({literal(path)})", part.kind == "counts", part.step
         )
         publish(path, target)
-        return replace(part, stretches=stretches)
+        return replace(part, stretches=stretches, repeat=unsettled_pass(table))
 
     part = scan_table(
         file,
@@ -58,4 +59,4 @@ def write_part(
     )
     if aside and bad.count:
         aside.write(bad.content())
-    return replace(part, set_aside=bad.count)
+    return replace(part, set_aside=bad.count, encoding=reading.encoding)

@@ -36,6 +36,8 @@ class DumpSummary:
         topical: Posts that have a topic, and `authored` those that name their author.
         stretches: Where in time the rows lie.
         gaps: The periods that the dump is known to lack, as the last time before each and the first after.
+        repeat: If the rows may be of either pass of the hour that clocks repeat, the seconds between the two.
+        encoding: That of the dump's text, for reading it again.
     """
 
     kind: str
@@ -51,6 +53,8 @@ class DumpSummary:
     authored: int = 0
     stretches: Sequence[Stretch] = ()
     gaps: Sequence[Sequence[int]] = ()
+    repeat: int = 0
+    encoding: str = "utf-8"
 
 
 def save_batches(batches: Iterable[pa.RecordBatch], path: Path, repeating: list[str]) -> None:

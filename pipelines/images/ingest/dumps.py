@@ -44,7 +44,10 @@ Span = tuple[FeaturePart, str, int, int]
 
 
 def ingest_dumps(listing: Listing, output: Output, settings: ImageIngestSettings) -> xr.Dataset:
-    output.check_settings(recorded := settings.for_dumps())
+    recorded = settings.for_dumps()
+    rebuilds = bool(settings.rebuild and output.attrs and output.attrs["settings"] != recorded)
+    afresh, named = settings.overwrite or rebuilds, listing.files
+    (output := replace(output, overwrite=afresh)).check_settings(recorded)
     benchmark = read_benchmark(Location.of(settings.labels) if settings.labels else None, settings.split)
     if benchmark:
         settings = settings.model_copy(update={"labels": None})
@@ -59,13 +62,14 @@ def ingest_dumps(listing: Listing, output: Output, settings: ImageIngestSettings
     reader = FeatureReader(output.parts, layout, benchmark)
     check_visible(output)
 
-    old = Manifest[Dump]() if settings.overwrite and settings.allow_loss else Manifest.of(output, Dump)
-    old.files = [reader.upgraded(dump) for dump in old.files]
-    intake = take_in(listing, old, reader, settings.keep_going, bool(benchmark), settings.overwrite)
+    old = Manifest.of(output, Dump)
+    listing = listing if settings.overwrite or not rebuilds else listing.with_files_of(old)
+    old.files = [] if afresh and settings.allow_loss else [reader.upgraded(dump) for dump in old.files]
+    intake = take_in(listing, old, reader, settings.keep_going, bool(benchmark), afresh)
     refuse_loss(output.store, intake.lost, f"{sum(part_of(dump).rows for dump in intake.lost):,} images")
     dumps = _with_batches(intake.dumps, [] if settings.overwrite else old.files, listing)
     if has_side_tables:
-        dumps = _with_side_tables(dumps, listing.files, reader, settings)
+        dumps = _with_side_tables(dumps, named, reader, settings)
 
     manifest = Manifest(dumps, mark_new(intake.problems, old.problems))
     plan = replace(_plan(dumps, reader, recorded), records=manifest.as_records())

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.runtime.lineage import DumpReader
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
@@ -26,8 +27,8 @@ def part_of(dump: Dump) -> FeaturePart:
 
 
 @dataclass(frozen=True)
-class FeatureReader:
-    """The `DumpReader` for features. It keeps parts in `folder`.
+class FeatureReader(DumpReader):
+    """Reads dumps of features into parts in `folder`.
 
     A dump's facts are its part, the folder that holds its ids and labels, and a fingerprint of its first row.
     """
@@ -52,12 +53,6 @@ class FeatureReader:
 
     def names(self, dump: Dump) -> Names:
         return Names.read(self.folder / dump.facts["names"])
-
-    def scope(self, dump: Dump) -> str:
-        return ""
-
-    def bad_rows(self, dump: Dump) -> int:
-        return 0
 
     def opening(self, dump: Dump) -> Hashable:
         return str(dump.facts["opening"])

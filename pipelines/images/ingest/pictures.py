@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.encoders.loading import encoder_options, full_name
 from firstsight.pipelines.images.ingest.encoding import encode_new
 from firstsight.pipelines.images.ingest.picture_names import (
     folder_labels,
@@ -18,7 +19,7 @@ from firstsight.pipelines.images.ingest.picture_names import (
 )
 from firstsight.pipelines.images.ingest.side_tables import gives_labels
 from firstsight.pipelines.images.rows import plan_feature_blocks
-from firstsight.pipelines.images.settings import ImageIngestSettings
+from firstsight.pipelines.images.settings import EncoderSettings, ImageIngestSettings
 from firstsight.pipelines.runtime.blocks import write
 from firstsight.pipelines.runtime.intake import PARTIAL_NAME, warn_of
 from firstsight.storage.errors import InputError, format_list
@@ -33,6 +34,7 @@ from firstsight.storage.store.manifest import (
     Problem,
     mark_new,
     refuse_loss,
+    stamps,
     sweep_parts,
     without_file,
 )
@@ -65,8 +67,9 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
     by_folder, by_table = folder_labels(files, catalogue.folders), table_labels(files, settings)
     groups = table_groups(files, settings)
 
-    new = encode_new(files, catalogue, output, settings)
-    _update_entries(new, files, catalogue.entries)
+    others = _start_again(catalogue, files, output, settings) if settings.rebuild else []
+    new = encode_new([*files, *others], catalogue, output, settings)
+    _update_entries(new, [*files, *others], catalogue.entries)
     if settings.overwrite and not settings.allow_loss:
         _refuse_loss(output, catalogue.entries)
     give_ids(files, catalogue.entries)
@@ -98,11 +101,34 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
     return features
 
 
+def _start_again(
+    catalogue: Catalogue, files: Sequence[Picture], output: Output, settings: ImageIngestSettings
+) -> list[Picture]:
+    """If the encoder has changed, drop all features but keep the names. Gives the store's other pictures."""
+    held = encoder_options(catalogue.encoder)
+    chosen = settings.model_copy(update=held | settings.given(EncoderSettings))
+    if not held or held == {"encoder": full_name(chosen.encoder), "size": chosen.size}:
+        return []
+    listed, entries = {file.path for file in files}, catalogue.entries
+    found = stamps([Location(path) for path in entries if path not in listed])
+    gone = [entries.pop(file.url) for file, stamp in found.items() if stamp is None]
+    _refuse(output, [] if settings.allow_loss else [entry for entry in gone if entry.gave_rows])
+    catalogue.encoder = ""
+    for entry in entries.values():
+        entry.stamp = entry.digest = ""
+    return [
+        Picture(file.url, file.url, stamp, entries[file.url].size) for file, stamp in found.items() if stamp
+    ]
+
+
 def _refuse_loss(output: Output, entries: Mapping[str, Entry]) -> None:
     """Refuse to start afresh with these entries if the store has pictures that exist nowhere else."""
     digests = {entry.digest for entry in entries.values()}
     old = Manifest.of(output, Entry).files
-    lost = without_file([entry for entry in old if entry.path not in entries and entry.digest not in digests])
+    _refuse(output, without_file([e for e in old if e.path not in entries and e.digest not in digests]))
+
+
+def _refuse(output: Output, lost: Sequence[Entry]) -> None:
     refuse_loss(output.store, lost, f"the features of {len(lost):,} picture{'s' * (len(lost) != 1)}")
 
 

@@ -55,7 +55,7 @@ class Choices:
 def merge_settings(settings: TrendIngestSettings, output: Output) -> Choices:
     """Refuses settings that differ from the store's, unless it is to be rebuilt or overwritten."""
     values = settings.recorded()
-    del values["set_aside"], values["encoding"], values["rebuild"]
+    del values["set_aside"], values["encoding"]
     if settings.watchlist:
         values["watchlist"] = list(read_watchlist(Location.of(settings.watchlist)))
     hints = {name: value for name in _HINTS if (value := values.pop(name))}

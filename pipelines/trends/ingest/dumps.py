@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from firstsight.pipelines.runtime.cluster import run_tasks
+from firstsight.pipelines.runtime.lineage import DumpReader
+from firstsight.pipelines.trends.ingest.autumn import SECOND_PASS, settle_passes
 from firstsight.pipelines.trends.ingest.axis import build_axis
 from firstsight.pipelines.trends.ingest.sources import Source, as_source, place_sources
 from firstsight.pipelines.trends.ingest.strays import middle
@@ -32,13 +34,15 @@ _SAME_IN_V1 = 0.9  # share of a version 1 part's rows that today's reader gives 
 
 
 @dataclass(frozen=True)
-class TrendReader:
-    """The `DumpReader` for posts and counts. It keeps parts in `folder`, for buckets of `bin`, if given."""
+class TrendReader(DumpReader):
+    """Reads posts and counts into parts in `folder`, for buckets of `bin`, if given."""
 
     folder: Location
     reading: ReadOptions
     set_aside: bool
     bin: timedelta | None
+
+    takes_cut_streams = True  # a collector may write to one all day
 
     @property
     def options(self) -> Any:
@@ -50,6 +54,10 @@ class TrendReader:
         if (content := (facts := self.folder / f"{name}.json").read()) is None:
             aside = self.folder / f"{name}.bad" if self.set_aside else None
             part = write_part(file, self.folder / f"{name}.parquet", self.reading, aside, threads)
+            if part.repeat:
+                with workspace(self.folder, 1, part=[name]) as space:
+                    moved = f"SELECT * EXCLUDE file_index REPLACE (time + {part.repeat} AS time) FROM part"
+                    space.save(moved, name + SECOND_PASS)
             facts.write(content := json.dumps(asdict(part)).encode())
         return {"name": name, "part": json.loads(content)}
 
@@ -76,12 +84,13 @@ class TrendReader:
             return False
         if _times_overlap(before.part.stretches, after.part.stretches):
             return True
-        ids = ("time", "topic") if before.part.kind == "counts" else ("post",)
+        # An id that may be a row number comes with the post's content, which must agree too.
+        ids = ("time", "topic") if before.part.kind == "counts" else ("channel", "content", "post")
         return self._shared(before, after, ids, ids[-1]) > _OVERLAP * min(before.part.rows, after.part.rows)
 
     def check(self, dumps: Sequence[Dump]) -> None:
         if sources := place_sources(dumps, self.bin)[0]:
-            build_axis(sources, self.bin)
+            build_axis(settle_passes(sources), self.bin)
 
     def _shared(self, old: Source, new: Source, columns: Sequence[str], needed: str) -> int:
         """How many rows agree in those `columns` that both parts have. Rows with no `needed` value do not."""
@@ -130,9 +139,7 @@ def _stretches(source: Source, folder: Location) -> list[Stretch]:
 
 
 def check_set_aside(target: Location) -> None:
-    if target.exists() and not (
-        target.fs.isfile(target.url) and target.fs.head(target.url, len(HEADER)) == HEADER
-    ):
+    if target.exists() and not (target.is_file() and target.read(len(HEADER)) == HEADER):
         raise InputError(f"{target} exists and is not a list of bad rows: choose another --set-aside")
 
 

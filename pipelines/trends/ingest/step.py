@@ -16,6 +16,7 @@ from firstsight.pipelines.runtime.blocks import write
 from firstsight.pipelines.runtime.cluster import check_visible, use_cluster
 from firstsight.pipelines.runtime.intake import Intake, Listing, take_in, warn_of
 from firstsight.pipelines.runtime.settings import format_duration
+from firstsight.pipelines.trends.ingest.autumn import SECOND_PASS, settle_passes
 from firstsight.pipelines.trends.ingest.axis import TimeAxis, build_axis
 from firstsight.pipelines.trends.ingest.blocks import block_shape, dense_blocks, merge_tallies
 from firstsight.pipelines.trends.ingest.choices import Choices, merge_settings
@@ -83,7 +84,7 @@ def ingest_files(listing: Listing, out: PathLike | None, settings: TrendIngestSe
                 raise InputError(f"no posts or counts are in {files or 'the sources'}")
             problems = [*intake.problems, *([] if aside else _bad_rows(intake, output.parts)), *strays]
             manifest = Manifest(intake.dumps, mark_new(problems, old.problems))
-            plan, state = _plan(output, sources, choices)
+            plan, state = _plan(output, settle_passes(sources), choices)
         except InputError:
             sweep_parts(output, before)
             raise
@@ -92,7 +93,10 @@ def ingest_files(listing: Listing, out: PathLike | None, settings: TrendIngestSe
         counts = write(replace(output, overwrite=True), plan, "Writing")
         if aside:
             write_set_aside(aside, [as_source(dump) for dump in intake.counted], output.parts)
-        sweep_parts(output, {*state.files(), *(dump.facts["name"] for dump in intake.dumps)})
+        sweep_parts(
+            output,
+            {*state.files(), *(d.facts["name"] + end for d in intake.dumps for end in ("", SECOND_PASS))},
+        )
     kept = {dump.file for dump in intake.counted} - set(listing.files)
     report(output.store, counts, [as_source(dump) for dump in intake.new], kept, aside)
     warn_of(problems)
@@ -106,8 +110,7 @@ def _take_in(
     reading = choices.read_options(settings.encoding, store_key(output.store))
     reader = TrendReader(output.parts, reading, bool(settings.set_aside) or settings.keep_going, choices.bin)
     if choices.reads_again:
-        others = {dump.file for dump in old.files if dump.stamp} - set(listing.files)
-        listing = replace(listing, files=[*listing.files, *filter(Location.exists, sorted(others))])
+        listing = listing.with_files_of(old)
     afresh = settings.overwrite or choices.outdates_parts
     dumps = [] if afresh and settings.allow_loss else with_stretches(old.files, output.parts)
     intake = take_in(

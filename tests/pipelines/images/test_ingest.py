@@ -15,6 +15,7 @@ import xarray as xr
 from scipy.io import savemat
 
 from firstsight import InputError, images
+from firstsight.storage.store.manifest import read_problems
 
 X = np.random.default_rng(0).normal(size=(5, 12)).astype(np.float32)
 IDS, LABELS = ["007", "b é", "1e5", "NA", "e"], ["cat", "NA", "null", "007", "cat"]
@@ -280,3 +281,65 @@ def test_labels_that_start_late_in_json_are_kept(tmp_path):
         '{"features": [1.5, 2]}\n' * 3000 + '{"features": [3, 4], "label": "cat"}\n'
     )
     assert images.ingest("a.jsonl")["label"].values[-2:].tolist() == ["", "cat"]
+
+
+def ids_of(features):
+    return features["image"].values.tolist()
+
+
+def test_generated_ids_do_not_depend_on_which_dump_came_first(tmp_path):
+    for week, rows in (("w1", X[:2]), ("w2", X[2:3])):
+        (tmp_path / "in" / week).mkdir(parents=True)
+        np.save(f"in/{week}/x.npy", rows)
+    expected = ["w1/x.npy:0", "w1/x.npy:1", "w2/x.npy:0"]
+    for first, second in (("w1", "w2"), ("w2", "w1")):
+        images.ingest(f"in/{first}/x.npy", first)
+        assert sorted(ids_of(images.ingest(f"in/{second}/x.npy", first))) == expected
+    assert ids_of(images.ingest("in")) == expected
+    assert ids_of(images.ingest("in/w2/..", "both")) == expected
+
+
+def test_a_dump_is_known_by_its_content(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    rows = [f"{row[0]},{row[1]}\n" for row in X]
+    text("in/a.csv", "".join(["f0,f1\n", *rows[:2], "0.5"]))
+    text("in/empty.npy", "")
+    np.save(content := io.BytesIO(), X[:, :2] + 1)
+    (folder / "half.npy").write_bytes(content.getvalue()[:150])
+    assert ids_of(images.ingest("in", "out")) == ["a.csv:0", "a.csv:1"]
+    (folder / "moved.csv.gz").write_bytes(gzip.compress("".join(["f0,f1\n", *rows[:3]]).encode()))
+    text("in/a.csv", "".join(["f0,f1\n", *rows[3:]]))
+    features = images.ingest("in", "out")
+    assert ids_of(features) == ["a.csv:0", "a.csv:1", "a.csv:2", "a.csv (2):0", "a.csv (2):1"]
+    np.testing.assert_allclose(features["feature"], X[:, :2], 1e-6)
+
+
+def test_a_bad_dump_holds_back_no_other_if_told_to_keep_going(tmp_path):
+    np.savez("a.npz", features=X[:2], ids=IDS[:2])
+    images.ingest("a.npz", "out.zarr")
+    np.save("b.npy", X[:, :3])
+    np.savez("c.npz", features=X[2:], ids=IDS[2:])
+    np.savez("d.npz", features=X[:1] + 1, ids=IDS[:1])
+    np.save("e.npy", spoiled(np.nan))
+    assert ids_of(images.ingest(".", "out.zarr", keep_going=True)) == list(IDS)
+    assert sorted(problem.file for problem in read_problems("out.zarr")) == ["b.npy", "d.npz", "e.npy"]
+
+
+def test_only_copies_survive_overwrite_and_rebuild_unless_the_loss_is_allowed(tmp_path):
+    for name, rows in (("a.npz", X[:2]), ("b.npz", X[2:])):
+        np.savez(name, features=rows, other=rows + 1)
+        images.ingest(name, "out.zarr", feature_column="features")
+    np.testing.assert_allclose(
+        images.ingest("b.npz", "out.zarr", feature_column="other", rebuild=True)["feature"].sortby("image"),
+        X + 1,
+    )
+    (tmp_path / "a.npz").unlink()
+    for way in ("overwrite", "rebuild"):
+        with pytest.raises(InputError, match=r'only copy of 2 images, from "a\.npz"'):
+            images.ingest("b.npz", "out.zarr", feature_column="features", **{way: True})
+    assert (
+        images.ingest("b.npz", "out.zarr", feature_column="other", overwrite=True, allow_loss=True).sizes[
+            "image"
+        ]
+        == 3
+    )

@@ -1,5 +1,7 @@
 """`series distances`: files or arrays in, the matrix in a store."""
 
+import gzip
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -91,3 +93,12 @@ def test_bad_queries_give_one_message_and_no_store(text, message, tmp_path, cli)
     assert result.code == 1
     assert message in result.err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_of_series_counts_a_copy_once_and_skips_what_is_not_yet_written(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    np.save(folder / "a.npy", QUERIES)
+    (folder / "b.npy.gz").write_bytes(gzip.compress((folder / "a.npy").read_bytes()))
+    (folder / "c.npy").touch()
+    (folder / "d.npy.part").write_bytes(b"\x93NUM")
+    np.testing.assert_allclose(firstsight.series.distances(folder, REFERENCES)["distance"], EXPECTED, 1e-3)

@@ -99,6 +99,12 @@ def test_new_content_under_an_old_name_replaces_it_only_if_they_overlap(folder, 
     assert total() == expected
 
 
+def test_row_numbers_that_start_again_make_no_correction(folder):
+    for day in range(2):
+        save_posts(folder / "a", [(20 * day + n, f"#a {'xy'[day]}", n) for n in range(10)])
+        assert total() == 10 * (day + 1)
+
+
 @pytest.mark.parametrize("form", ["jsonl", "csv", "utf-16"])
 def test_a_file_may_be_cut_within_its_last_row(folder, form):
     text = (
