@@ -1,32 +1,26 @@
 """Plain xarray masks, merges and saves every kind of store, and every dataset that a step returns."""
 
 import json
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
+from formats.make import make
 
-from firstsight import images, trends
+from firstsight import images
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Stores of both jobs that this release wrote, in `new`, from the inputs of the format fixture."""
-    old = tmp_path_factory.mktemp("stores")
-    shutil.unpack_archive(Path(__file__).parents[1] / "formats/v1.zip", old)
-    new, random = old / "new", np.random.default_rng(0)
+    """A store of each kind, and a model and predictions from float16 features with a class that is new."""
+    make(new := tmp_path_factory.mktemp("stores"))
     labels = np.repeat(["ant", "bée", "cat", "dog", "eel"], 60)
-    features = (random.normal(size=(300, 8)) + 6 * np.eye(8)[:5].repeat(60, axis=0)).astype(np.float16)
-    np.savez(old / "train.npz", features=features[:240:2], labels=labels[:240:2])
-    np.savez(old / "batch.npz", features=features[1::2], labels=labels[1::2])
-    images.fit(images.ingest(old / "train.npz"), out=new / "model", text_encoder="none")
-    images.ingest(old / "batch.npz", new / "features")
+    noise = np.random.default_rng(0).normal(size=(300, 8))
+    features = (noise + 6 * np.eye(8)[:5].repeat(60, axis=0)).astype(np.float16)
+    images.fit(images.ingest(features[:240:2], labels=labels[:240:2]), out=new / "model", text_encoder="none")
+    images.ingest(features[1::2], new / "features", labels=labels[1::2])
     images.predict(new / "features", new / "model", new / "predictions")
     images.discover(new / "features", new / "model", new / "clusters")
-    trends.ingest(old / "counts.csv", new / "counts")
-    trends.scan(new / "counts", old / "trend-model.zarr", new / "scores")
     return new
 
 
@@ -38,30 +32,30 @@ def assert_saves(dataset, file):
             np.testing.assert_array_equal(saved[name], expected)
 
 
-@pytest.mark.parametrize(
-    ("store", "group", "dim"),
-    [
-        ("features", None, "image"),
-        ("model", None, "sample"),
-        ("predictions", None, "image"),
-        ("clusters", None, "image"),
-        ("counts", None, "topic"),
-        ("scores", None, "topic"),
-        ("scores", "alerts", "alert"),
-    ],
-)
-def test_a_store_is_masked_merged_and_saved(folder, tmp_path, store, group, dim):
-    dataset = xr.open_zarr(folder / store, group=group)
-    assert_saves(dataset, tmp_path / "whole.nc")
+def test_every_store_and_group_is_masked_merged_and_saved(folder, tmp_path):
+    kinds = set()
+    for store in (root.parent for root in folder.glob("*/zarr.json")):
+        for dataset in xr.open_groups(store, engine="zarr").values():
+            if dataset.data_vars:
+                kinds.add(dataset.attrs.get("kind"))
+                assert_saves(dataset, tmp_path / "whole.nc")
+                for dim in dataset.dims:
+                    assert_masks_and_merges(dataset, dim, tmp_path / "part.nc")
+    assert len(kinds) >= 12
+
+
+def assert_masks_and_merges(dataset, dim, file):
     dataset = dataset if dim in dataset.coords else dataset.assign_coords({dim: range(dataset.sizes[dim])})
-    rows = dataset[[name for name in dataset.data_vars if dim in dataset[name].dims]]
+    rows = dataset[[name for name in dataset.data_vars if dataset[name].dims[:1] == (dim,)]].load()
+    if not rows.data_vars or dim not in rows.indexes or rows.sizes[dim] < 2:
+        return
     first = xr.DataArray(np.arange(rows.sizes[dim]) < 1, dims=dim)
-    assert rows.where(first, drop=True).compute().sizes[dim] == 1
-    assert_saves(rows.where(first).compute(), tmp_path / "masked.nc")
+    assert rows.where(first, drop=True).sizes[dim] == 1
+    assert_saves(rows.where(first), file)
     halves = [rows.isel({dim: slice(1)}), rows.isel({dim: slice(1, None)})]
-    merged = xr.merge(halves, join="outer", compat="no_conflicts").compute()
+    merged = xr.merge(halves, join="outer", compat="no_conflicts")
     assert sorted(merged[dim].values) == sorted(rows[dim].values)
-    assert_saves(merged, tmp_path / "merged.nc")
+    assert_saves(merged, file)
 
 
 def test_the_novel_images_are_picked_without_repeating_the_name_vectors(folder, tmp_path):
