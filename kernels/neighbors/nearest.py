@@ -36,46 +36,63 @@ def nearest_neighbors(queries: ArrayLike, references: ArrayLike, k: int) -> tupl
     check_neighbor_shapes(queries.shape, references.shape, k)
     refuse_infinite(queries, "queries")
     refuse_infinite(references, "references")
-    distances, indices = np.full((len(queries), k), np.inf), np.full((len(queries), k), len(references))
-    if len(queries) < _MIN_QUERIES or len(references) < 2 * k or len(queries) * references.size < _MIN_TERMS:
-        brute_force(queries, references, distances, indices)
-    else:
-        _search(queries, references, distances, indices)
-    sort_heaps(distances, indices)
-    return np.sqrt(distances, out=distances), indices
+    return NeighborIndex(references, len(queries)).search(queries, k)
 
 
-def _search(queries: Floats, references: Floats, distances: Floats, indices: Indices) -> None:
-    """Rotate and sort both sets where that pays, pack them, and fill the heaps."""
-    dims = queries.shape[1]
-    rotated, stages = [queries, references], np.array([dims])
-    cell_of = [np.zeros(len(rows), np.intp) for rows in rotated]
-    cell_order = np.zeros((1, 1), np.intp)
-    if min(len(queries), len(references)) > _MIN_ROWS + _ROWS_PER_DIM * dims:
-        centre, axes, stages = _principal_axes(references)
-        if len(stages) > 1 or dims <= 16:
-            rotated = [(rows - centre) @ axes for rows in rotated]
-            leading = [rows[:, : stages[-2:][0]] for rows in rotated]
-            landmarks = leading[1][:: math.ceil(math.sqrt(len(references)))]
-            cell_of = [nearest_neighbors(rows, landmarks, 1)[1][:, 0] for rows in leading]
-            cell_order = nearest_neighbors(landmarks, landmarks, len(landmarks))[1]
-    orders = [np.argsort(cells, kind="stable") for cells in cell_of]
-    if len(cell_order) > 1:
-        rotated = [as_floats(rows[order], "rows") for rows, order in zip(rotated, orders, strict=True)]
+class NeighborIndex:
+    """References that are laid out once, for many searches. They must be finite, as must the queries.
 
-    spare = -len(references) % SPAN
-    packed, scaling = pack_references(rotated[1][:, None], dims, groups=(len(references) + spare) // WIDTH)
-    norms = _stage_norms(packed, stages)
-    norms[0, len(references) :] = np.inf
-    packed *= -2
-    ends = np.cumsum(np.bincount(cell_of[1], minlength=len(cell_order)))
-    cells = np.concatenate([[0], -(-ends // SPAN)])
-    query_points = _pack_queries(queries, orders[0], rotated[0], scaling, stages)
-    points = query_points, PackedPoints(references, orders[1], packed, norms)
-    query_cells = cell_of[0][orders[0]]
-    search(
-        *points, stages, scaling.scale, _rounding(dims), cells, cell_order, query_cells, distances, indices
-    )
+    Args:
+        queries: How many queries are expected in all. Few do not repay a careful layout.
+    """
+
+    def __init__(self, references: Floats, queries: float = math.inf) -> None:
+        self._points: PackedPoints | None = None
+        self._references, dims = references, references.shape[1]
+        if queries < _MIN_QUERIES or queries * references.size < _MIN_TERMS:
+            return
+        self._rotation: tuple[Floats, Floats] | None = None
+        self._stages, self._cell_order = np.array([dims]), np.zeros((1, 1), np.intp)
+        if min(queries, len(references)) > _MIN_ROWS + _ROWS_PER_DIM * dims:
+            centre, axes, self._stages = _principal_axes(references)
+            if len(self._stages) > 1 or dims <= 16:
+                self._rotation = centre, axes
+                spaced = references[:: math.ceil(math.sqrt(len(references)))]
+                self._landmarks = landmarks = (spaced - centre) @ axes[:, : self._stages[-2:][0]]
+                self._cell_order = nearest_neighbors(landmarks, landmarks, len(landmarks))[1]
+
+        rotated, order, cell_of = self._sorted(references)
+        spare = -len(references) % SPAN
+        packed, self._scaling = pack_references(rotated[:, None], dims, groups=(len(order) + spare) // WIDTH)
+        norms = _stage_norms(packed, self._stages)
+        norms[0, len(references) :] = np.inf
+        packed *= -2
+        ends = np.cumsum(np.bincount(cell_of, minlength=len(self._cell_order)))
+        self._cells = np.concatenate([[0], -(-ends // SPAN)])
+        self._points = PackedPoints(references, order, packed, norms)
+
+    def search(self, queries: Floats, k: int) -> tuple[Floats, Indices]:
+        """As `nearest_neighbors`, for queries of the references' type."""
+        count = len(self._references)
+        distances, indices = np.full((len(queries), k), np.inf), np.full((len(queries), k), count)
+        if self._points is None or count < 2 * k or not len(queries):
+            brute_force(queries, self._references, distances, indices)
+        else:
+            rotated, order, cell_of = self._sorted(queries)
+            points = _pack_queries(queries, order, rotated, self._scaling, self._stages), self._points
+            bounds = self._stages, self._scaling.scale, _rounding(queries.shape[1])
+            search(*points, *bounds, self._cells, self._cell_order, cell_of, distances, indices)
+        sort_heaps(distances, indices)
+        return np.sqrt(distances, out=distances), indices
+
+    def _sorted(self, rows: Floats) -> tuple[Floats, Indices, Indices]:
+        """The rows, rotated and sorted by their cell; the row that each was; and the cell of each."""
+        if self._rotation is None:
+            return rows, np.arange(len(rows)), np.zeros(len(rows), np.intp)
+        rotated = (rows - self._rotation[0]) @ self._rotation[1]
+        cell_of = nearest_neighbors(rotated[:, : self._landmarks.shape[1]], self._landmarks, 1)[1][:, 0]
+        order = np.argsort(cell_of, kind="stable")
+        return as_floats(rotated[order], "rows"), order, cell_of[order]
 
 
 def _principal_axes(references: Floats) -> tuple[Floats, Floats, Indices]:

@@ -1,112 +1,31 @@
 """Counts as fit and scan read them: a regular clock, the buckets to trust, and tiles for tasks."""
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import timedelta
-from typing import Any, Self
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from firstsight.kernels.trends.bursts import healthy_buckets
-from firstsight.kernels.trends.signals import RECENT
-from firstsight.pipelines.runtime.cluster import Shared, check_visible, run_tasks
+from firstsight.pipelines.runtime.cluster import Shared, Task, check_visible, run_tasks
 from firstsight.pipelines.runtime.settings import parse_moment
 from firstsight.pipelines.trends.settings import ScanSettings
+from firstsight.pipelines.trends.tiles import Cells, Tile, TimeGrid
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.schemas.trends import COUNTS
 from firstsight.storage.store.inputs import DatasetLike, Input
 from firstsight.storage.store.plans import Grid
+from firstsight.storage.trends.cells import AUTHOR_TYPES, StoredCells
 from firstsight.storage.trends.steps import DAY
 
-TOPIC_STRIDE = 1 << 32
-"""``topic * TOPIC_STRIDE + step`` is a cell's flat index, which keeps topics too far apart to interact."""
-
-_CHUNKS = {"topic": 512, "time": 2048}  # for a dataset that has no blocks of its own
-_BAND_CELLS = 2_000_000  # 16 MB, which the allocator reuses; larger arrays come as fresh pages each time
-_SPAN = 2048  # the least steps in a tile of a whole pass, so that its margin is a small part of it
-
-
-@dataclass(frozen=True)
-class TimeGrid:
-    """Buckets of `seconds`, numbered from the one that starts at `origin`."""
-
-    origin: np.datetime64
-    seconds: int
-
-    def times(self, steps: Any) -> Any:
-        return self.origin + np.round(np.multiply(steps, self.seconds)).astype("m8[s]")
-
-    def steps(self, times: Any) -> Any:
-        """The inverse of `times`, with a fraction for a time inside a bucket."""
-        return (np.asarray(times, "M8[us]") - self.origin) / np.timedelta64(self.seconds, "s")
-
-    def buckets(self, seconds: float, least: int, most: int) -> int:
-        """A duration as a number of buckets, within bounds."""
-        return min(max(round(seconds / self.seconds), least), most)
-
-    def duration(self, steps: int) -> timedelta:
-        return timedelta(seconds=steps * self.seconds)
-
-
-class Tile:
-    """Some topics over the steps from `start` to `stop`, with `margin` steps of their past.
-
-    `known` is (season, step), margin included: the present, then the same steps one cycle earlier.
-    """
-
-    def __init__(
-        self, counts: "Counts", topics: slice, steps: slice, margin: int, cycles: Sequence[int]
-    ) -> None:
-        self.name, self.clock, self.first_topic = counts.name, counts.clock, topics.start
-        self.start, self.stop, self.margin = steps.start, steps.stop, margin
-        self.lags = (0, *cycles)
-        self.known = np.zeros((len(self.lags), margin + self.stop - self.start), bool)
-        for known, lag in zip(self.known, self.lags, strict=True):
-            _paste(known, self.start - margin - lag, counts.known, 0)
-        self.offsets: list[int] = []
-
-    def since(self, start: int) -> Self:
-        """The tile's end, which is read from the same slabs."""
-        tile = copy.copy(self)
-        tile.start, tile.known = start, self.known[:, start - self.start :].copy()
-        return tile
-
-    def bands(
-        self, slabs: Sequence[Any], reach: int, among: Any = True
-    ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float64]]]:
-        """The rows with a post from `reach` steps before the start on, and their (season, row, step) counts.
-
-        They come a few at a time, so that a thread's memory does not depend on the size of a block.
-        `among` is a mask of the rows to consider.
-        """
-        pieces = [(offset, np.asarray(slab)) for offset, slab in zip(self.offsets, slabs, strict=True)]
-        own = [piece[:, max(self.start - reach - offset, 0) :] for offset, piece in pieces]
-        active = np.flatnonzero(np.logical_or.reduce([part.any(axis=1) for part in own]) & among)
-        height = max(_BAND_CELLS // self.known.size, 1)
-        for top in range(0, len(active), height):
-            rows = active[top : top + height]
-            values = np.zeros((len(self.lags), len(rows), self.known.shape[1]))
-            for offset, piece in pieces:
-                piece = self._checked(piece[rows], offset)
-                for season, lag in zip(values, self.lags, strict=True):
-                    _paste(season, self.start - self.margin - lag, piece, offset)
-            values *= self.known[:, None]
-            yield rows, values
-
-    def _checked(self, piece: NDArray[Any], offset: int) -> NDArray[Any]:
-        if piece.dtype.kind == "f":
-            piece[np.isnan(piece)] = 0  # what a pivot leaves where a topic had no row
-        if piece.size and (piece.min() < 0 or np.isinf(piece.max())):
-            row, step = np.argwhere((piece < 0) | np.isinf(piece))[0]
-            raise InputError(
-                f"{self.name} has a count of {piece[row, step]} at {self.clock.times(offset + step)}: "
-                "counts must be finite and not negative"
-            )
-        return piece
+_CHUNKS = {"topic": 512, "time": 2048}  # for a dataset that has no blocks of its own; a judgement
+_MIN_PASS_STEPS = 8192  # in a tile of a whole pass, so that its look-back is the smaller part of it
+_MAX_CYCLE = 10_080  # buckets: a week of minutes. Every scan reads as far back as its longest cycle
 
 
 class Counts:
@@ -142,65 +61,85 @@ class Counts:
 
     @property
     def cycles(self) -> tuple[int, ...]:
-        """A day and a week in buckets, where they span several."""
+        """A day and a week in buckets, where they span several, but not too many."""
         lags = (round(days * DAY / self.clock.seconds) for days in (1, 7))
-        return tuple(lag for lag in lags if lag > 1)
+        return tuple(lag for lag in lags if 1 < lag <= _MAX_CYCLE)
 
-    def names(self, topics: NDArray[Any]) -> NDArray[Any]:
-        """The names of some topics, as text."""
-        return np.array([str(name) for name in self.topics[topics]], object)
+    @property
+    def has_authors(self) -> bool:
+        return all(name in self.input.dataset for name in AUTHOR_TYPES)
 
-    def _regions(self) -> list[tuple[slice, slice]]:
-        """The topics and steps of tiles that follow the store's blocks, joined where those are short."""
-        size = self.chunks["time"]
-        grid = Grid(
-            {"topic": len(self.topics), "time": self.stop}, self.chunks | {"time": -(-_SPAN // size) * size}
-        )
-        regions = map(grid.region, grid.keys(time=slice(self.start, None)))
-        return [(at["topic"], slice(max(at["time"].start, self.start), at["time"].stop)) for at in regions]
+    @cached_property
+    def sorted_topics(self) -> NDArray[Any]:
+        """The topics as text, in order of name. `visit` numbers them so, which makes row order irrelevant."""
+        return self._names[self._order]
+
+    @cached_property
+    def _names(self) -> NDArray[Any]:
+        return np.array([str(name) for name in self.topics], object)
+
+    @cached_property
+    def _order(self) -> NDArray[np.intp]:
+        return np.argsort(self._names)
 
     def visit(
         self,
-        function: Callable[..., Any],
+        function: Callable[[Tile, Cells], Any],
         description: str,
         margin: int = 0,
-        reach: int = 0,
-        cycles: Sequence[int] = (),
-        wanted: Callable[[slice, slice], bool] = lambda topics, steps: True,
+        ahead: int = 0,
+        authors: bool = False,
+        wanted: Callable[[Tile], Any] = lambda tile: True,
     ) -> Iterator[Any]:
-        """``function(tile, topics, counts)`` of each band of the wanted tiles, computed on Dask."""
-        regions = (region for region in self._regions() if wanted(*region))
-        tiles = filter(None, (self.tile(*region, margin, reach, cycles) for region in regions))
-        shared = Shared(function)
-        tasks = [(_visit, (shared, tile, reach, *slabs)) for tile, slabs, _ in tiles]
+        """``function(tile, cells)`` for each band of the wanted tiles, computed on Dask.
+
+        The cells reach from `margin` steps before the tile to `ahead` steps after it, short of `stop`.
+        """
+        size, numbers = self.chunks["time"], np.argsort(self._order)
+        shape = self.chunks | {"time": -(-_MIN_PASS_STEPS // size) * size}
+        grid, shared = Grid({"topic": len(self.topics), "time": self.stop}, shape), Shared(function)
+        tasks: list[Task] = []
+        for region in map(grid.region, grid.keys(time=slice(self.start, None))):
+            steps = slice(max(region["time"].start, self.start), region["time"].stop)
+            if found := self.tile(region["topic"], steps, margin, margin, ahead, authors):
+                tile = replace(found[0], topics=numbers[region["topic"]])
+                tasks += [(_visit, (shared, tile, *found[1]))] if wanted(tile) else []
         return (result for results in run_tasks(tasks, description) for result in results)
 
     def tile(
-        self, topics: slice, steps: slice, margin: int, reach: int = 0, cycles: Sequence[int] = ()
+        self, topics: slice, steps: slice, margin: int, reach: int, ahead: int = 0, authors: bool = False
     ) -> tuple[Tile, list[Any], str] | None:
-        """A tile, the slabs for `Tile.bands`, and their fingerprint.
+        """A tile whose rows are numbered from 0, the slabs for `Tile.read`, and their fingerprint.
 
-        None if the tile is known to have no post from `reach` steps before its start on. Cycles are
-        read only as far back as `triage` needs for those steps.
+        None if the tile is known to have no post from `reach` steps before its start on.
         """
         if not self.input.fingerprint(topic=topics, time=slice(max(steps.start - reach, 0), steps.stop)):
             return None
-        tile = Tile(self, topics, steps, margin, cycles)
-        spans = [(steps.start - margin, steps.stop)]
-        spans += [(steps.start - reach - RECENT - lag, steps.stop - lag) for lag in cycles]
-        size, wanted = self.chunks["time"], dict[int, tuple[int, int]]()
-        for start, stop in spans:
-            for chunk in range(max(start, 0) // size, -(-stop // size)):
-                low, high = max(start, chunk * size), min(stop, (chunk + 1) * size)
-                old = wanted.get(chunk, (low, high))
-                wanted[chunk] = min(low, old[0]), max(high, old[1])
-        slabs, marks = [], []
-        for low, high in wanted.values():
-            if mark := self.input.fingerprint(topic=topics, time=slice(low, high)):
-                tile.offsets.append(low)
-                slabs.append(self.input.slab("count", topic=topics, time=slice(low, high)))
+        origin, end, size = (
+            max(steps.start - margin, 0),
+            min(steps.stop + ahead, self.stop),
+            self.chunks["time"],
+        )
+        variables = ("count", *AUTHOR_TYPES) if authors else ("count",)
+        offsets, slabs, marks = [], list[Any](), []
+        for first in range(origin - origin % size, end, size):
+            region = {"topic": topics, "time": slice(max(first, origin), min(first + size, end))}
+            if mark := self.input.fingerprint(**region):
+                offsets.append(region["time"].start)
+                slabs += self._slabs(variables, region)
                 marks.append(mark)
-        return tile, slabs, fingerprint(marks, tile.offsets, tile.known, str(self.clock.times(steps.start)))
+        rows, known = np.arange(topics.stop - topics.start), self.known[origin:end]
+        tile = Tile(self.name, self.clock, rows, steps.start, steps.stop, origin, known, variables, offsets)
+        return tile, slabs, fingerprint(marks, offsets, known, str(self.clock.times(steps.start)))
+
+    def _slabs(self, variables: Sequence[str], region: dict[str, slice]) -> list[Any]:
+        if self.input.store:
+            return [self._stored.slab(**region)]
+        return [self.input.slab(name, **region) for name in variables]
+
+    @cached_property
+    def _stored(self) -> StoredCells:
+        return StoredCells(self.input)
 
     def _clock(self, seconds: int) -> TimeGrid:
         dataset = self.input.dataset
@@ -231,15 +170,5 @@ class Counts:
         return int(np.clip(np.ceil(step), 0, steps))
 
 
-def _visit(function: Callable[..., Any], tile: Tile, reach: int, *slabs: Any) -> Any:
-    return [function(tile, rows + tile.first_topic, counts) for rows, counts in tile.bands(slabs, reach)]
-
-
-def _paste(target: NDArray[Any], target_start: int, source: NDArray[Any], source_start: int) -> None:
-    """Copy the steps that two arrays have in common, along their last axis."""
-    start = max(target_start, source_start)
-    stop = min(target_start + target.shape[-1], source_start + source.shape[-1])
-    if start < stop:
-        target[..., start - target_start : stop - target_start] = source[
-            ..., start - source_start : stop - source_start
-        ]
+def _visit(function: Callable[[Tile, Cells], Any], tile: Tile, *slabs: Any) -> list[Any]:
+    return [function(tile, band) for band in tile.read(slabs).bands()]

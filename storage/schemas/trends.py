@@ -47,8 +47,6 @@ MODEL = Kind(
         "reference_start": Variable(("reference",), "start of its first bucket, in UTC"),
         "reference_trend": Variable(("reference",), "the number of its trend; -1 for a non-trend"),
         "reference": Variable(("reference", "channel", "step"), "its signal, for the paper's method"),
-        "channel": Variable(("channel",), "name of the signal"),
-        "weight": Variable(("channel",), "what the signal was multiplied by"),
         "signal": Variable(("signal",), "name of a signal that the prior has a term for"),
         "knot_position": Variable(("signal", "knot"), "values of the signal at which its term bends"),
         "knot_value": Variable(("signal", "knot"), "what the signal adds to the log odds there"),

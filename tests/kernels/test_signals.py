@@ -5,13 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
-from scipy.special import logsumexp
+from scipy.special import logsumexp, xlogy
 
+from firstsight.kernels.neighbors.groups import nearest_in_groups
 from firstsight.kernels.trends.bursts import burst_levels, healthy_buckets
 from firstsight.kernels.trends.earliness import SOFTNESS, alert_loss
-from firstsight.kernels.trends.signals import SIGNALS, SILENT, UNUSUAL, USUAL, describe, paper_signal, triage
+from firstsight.kernels.trends.signals import SPAN_SIGNALS, describe, surprise, trailing_sums
 
-STEPS, BASELINE = 260, 50
+STEPS, BASELINE, SPANS = 260, 50, np.array([1, 3, 8, 24, 64])
 
 
 @pytest.fixture(params=["plain", "gaps", "huge spike", "fractions"])
@@ -33,62 +34,103 @@ def last(values, known, step, width):
     return values[span][known[span]]
 
 
-def test_signals_are_what_their_names_say_over_known_buckets(series):
+def sparse(counts, known, which=slice(None)):
+    """The kernels' first arguments, for some of the cells with posts; and those cells."""
+    rows, steps = np.nonzero(counts)
+    index = (rows << 32) + steps
+    seen = np.concatenate([[0], np.cumsum(known)])
+    arguments = index, counts[rows, steps], seen, index[which].copy(), steps[which].copy(), SPANS, BASELINE
+    return arguments, list(zip(rows[which], steps[which], strict=True))
+
+
+@pytest.mark.parametrize("which", [slice(None), slice(5, None, 97)])
+def test_signals_are_what_their_names_say_over_known_buckets(series, which):
     counts, known = series
-    rows, steps = np.nonzero(np.broadcast_to(known, counts.shape))
-    expected = []
-    for row, step in zip(rows, steps, strict=True):
-        cell = {"volume_all": np.log1p(last(counts[row], known, step, BASELINE).sum())}
-        for scale in (1, 3, 8, 24, 64):
-            recent, past = (
-                last(counts[row], known, step, scale),
-                last(counts[row], known, step - scale, BASELINE),
-            )
-            cell[f"volume_{scale}"] = np.log1p(recent.sum())
+    arguments, cells = sparse(counts, known, which)
+    expected = np.zeros((len(SPAN_SIGNALS), len(SPANS), len(cells)))
+    for at, (row, step) in enumerate(cells):
+        for column, span in enumerate(SPANS):
+            values = counts[row]
+            recent, past = last(values, known, step, span), last(values, known, step - span, BASELINE)
+            cell = {"volume": np.log(recent.sum() + 0.5), "sustained": np.log1p(recent).mean()}
             if len(past):
-                cell[f"ratio_{scale}"] = np.log((recent.mean() + 1) / (past.mean() + 1))
-                cell[f"z_{scale}"] = np.arcsinh((recent.mean() - past.mean()) / (past.std() + 1))
-                cell[f"lift_{scale}"] = np.log((recent.sum() + 5) / (past.mean() * len(recent) + 5))
-                span = counts[row, max(step - scale - BASELINE + 1, 0) : step - scale + 1]
-                peak = np.convolve(span, np.ones(scale)).max()
-                cell[f"record_{scale}"] = np.log((recent.sum() + 5) / (peak + 5))
-            cell[f"sustained_{scale}"] = np.log1p(recent).mean()
-        expected.append([cell.get(name, 0) for name in SIGNALS])
-    found = describe(counts, known, rows.copy(), steps.copy(), BASELINE)
-    np.testing.assert_allclose(found.T, expected, rtol=1e-5, atol=1e-5)
-    few = np.sort(np.random.default_rng(0).choice(len(rows), 7, replace=False))
-    found = describe(counts, known, rows[few], steps[few], BASELINE)
-    np.testing.assert_allclose(found.T, np.array(expected)[few], rtol=1e-5, atol=1e-5)
+                usual = past.mean() * len(recent)
+                ends = [end for end in np.flatnonzero(values) if step - BASELINE < end <= step - span]
+                peak = max((last(values, known, end, span).sum() for end in ends), default=0)
+                yesterday = last(values, known, step - 30, span).sum() if span <= 30 else 0
+                cell |= {
+                    "ratio": np.log((recent.mean() + 1) / (past.mean() + 1)),
+                    "z": np.arcsinh((recent.mean() - past.mean()) / (past.std() + 1)),
+                    "lift": np.log((recent.sum() + 5) / (usual + 5)),
+                    "rise": np.log((recent.sum() + 0.5) / (usual + 0.5)),
+                    "record": np.log((recent.sum() + 5) / (peak + 5)),
+                    "daily": np.log((recent.sum() + 1) / (max(usual, yesterday) + 1)),
+                }
+            expected[:, column, at] = [cell.get(name, 0) for name in SPAN_SIGNALS]
+    np.testing.assert_allclose(describe(*arguments, 30), expected, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize(("beta", "alpha"), [(1.0, 1.2), (0.5, 2.0)])
-def test_the_papers_signal_follows_its_chain(series, beta, alpha):
+def test_trailing_sums_are_those_of_the_dense_counts(series):
     counts, known = series
-    expected = []
-    for values in counts:
-        rate = np.array(
-            [
-                (values[t] / last(values, known, t, BASELINE).mean()) ** beta if values[t] else 0
-                for t in range(STEPS)
-            ]
-        )
-        changes = np.nan_to_num(abs(np.diff(np.where(known, rate, np.nan), prepend=np.nan))) ** alpha
-        expected.append(np.log(np.convolve(changes, np.ones(7))[:STEPS] + 0.1))
     rows, steps = np.divmod(np.arange(counts.size), STEPS)
-    found = paper_signal(counts, known, rows, steps, BASELINE, beta, alpha, 7)
-    np.testing.assert_allclose(found.reshape(counts.shape), expected, rtol=1e-5, atol=1e-5)
+    expected = [counts[row, max(step - 6, 0) : step + 1].sum() for row, step in zip(rows, steps, strict=True)]
+    np.testing.assert_allclose(
+        trailing_sums(*sparse(counts, known)[0][:2], (rows << 32) + steps, 7), expected
+    )
 
 
-def test_triage_tells_silence_strays_steadiness_and_repeats_from_bursts():
-    counts = np.zeros((2, 5, 200))
-    counts[0, 1, 149] = 2
-    counts[0, 2] = 40
-    counts[0, 3:, 145:] = 40
-    counts[1, 4, 145:] = 35
-    states = triage(counts, np.ones((2, 200), bool), 100, 4, BASELINE, np.array([288]))
-    assert states[:, 150].tolist() == [SILENT, USUAL, USUAL, UNUSUAL, USUAL]
-    assert np.flatnonzero(states[1]).tolist() == [149, 150, 151, 152]
-    assert not states[:, :100].any()
+def likelihood_ratio(found, other, slack):
+    """Of two runs of counts: their best split of the posts, against the best that is within the slack."""
+    if not (len(found) and len(other)):
+        return 0
+    hits, misses = found.sum(), other.sum() + 0.25 * len(other) / len(found)
+    share = hits / (hits + misses)
+    limits = (rate * len(found) / (rate * len(found) + len(other)) for rate in (1 / slack, slack))
+    null = np.clip(share, *limits)
+    return xlogy(hits, share / null) + xlogy(misses, misses / (hits + misses) / (1 - null))
+
+
+def test_surprise_is_the_least_evidence_against_a_level_a_cycle_or_an_unseen_one(series):
+    counts, known = series
+    counts[1] += np.where(np.arange(STEPS) % 20 > 15, 60, 0) * known
+    arguments, cells = sparse(counts, known, slice(None, None, 3))
+    expected = []
+    for row, step in cells:
+
+        def run(lag, width, values=counts[row], step=step):
+            return last(values, known, step - lag, width)
+
+        level = max(
+            likelihood_ratio(run(0, n), run(n, BASELINE), 1.25)
+            * (3 if run(0, n).sum() * len(run(n, BASELINE)) > run(n, BASELINE).sum() * len(run(0, n)) else 1)
+            for n in SPANS
+        )
+        plain, cautious, unseen = [level], [level], [p for p in (20, 140) if len(run(p, 64)) < 64]
+        for period in (p for p in (20, 140) if len(run(p, 64))):
+            doubt = max(15 - max(likelihood_ratio(run(period, n), run(n, BASELINE), 1) for n in SPANS), 0)
+            for found, slack in ((plain, 1.5), (cautious, 3.5 if 140 in unseen else 1.5)):
+                found.append(doubt + max(likelihood_ratio(run(0, n), run(period, n), slack) for n in SPANS))
+        if unseen:
+            pasts = {n: run(n, max(n, 24)) for n in SPANS}
+            growths = {
+                n: np.exp(11 / unseen[0] * (n + len(past)) / 2 * (past.sum() >= 5))
+                for n, past in pasts.items()
+            }
+            cautious.append(
+                max(likelihood_ratio(run(0, n), pasts[n], min(1.25 * growths[n], 8)) for n in SPANS)
+            )
+        expected.append([min(plain), min(cautious)])
+    np.testing.assert_allclose(surprise(*arguments, np.array([20, 140])).T, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_the_nearest_of_each_group_is_that_of_brute_force():
+    random = np.random.default_rng(0)
+    queries, references = (random.normal(size=(count, 5)).astype(np.float32) for count in (7, 60))
+    starts = np.array([0, 1, 20, 23, 60])
+    groups = np.split(((queries[:, None].astype(float) - references) ** 2).sum(axis=2), starts[1:-1], axis=1)
+    least, nearest = nearest_in_groups(queries, references.T.copy(), starts)
+    np.testing.assert_allclose(least.T, [group.min(axis=1) for group in groups], rtol=1e-5)
+    np.testing.assert_array_equal((nearest - starts[:-1]).T, [group.argmin(axis=1) for group in groups])
 
 
 @pytest.mark.parametrize("spread", [1, 500])

@@ -1,20 +1,38 @@
 """What a backtest compares: each detector, set up on the data outside a fold and judged inside it."""
 
 import itertools
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from firstsight.kernels.trends.signals import FRESH, SCALES, SIGNALS
+from firstsight.pipelines.trends.fit.auto import LEAD_WEIGHTS, MAX_WINDOWS, Auto
+from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
 from firstsight.pipelines.trends.fit.history import History, Split, Subset, TooLittleError
-from firstsight.pipelines.trends.fit.judge import AlertCurve, WindowLabels
-from firstsight.pipelines.trends.fit.methods import METHODS
-from firstsight.pipelines.trends.fit.validation import Validation, calibrated_threshold, utility
-from firstsight.pipelines.trends.settings import TrendFitSettings
+from firstsight.pipelines.trends.fit.paper import Paper
+from firstsight.pipelines.trends.fit.sample import Keys
+from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, calibrated_threshold, utility
+from firstsight.pipelines.trends.model.library import NO_TREND
+from firstsight.pipelines.trends.model.signals import SignalConfig
+from firstsight.pipelines.trends.tiles import Cells
 
-_RULES = {"ratio": "ratio", "volume": "volume", "z-score": "z"}
+# Each rule, and the kinds of signal that it may put a threshold on.
+_RULES = {
+    "ratio": ("ratio", "lift", "rise"),
+    "volume": ("volume",),
+    "z-score": ("z",),
+    "author ratio": ("authors_lift", "authors_rise", "distinct_rise"),
+    "authors": ("distinct_volume",),
+}
 _RULE_WARM_UPS = (1, 16, 64)
+# Boosting's settings did best of the few that were tried on the headlines before May.
+_BOOSTING = {"max_iter": 100, "learning_rate": 0.08, "min_samples_leaf": 60, "early_stopping": False}
+_BOOSTING_WINDOWS = 60_000  # that lead to no trend; half are the likeliest by the prior, and half at random
+_OWN_OPTIONS = ("window", "history", "gamma", "persistence", "references", "warm_up", "theta", "vote_weight")
 
 
 @dataclass(frozen=True)
@@ -26,62 +44,103 @@ class DetectorResult:
 
 
 def run_detectors(history: History) -> tuple[Split, dict[str, DetectorResult]]:
-    """The method asked for, the other one with its defaults, and the simple rules, on the same folds."""
-    settings = history.settings
-    split, trial = _run_method(history, settings, history.split(history.whole))
-    trials: dict[str, DetectorResult] = {settings.method: trial}
-    for name in METHODS.keys() - {settings.method}:
-        trials[name] = _run_method(history, TrendFitSettings.parse({"method": name}), split, all_folds=True)[
-            1
-        ]
-    truth = WindowLabels(history, history.draw(history.recipe, FRESH, 1, every=True))
-    return split, trials | {name: _run_rule(truth, signal, split) for name, signal in _RULES.items()}
+    """The method asked for, the other one with its defaults, and their peers, all on the same folds."""
+    settings, is_auto = history.settings, history.settings.method == "auto"
+    defaults = replace(history, settings=settings.model_copy(update=dict.fromkeys(_OWN_OPTIONS)))
+    auto, paper = Auto(history if is_auto else defaults), Paper(defaults if is_auto else history)
+    tuners: dict[str, tuple[WindowLabels, Callable[[Subset], Tuned]]] = {
+        "auto": (auto.labels, auto.tune),
+        "paper": (paper.labels, paper.tune),
+        "no vote": (auto.labels, partial(auto.tune, vote_weight=0.0)),
+        "boosting": (auto.labels, partial(_tune_boosting, auto)),
+    }
+    labels, tune = tuners.pop(settings.method)
+    split = history.split(history.whole)
+    folds = _held_out(tune, split)
+    split = replace(split, folds=list(folds))
+    if not folds or not history.quiet_buckets(split.judged):
+        raise TooLittleError(
+            f"{history.counts.name} has too little history for a backtest, which needs trends and "
+            "quiet time to learn from, to set the threshold on and to be judged on. Add data"
+        )
+    results: dict[str, DetectorResult] = {settings.method: _pooled(labels, split, folds)}
+    results |= {
+        name: _pooled(labels, split, _held_out(tune, split)) for name, (labels, tune) in tuners.items()
+    }
+    return split, results | _run_rules(history, split)
 
 
-def _run_method(
-    history: History, settings: TrendFitSettings, split: Split, all_folds: bool = False
-) -> tuple[Split, DetectorResult]:
-    """A fold with too little to learn from is dropped, or with `all_folds` raises no alert."""
-    method, folds, curves = METHODS[settings.method](history, settings), [], []
-    for learn, judge in split.folds:
+def _held_out(tune: Callable[[Subset], Tuned], split: Split) -> dict[tuple[Subset, Subset], list[AlertCurve]]:
+    """The curves of each fold that has enough to learn from."""
+    found = {}
+    for training, held_out in split.folds:
         with suppress(TooLittleError):
-            tuned = method.tune(learn)
-            threshold = tuned.validation.threshold(tuned.design)
-            training = tuned.training
-            held_out = Validation(
-                method.truth,
-                replace(split, folds=[(learn, judge)]),
-                training.lead_weight,
-                training.most_references,
-            )
-            chosen, *others = held_out.curves([tuned.design, *method.sweep(tuned.design)])
-            curves.append([chosen.measured_from(threshold), *others])
-            folds.append((learn, judge))
-    if not all_folds:
-        split = replace(split, folds=folds)
-        if not folds or not history.quiet_buckets(split.judged):
-            raise TooLittleError(
-                f"{history.counts.name} has too little history for a backtest, which needs trends and "
-                "quiet time to learn from, to set the threshold on and to be judged on. Add data"
-            )
-    by_setting = list(zip(*curves, strict=True)) or [()]
-    chosen, *sweep = (AlertCurve.joined(method.truth, split.judged, found) for found in by_setting)
-    return split, DetectorResult(chosen, sweep)
+            found[training, held_out] = tune(training).judge(held_out)
+    return found
 
 
-def _run_rule(truth: WindowLabels, signal: str, split: Split) -> DetectorResult:
-    """A threshold on one signal, at the time scale and warm-up that do best outside each fold."""
-    sample = truth.sample
+def _pooled(labels: WindowLabels, split: Split, folds: dict[Any, list[AlertCurve]]) -> DetectorResult:
+    by_setting = list(zip(*folds.values(), strict=True)) or [()]
+    chosen, *sweep = (AlertCurve.joined(labels, split.judged, curves) for curves in by_setting)
+    return DetectorResult(chosen, sweep)
 
-    def judge(scale: int, warm_up: int, part: Subset) -> AlertCurve:
-        scores = sample.stream.signals[SIGNALS.index(f"{signal}_{scale}"), sample.stream.ends]
-        return truth.judge(np.where(sample.age >= warm_up, scores, -np.inf), part)
 
-    sweep = [judge(*setting, truth.history.whole) for setting in itertools.product(SCALES, _RULE_WARM_UPS)]
-    curves = []
-    for learn, held_out in split.folds:
-        best = sweep[np.argmax([utility(curve.within(learn)).sum() for curve in sweep])]
-        curves.append(best.within(held_out).measured_from(calibrated_threshold(best.within(learn))))
-    return DetectorResult(
-        AlertCurve.joined(truth, split.judged, curves), [curve.within(split.judged) for curve in sweep]
-    )
+def _tune_boosting(auto: Auto, subset: Subset) -> Tuned:
+    """Gradient boosting on the channels of the vote, with its threshold set as the model's is."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    labels, config, seed = auto.labels, auto.labels.history.config, auto.labels.history.settings.seed
+    signals, rows = labels.sample["signals"], np.c_[[config.names.index(name) for name in config.channels]]
+
+    def learn(part: Subset) -> Any:
+        fold, half = auto.training(part, LEAD_WEIGHTS[0]), _BOOSTING_WINDOWS // 2
+        trends, others = fold.examples
+        others = others[np.argsort(-fold.prior(False)(signals, others), kind="stable")]
+        rest = np.random.default_rng(seed).permutation(others[half:])[:half]
+        windows = np.concatenate([trends, others[:half], rest])
+        weights = np.ones(len(windows))
+        weights[len(windows) - len(rest) :] = max(len(others) - half, 0) / max(len(rest), 1)
+        model = HistGradientBoostingClassifier(**_BOOSTING, random_state=seed)
+        return model.fit(signals[rows, windows].T, labels.event[windows] != NO_TREND, weights)
+
+    def score(model: Any, windows: NDArray[np.intp]) -> NDArray[Any]:
+        return np.asarray(model.decision_function(signals[rows, windows].T) if len(windows) else windows)
+
+    folds, final = Folds(labels, subset, learn), learn(subset)
+    curve = AlertRule().curve(labels, folds.scores(score), folds.split.judged)
+    return Tuned(AlertRule(), calibrated_threshold(curve), curve, folds.split, lambda w: [score(final, w)])
+
+
+def _run_rules(history: History, split: Split) -> dict[str, DetectorResult]:
+    """Each rule is a threshold on one signal, at the span and warm-up that do best outside each fold."""
+    config = history.config
+    kinds = {name: name.rpartition("_")[0] for name in config.names}
+    names = [name for name in config.names if any(kinds[name] in own for own in _RULES.values())]
+    sampler = history.sampler(_every_window, partial(_measure, config, names), config.look_back)
+    labels = WindowLabels(history, replace(sampler, authors=config.authors).take(history.counts, MAX_WINDOWS))
+    results = {}
+    for rule, own in _RULES.items():
+        settings = itertools.product([name for name in names if kinds[name] in own], _RULE_WARM_UPS)
+        sweep = [
+            AlertRule(1, age).curve(labels, labels.sample[name], history.whole) for name, age in settings
+        ]
+        if not sweep:
+            continue
+        curves = []
+        for training, held_out in split.folds:
+            best = max(sweep, key=lambda curve: utility(curve.within(training)).sum())
+            curves.append(best.within(held_out).measured_from(calibrated_threshold(best.within(training))))
+        pooled = AlertCurve.joined(labels, split.judged, curves)
+        results[rule] = DetectorResult(pooled, [curve.within(split.judged) for curve in sweep])
+    return results
+
+
+def _every_window(cells: Cells, start: int, stop: int) -> tuple[Keys, Keys]:
+    return (keys := cells.between(start, stop)), keys[:0]
+
+
+def _measure(config: SignalConfig, names: list[str], cells: Cells, keys: Keys) -> dict[str, NDArray[Any]]:
+    signals = config.signals(cells, keys)
+    return {name: signals[config.names.index(name)].copy() for name in names} | {
+        "age": config.ages(cells, keys)
+    }

@@ -1,4 +1,4 @@
-"""`trends backtest`: forecasts on held-out data, beside the paper's method and simple rules."""
+"""`trends backtest`: forecasts on held-out data, beside the paper's method, boosting and simple rules."""
 
 from typing import Any
 
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.settings import spell_seconds
 from firstsight.pipelines.trends.backtest.detectors import run_detectors
-from firstsight.pipelines.trends.fit.figures import figures
+from firstsight.pipelines.trends.fit.curves import AlertCurve
+from firstsight.pipelines.trends.fit.figures import figures, mean, spell_rate
 from firstsight.pipelines.trends.fit.history import History
-from firstsight.pipelines.trends.fit.judge import AlertCurve
 from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
 from firstsight.pipelines.trends.fit.study import study
 from firstsight.pipelines.trends.settings import BacktestSettings
@@ -19,6 +19,7 @@ from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import BACKTEST
 from firstsight.storage.store.inputs import DatasetLike
 
+_TITLES = {"auto": "the model", "paper": "the paper's method", "boosting": "gradient boosting"}
 _INTERVAL = "  95% interval"
 _RATES = 2.0 ** np.arange(-4, 5.5, 0.5)  # times the rate asked for
 
@@ -39,19 +40,19 @@ def backtest(
 
 
 def _compare(history: History) -> xr.Dataset:
-    split, trials = run_detectors(history)
-    counts, first = history.counts, next(iter(trials.values())).chosen
+    split, results = run_detectors(history)
+    counts, first = history.counts, next(iter(results.values())).chosen
     asked = first.budget / max(first.quiet_days, 1e-9)
-    found = [figures(trial.chosen, 0.0) for trial in trials.values()]
-    curves = [np.array([_points(v, asked * _RATES) for v in (t.chosen, *t.sweep)]) for t in trials.values()]
+    found = [figures(result.chosen, 0.0) for result in results.values()]
+    curves = [np.array([_points(v, asked * _RATES) for v in (t.chosen, *t.sweep)]) for t in results.values()]
     chosen, best = np.array([curve[0] for curve in curves]), np.array([curve.max(axis=0) for curve in curves])
-    events = first.truth.events(split.judged)
-    leads = np.array([trial.chosen.leads(0.0) for trial in trials.values()]) * counts.clock.seconds
+    events = first.labels.events(split.judged)
+    leads = np.array([result.chosen.leads(0.0) for result in results.values()]) * counts.clock.seconds
     values = {
-        "detector": np.array(list(trials), object),
+        "detector": np.array(list(results), object),
         "bound": np.array(["value", "low", "high"], object),
         **{name: np.array([row[name] for row in found], float) for name in found[0]},
-        "event_topic": counts.names(history.onsets.topic[events]),
+        "event_topic": counts.sorted_topics[history.onsets.topic[events]],
         "event_onset": counts.clock.times(history.onsets.step[events]).astype("M8[ns]"),
         "lead": np.where(np.isinf(leads), np.nan, leads),
         "rate": asked * _RATES,
@@ -78,6 +79,38 @@ def _points(curve: AlertCurve, rates: NDArray[Any]) -> list[list[float]]:
     return [[point[name][0] for name in ("fpr", "tpr", "mean_lead")] for point in points]
 
 
+def backtest_answer(dataset: xr.Dataset) -> str:
+    """Which detector gives the most warning, and whether there are enough trends to tell, in two sentences.
+
+    The first detector is the model. It is compared, trend by trend, with the best of its peers.
+    """
+    names = [str(name) for name in dataset["detector"].values]
+    leads, value = dataset["lead"].fillna(0).clip(0).values, dataset.sel(bound="value")
+    peers = [at for at, name in enumerate(names) if at and name != "no vote"]
+    rival = max(peers, key=lambda at: leads[at].mean())
+    winner, loser = (0, rival) if leads[0].mean() >= leads[rival].mean() else (rival, 0)
+
+    def name(at: int) -> str:
+        return _TITLES.get(names[at], f"the {names[at]} rule")
+
+    def outcome(at: int) -> str:
+        row = value.isel(detector=at)
+        rate = (
+            f" and {spell_rate(row['false_alerts_per_day'].item())}" if "false_alerts_per_day" in row else ""
+        )
+        lead = spell_seconds(leads[at].mean())
+        return f"{row['tpr'].item():.0%} of trends flagged in time, {lead} of mean lead{rate}"
+
+    trends, title = f"{dataset.sizes['event']:,} held-out trends", name(winner)[0].upper() + name(winner)[1:]
+    if mean(leads[winner] - leads[loser])[1] > 0:
+        verdict = f"{title} wins, and {trends} are enough to tell."
+    else:
+        verdict = (
+            f"{title} is ahead of or level with {name(loser)}, but {trends} are too few to tell them apart."
+        )
+    return f"{verdict} It has {outcome(winner)}; {name(loser)} has {outcome(loser)}."
+
+
 def backtest_table(dataset: xr.Dataset) -> str:
     """A backtest as text."""
     attrs, columns = dataset.attrs, {}
@@ -87,12 +120,14 @@ def backtest_table(dataset: xr.Dataset) -> str:
         "share_early": ("share early", _percent),
         "mean_lead": ("mean lead, a miss as 0", spell_seconds),
         "fpr": ("FPR", _percent),
+        "false_alerts_per_day": ("false alerts a day", "{:,.3g}".format),
         "false_alarms": ("false alerts per topic-day", "{:.2g}".format),
         "precision": ("precision", _percent),
     }
     for detector in dataset["detector"].values:
         one, cells = dataset.sel(detector=detector), {}
-        for name, (title, spell) in spellings.items():
+        for name in filter(one.__contains__, spellings):  # an earlier release's backtest lacks one
+            title, spell = spellings[name]
             value, low, high = ("-" if np.isnan(number) else spell(number) for number in one[name].values)
             cells[title], cells[title + _INTERVAL] = value, f"{low} - {high}" if low != "-" else ""
         early = one["lead"].values[one["lead"].values >= 0]
@@ -106,6 +141,7 @@ def backtest_table(dataset: xr.Dataset) -> str:
         columns[detector] = cells
     table = pd.DataFrame(columns).rename(lambda title: _INTERVAL if title.endswith(_INTERVAL) else title)
     return (
+        f"{backtest_answer(dataset)}\n\n"
         f"{dataset.sizes['event']:,} held-out trends by {attrs['outcome']}, in folds {attrs['folds']}. "
         f"An alert counts from {spell_seconds(attrs['horizon'] * attrs['bin_seconds'])} before an onset.\n\n"
         f"{table.to_string()}\n\n"

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaincinv
 
-from firstsight.pipelines.trends.fit.judge import FALSE, AlertCurve
+from firstsight.pipelines.trends.fit.curves import AlertCurve
+from firstsight.pipelines.trends.model.library import NO_TREND
 
 Figure = tuple[float, float, float]
 
-_Z = 1.96
+_Z = 1.96  # standard errors either side, for 95%
 _UNKNOWN = (np.nan, np.nan, np.nan)
 
 
@@ -23,10 +24,11 @@ def figures(curve: AlertCurve, threshold: float) -> dict[str, Figure]:
         "tpr": share(early, len(leads)),
         "late": share(caught - early, len(leads)),
         "share_early": share(early, caught),
-        "mean_lead": mean(np.maximum(leads, 0) * curve.truth.history.counts.clock.seconds),
+        "mean_lead": mean(np.maximum(leads, 0) * curve.labels.history.counts.clock.seconds),
         "fpr": share(curve.alerted_stretches(threshold), curve.stretches),
         "false_alarms": rate(false, curve.quiet_days),
-        "precision": share((raised & (curve.event != FALSE)).sum(), raised.sum()),
+        "false_alerts_per_day": rate(false, curve.days),
+        "precision": share((raised & (curve.event != NO_TREND)).sum(), raised.sum()),
     }
 
 
@@ -51,8 +53,22 @@ def rate(count: int, exposure: float) -> Figure:
 
 
 def mean(values: Any) -> Figure:
-    """Of values that are never negative, with the normal interval."""
+    """With the normal interval, cut off at 0."""
     if len(values) < 2:
         return (values[0], np.nan, np.nan) if len(values) else _UNKNOWN
     radius = _Z * values.std(ddof=1) / np.sqrt(len(values))
     return values.mean(), max(values.mean() - radius, 0), values.mean() + radius
+
+
+def spell_rate(per_day: float) -> str:
+    """A rate of false alerts over all topics, for people.
+
+    >>> spell_rate(4.7), spell_rate(0.1), spell_rate(0)
+    ('about 5 false alerts a day', 'about one false alert in 10 days', 'no false alerts')
+    """
+    if not per_day > 0:
+        return "no false alerts"
+    if round(per_day) > 1:
+        return f"about {float(f'{round(per_day):.2g}'):,.0f} false alerts a day"
+    days = round(1 / per_day)
+    return f"about one false alert {f'in {days:,} days' if days > 1 else 'a day'}"

@@ -1,4 +1,4 @@
-"""A store's past with its trends marked, and the parts that it is split into for validation."""
+"""A store's past with its trends marked, and the subsets that it is split into for validation."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -8,37 +8,53 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from firstsight.kernels.trends.signals import FRESH, SIGNALS
-from firstsight.pipelines.trends.counts import TOPIC_STRIDE, Counts, Tile
-from firstsight.pipelines.trends.fit.outcomes import Onsets, derive_onsets, match_onsets
-from firstsight.pipelines.trends.fit.sample import Sample, WindowSampler
-from firstsight.pipelines.trends.model.signals import SignalConfig, post_unit
+from firstsight.pipelines.trends.counts import Counts
+from firstsight.pipelines.trends.fit.outcomes import (
+    Onsets,
+    brings_texts,
+    derive_onsets,
+    match_onsets,
+    run_ups,
+)
+from firstsight.pipelines.trends.fit.sample import WindowSampler
+from firstsight.pipelines.trends.fit.verdicts import apply_verdicts, topic_penalties
+from firstsight.pipelines.trends.model.signals import SPANS, SignalConfig
 from firstsight.pipelines.trends.settings import TrendFitSettings
+from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells, Tile
 from firstsight.storage.errors import InputError
 from firstsight.storage.trends.steps import DAY
 
 log = logging.getLogger(__name__)
 
-LEAST_BUCKETS = 12
-MOST_CELLS = 1_500_000
-MOST_ONSETS = 1_500
-_LONGEST_RUN_UP = 160  # buckets
-_SHORT_SERIES = 320  # buckets
+# All of these are judgements.
+MIN_BUCKETS = 12
+MAX_ONSETS = 5_000  # that are learned from; all the windows around each are held in memory
 _FOLDS = 4
 _FORWARD_CUTS = (0.4, 0.6, 0.8)  # the share of onsets that lie before each fold
+_SPREAD_HORIZONS = 10  # that the middle 80% of onsets must span, for folds to run forward in time
+_BASELINE_WEEKS, _BASELINE_BUCKETS = (
+    4,
+    (128, 2688),
+)  # four weeks gave the headlines a tenth more lead than one
 
 
 class TooLittleError(InputError):
-    """A part of the history lacks trends or non-trends. Other parts may do."""
+    """A subset of the history lacks trends or non-trends. Other subsets may do."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Subset:
     """Some topics, as a mask, from step `start` to `stop`."""
 
     topics: NDArray[np.bool_]
     start: int
     stop: int
+
+    def __hash__(self) -> int:
+        return hash((self.topics.tobytes(), self.start, self.stop))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Subset) and hash(self) == hash(other)
 
     def holds(self, flat_index: NDArray[Any]) -> NDArray[np.bool_]:
         topic, step = np.divmod(flat_index, TOPIC_STRIDE)
@@ -50,7 +66,7 @@ class Subset:
 
 @dataclass(frozen=True)
 class Split:
-    """Folds of (learn, judge) parts."""
+    """Folds of (learn, judge) subsets."""
 
     kind: str
     folds: list[tuple[Subset, Subset]]
@@ -58,8 +74,10 @@ class Split:
     @property
     def judged(self) -> Subset:
         """All that the folds judge."""
-        parts = [judge for _, judge in self.folds]
-        return Subset(np.any([part.topics for part in parts], axis=0), parts[0].start, parts[-1].stop)
+        subsets = [judge for _, judge in self.folds]
+        return Subset(
+            np.any([subset.topics for subset in subsets], axis=0), subsets[0].start, subsets[-1].stop
+        )
 
 
 @dataclass(frozen=True)
@@ -69,31 +87,54 @@ class History:
     Attributes:
         studied: The onsets that are learned from and judged; the others only excuse alerts.
         horizon: An alert this many buckets before an onset, or fewer, is early. As many after, it is late.
+        penalties: What an editor's verdicts take off the scores of some topics.
     """
 
     counts: Counts
     settings: TrendFitSettings
-    recipe: SignalConfig
+    config: SignalConfig
     onsets: Onsets
     studied: NDArray[np.bool_]
     horizon: int
+    penalties: dict[str, float]
 
     @classmethod
-    def read(cls, counts: Counts, table: pd.DataFrame | None, settings: TrendFitSettings) -> Self:
+    def read(
+        cls,
+        counts: Counts,
+        table: pd.DataFrame | None,
+        verdicts: pd.DataFrame | None,
+        settings: TrendFitSettings,
+    ) -> Self:
+        """`table` holds the onsets, if they are given, and `verdicts` an editor's, which overrule them."""
         if not len(counts.topics):
             raise InputError(f"{counts.name} has no topics: add data, or ingest it with a lower --min-count")
         covered = int(counts.known[counts.start :].sum())
-        if covered < LEAST_BUCKETS:
+        if covered < MIN_BUCKETS:
             raise InputError(
                 f"{counts.name} covers {covered} buckets, which is too little history: a model needs "
-                f"{LEAST_BUCKETS}. Add data, or ingest it with a smaller --bin"
+                f"{MIN_BUCKETS}. Add data, or ingest it with a smaller --bin"
             )
-        baseline = settings.baseline or min(_baseline(counts), counts.stop)
-        fractional = counts.input.dataset["count"].dtype.kind == "f"
-        unit = min(counts.visit(_unit, "Reading"), default=1.0) if fractional else 1.0
-        onsets = (
-            derive_onsets(counts, settings, baseline, unit) if table is None else match_onsets(table, counts)
+        if settings.window and settings.window > (known := counts.known.sum()):
+            raise InputError(
+                f"{counts.name} covers {known} buckets, which is too little history for "
+                f"--window {settings.window}: shorten it, or add data"
+            )
+        config = SignalConfig(
+            settings.baseline or min(_baseline(counts), counts.stop),
+            _post_unit(counts),
+            counts.cycles,
+            settings.window if settings.window and settings.method == "auto" else SPANS[-1],
+            counts.has_authors,
         )
+        onsets = derive_onsets(counts, settings, config) if table is None else match_onsets(table, counts)
+        if config.authors:
+            with_texts = brings_texts(counts, onsets, config)
+            config = replace(config, texts=bool(2 * with_texts.sum() > len(onsets)))
+            onsets = onsets.take(with_texts) if config.texts and not onsets.given else onsets
+        horizon = _horizon(counts, onsets, settings)
+        if verdicts is not None:
+            onsets = apply_verdicts(onsets, verdicts, counts, horizon)
         inside = np.flatnonzero(_whole(counts).holds_onsets(onsets))
         if len(inside) < 2:
             cure = (
@@ -103,12 +144,11 @@ class History:
                 f"{counts.name} has too little history: a model needs two past trends, and there are "
                 f"{len(inside)} by {onsets.source}. Add data, or {cure}"
             )
-        if len(inside) > MOST_ONSETS:
-            log.info("Using a random %s of the %s past trends", f"{MOST_ONSETS:,}", f"{len(inside):,}")
+        if len(inside) > MAX_ONSETS:
+            log.info("Using a random %s of the %s past trends", f"{MAX_ONSETS:,}", f"{len(inside):,}")
         studied = np.zeros(len(onsets), bool)
-        studied[np.random.default_rng(settings.seed).permutation(inside)[:MOST_ONSETS]] = True
-        history = cls(counts, settings, SignalConfig(baseline, unit, counts.cycles), onsets, studied, 0)
-        return replace(history, horizon=history._horizon())
+        studied[np.random.default_rng(settings.seed).permutation(inside)[:MAX_ONSETS]] = True
+        return cls(counts, settings, config, onsets, studied, horizon, topic_penalties(verdicts, counts))
 
     @property
     def whole(self) -> Subset:
@@ -122,45 +162,44 @@ class History:
     @property
     def cooldown(self) -> int:
         """Buckets under the threshold that end a burst."""
-        return max(self._usual_horizon, min(self.horizon, 64))
+        return max(_usual_horizon(self.counts), min(self.horizon, 64))
 
     @property
-    def is_short(self) -> bool:
-        return self.counts.stop - self.counts.start <= _SHORT_SERIES
+    def burst(self) -> int:
+        """Buckets either side of a window within which another may belong to the same trend."""
+        return self.horizon + self.cooldown
 
-    def draw(
-        self, recipe: SignalConfig, reach: int, length: int, every: bool = False, most_cells: int = 0
-    ) -> Sample:
-        flat_index = self.onsets.flat_index[self.studied]
-        draw = WindowSampler(recipe, reach, length, flat_index, self.horizon + 1, self.settings.seed, every)
-        if (sample := draw.fitting(self.counts, most_cells or MOST_CELLS).take(self.counts)) is None:
-            raise InputError(
-                f"{self.counts.name} holds no posts in this period: there is nothing to learn from"
-            )
-        return sample
+    def sampler(self, select: Any, measure: Any, margin: int) -> WindowSampler:
+        onsets = self.onsets.flat_index[self.studied]
+        return WindowSampler(select, measure, margin, onsets, self.horizon + 1, self.settings.seed)
 
-    def split(self, part: Subset) -> Split:
+    def is_spread_out(self, subset: Subset) -> bool:
+        """Whether the subset's trends follow one another, as in a stream. Examples lie side by side."""
+        steps = self.onsets.step[self.studied & subset.holds_onsets(self.onsets)]
+        return bool(np.ptp(np.quantile(steps, [0.1, 0.9])) > _SPREAD_HORIZONS * self.horizon)
+
+    def split(self, subset: Subset) -> Split:
         """Folds that run forward in time if the onsets are spread out, and that divide the topics if not."""
-        inside = self.studied & part.holds_onsets(self.onsets)
+        inside = self.studied & subset.holds_onsets(self.onsets)
         steps, trending = np.sort(self.onsets.step[inside]), np.unique(self.onsets.topic[inside])
         if len(steps) < 2:
             raise TooLittleError(f"{self.counts.name} has too few past trends to hold some out: add data")
-        if len(trending) < 2 or np.ptp(np.quantile(steps, [0.1, 0.9])) > 10 * self.horizon:
+        if len(trending) < 2 or self.is_spread_out(subset):
             firsts = steps[np.maximum((np.array(_FORWARD_CUTS) * len(steps)).astype(int), 1)]
             # A fold begins with the whole run-up to its first onset, unless the first of all is in it.
             cuts = np.unique(np.maximum(firsts - self.horizon, np.ceil(steps[0])).astype(int)).tolist()
             folds = [
-                (replace(part, stop=start), replace(part, start=start, stop=stop))
-                for start, stop in zip(cuts, [*cuts[1:], part.stop], strict=True)
+                (replace(subset, stop=start), replace(subset, start=start, stop=stop))
+                for start, stop in zip(cuts, [*cuts[1:], subset.stop], strict=True)
             ]
             return Split("forward in time", folds)
         random, count = np.random.default_rng(self.settings.seed), min(_FOLDS, len(trending))
-        fold = random.permutation(len(part.topics)) % count
+        fold = random.permutation(len(subset.topics)) % count
         fold[trending] = random.permutation(len(trending)) % count
         folds = [
             (
-                replace(part, topics=part.topics & (fold != at)),
-                replace(part, topics=part.topics & (fold == at)),
+                replace(subset, topics=subset.topics & (fold != at)),
+                replace(subset, topics=subset.topics & (fold == at)),
             )
             for at in range(count)
         ]
@@ -171,49 +210,57 @@ class History:
         seen = np.concatenate([[0], np.cumsum(self.counts.known)])
         return np.maximum(seen[np.clip(stop, 0, len(seen) - 1)] - seen[np.clip(start, 0, len(seen) - 1)], 0)
 
-    def quiet_buckets(self, part: Subset) -> int:
-        """The part's covered buckets, over all its topics, in which an alert would be false."""
-        flat_index = self.onsets.flat_index[part.topics[self.onsets.topic]]
-        origins = self.onsets.topic[part.topics[self.onsets.topic]] * TOPIC_STRIDE
+    def quiet_buckets(self, subset: Subset) -> int:
+        """The subset's covered buckets, over all its topics, in which an alert would be false."""
+        flat_index = self.onsets.flat_index[subset.topics[self.onsets.topic]]
+        origins = self.onsets.topic[subset.topics[self.onsets.topic]] * TOPIC_STRIDE
         stops = flat_index + self.horizon
         starts = np.maximum(flat_index - self.horizon - 1, np.concatenate([[-TOPIC_STRIDE], stops[:-1]]))
-        near = self.covered(np.maximum(starts - origins, part.start), np.minimum(stops - origins, part.stop))
-        return int(part.topics.sum() * self.covered(part.start, part.stop) - near.sum())
+        near = self.covered(
+            np.maximum(starts - origins, subset.start), np.minimum(stops - origins, subset.stop)
+        )
+        return int(subset.topics.sum() * self.covered(subset.start, subset.stop) - near.sum())
 
-    @property
-    def _usual_horizon(self) -> int:
-        return self.counts.clock.buckets(3 * 3600, 7, 90)
 
-    def _horizon(self) -> int:
-        counts, onsets = self.counts, self.onsets
-        if self.settings.horizon:
-            return counts.clock.buckets(self.settings.horizon.total_seconds(), 1, counts.stop)
-        # Short series that trend once, beside many that never do, are examples: all of one is its run-up.
-        once = len(np.unique(onsets.topic)) == len(onsets) <= 0.8 * len(counts.topics)
-        if onsets.given and self.is_short and once:
-            return counts.stop - counts.start
-        flat_index = onsets.flat_index[self.studied]
-        sample = WindowSampler(self.recipe, FRESH, 1, flat_index, _LONGEST_RUN_UP, self.settings.seed).take(
-            counts
-        )
-        raised = (
-            sample.flat_index[sample.latest()[SIGNALS.index("ratio_8")] > 0.4] if sample else flat_index[:0]
-        )
-        running = (
-            np.isin(flat_index[:, None] - np.arange(1, _LONGEST_RUN_UP), raised).cumprod(axis=1).sum(axis=1)
-        )
-        return max(self._usual_horizon, int(np.quantile(running, 0.8)))
+def _usual_horizon(counts: Counts) -> int:
+    return counts.clock.buckets(3 * 3600, 7, 90)
+
+
+def _horizon(counts: Counts, onsets: Onsets, settings: TrendFitSettings) -> int:
+    """Three hours, or as long as four in five of the given trends took to build up.
+
+    A run-up can be no longer than the history before it, so each counts in proportion to that.
+    """
+    if settings.horizon:
+        return counts.clock.buckets(settings.horizon.total_seconds(), 1, counts.stop)
+    onsets = onsets.take(_whole(counts).holds_onsets(onsets))
+    if not (onsets.given and len(onsets)):
+        return _usual_horizon(counts)
+    lengths = run_ups(counts, onsets)
+    return max(
+        _usual_horizon(counts), int(np.quantile(lengths, 0.8, weights=onsets.step, method="inverted_cdf"))
+    )
 
 
 def _baseline(counts: Counts) -> int:
-    """A whole week evens out both cycles. Where that is many buckets, every scan would pay for it."""
-    week = max(7 * DAY // counts.clock.seconds, 128)
-    return week if week <= 2048 else 1024
+    """Whole weeks even out both cycles. Where a week is very many buckets, every scan would pay for it."""
+    (fewest, most), week = _BASELINE_BUCKETS, 7 * DAY // counts.clock.seconds
+    if week > most:
+        return week if week in counts.cycles else most
+    return max(week * min(most // week, _BASELINE_WEEKS), fewest)
 
 
 def _whole(counts: Counts) -> Subset:
     return Subset(np.ones(len(counts.topics), bool), counts.start, counts.stop)
 
 
-def _unit(tile: Tile, topics: NDArray[Any], counts: NDArray[Any]) -> float:
-    return post_unit(counts[0])
+def _post_unit(counts: Counts) -> float:
+    """What stands for one post: 1, or if counts are fractions such as shares, a topic's smallest count."""
+    if counts.input.dataset["count"].dtype.kind != "f":
+        return 1.0
+    smallest = [*counts.visit(_smallest_counts, "Reading")]
+    return min(float(pd.concat(smallest).groupby(level=0).min().quantile(0.1)), 1.0) if smallest else 1.0
+
+
+def _smallest_counts(tile: Tile, cells: Cells) -> "pd.Series[float]":
+    return pd.Series(cells.columns["count"]).groupby(cells.topic).min()

@@ -1,7 +1,7 @@
 """The past trends to learn from: those of an onsets file, or else those that reach an outcome."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,28 +9,43 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from firstsight.kernels.trends.bursts import burst_levels
-from firstsight.pipelines.trends.counts import TOPIC_STRIDE, Counts, Tile
+from firstsight.pipelines.trends.counts import Counts
+from firstsight.pipelines.trends.fit.sample import read_lead_ups
+from firstsight.pipelines.trends.model.paper import active_windows
+from firstsight.pipelines.trends.model.signals import SignalConfig
 from firstsight.pipelines.trends.settings import TrendFitSettings
+from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells, Tile
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import PathLike
+from firstsight.storage.schemas.trends import AUTHOR_SPANS
 from firstsight.storage.tables.times import TimeOptions
 from firstsight.storage.trends.onsets import read_onsets
+from firstsight.storage.trends.topics import fold
 
 log = logging.getLogger(__name__)
 
 OnsetsLike = pd.DataFrame | PathLike | None
 
 
-_MULTIPLES = (5.0, 3.0, 2.0)
-_ENOUGH = 10  # onsets, for a default multiple to stand
-_LEAST_POSTS = 20  # above the baseline, for a multiple of it to mean something
-_LEAST_BASELINE = 8  # buckets
+# What a trend is when nobody says, as judgements: this multiple of its usual level, and so many over it.
+_MULTIPLE, _MIN_POSTS, _MIN_AUTHORS = 5.0, 20, 8
+_MIN_RANKED_POSTS = 5  # for a topic to count as one of the busiest, however quiet the others are
+_MIN_BASELINE = 8  # known buckets, for a multiple of them to mean something
+_MIN_TEXT_SHARE = (
+    1 / 3
+)  # of the authors that a trend adds: it must add as many texts, to be many people writing
+_LONGEST_RUN_UP = 160  # buckets; the longest in the Twitter and news sets
+_LEVEL_BUCKETS = (
+    24  # of silence are added to a topic's earlier history, so that a short one shows a low level
+)
 
 
 @dataclass(frozen=True)
 class Onsets:
-    """Past trends, by topic and then time. A `step` counts buckets from the first one's start."""
+    """Past trends, by topic and then time. A `step` counts buckets from the first one's start.
+
+    Topics are numbered as in `Counts.sorted_topics`.
+    """
 
     topic: NDArray[np.intp]
     step: NDArray[np.float64]
@@ -40,43 +55,30 @@ class Onsets:
     def __len__(self) -> int:
         return len(self.topic)
 
+    def take(self, which: Any) -> "Onsets":
+        return replace(self, topic=self.topic[which], step=self.step[which])
+
     @property
     def flat_index(self) -> NDArray[np.int64]:
-        """On the line of all topics, the first bucket that ends after each onset."""
+        """The flat index of the first bucket that ends after each onset."""
         return self.topic * TOPIC_STRIDE + np.floor(self.step).astype(np.int64)
 
 
 def onsets_table(onsets: OnsetsLike, counts: Counts, settings: TrendFitSettings) -> pd.DataFrame | None:
-    """The onsets as text and naive UTC. A file's times are read as those of the counts' dumps were."""
+    """The onsets as text and naive UTC. Their times are read as those of the counts' dumps were."""
     if onsets is None:
         return None
     if settings.outcomes:
         raise InputError(f"--onsets and {settings.outcomes[0]} both say what a trend is: give one of them")
-    if not isinstance(onsets, pd.DataFrame):
-        attrs = counts.input.dataset.attrs
-        zone = attrs.get("settings", {}).get("timezone", "UTC")
-        return read_onsets(onsets, TimeOptions(zone, attrs.get("hints", {}).get("date_order")))
-    if not {"topic", "onset"} <= set(onsets.columns):
-        raise InputError(
-            f'the onsets have columns {format_list(onsets.columns)}, and need "topic" and "onset"'
-        )
-    times = pd.to_datetime(onsets["onset"], utc=True, format="ISO8601", errors="coerce")
-    if times.isna().any():
-        raise InputError(
-            f"the onset {format_list(onsets['onset'][times.isna()], 1)} is not a time: "
-            "write it as 2024-05-01T12:00"
-        )
-    return pd.DataFrame({"topic": onsets["topic"].astype(str), "onset": times.dt.tz_localize(None)})
+    attrs = counts.input.dataset.attrs
+    zone, hints = attrs.get("settings", {}).get("timezone", "UTC"), attrs.get("hints", {})
+    return read_onsets(onsets, TimeOptions(zone, hints.get("date_order"), hints.get("time_format")))
 
 
 def match_onsets(table: pd.DataFrame, counts: Counts) -> Onsets:
     """The rows of the table that name a topic of the counts, at a time that they cover."""
-    names, typed = pd.Index(counts.topics).astype(str), pd.Index(table["topic"])
-    topic = names.get_indexer(typed)
-    if (topic < 0).any():
-        plain = pd.Series(np.arange(len(names)), _plain(names))
-        plain = plain[~plain.index.duplicated(keep=False)]
-        topic = np.where(topic < 0, plain.reindex(_plain(typed), fill_value=-1), topic)
+    names, typed = pd.Index(counts.sorted_topics), pd.Index(table["topic"])
+    topic = find_topics(names, typed)
     if (topic < 0).all():
         raise InputError(
             f"no onset matches a topic of {counts.name}: the onsets name "
@@ -97,91 +99,124 @@ def match_onsets(table: pd.DataFrame, counts: Counts) -> Onsets:
         log.info("Left out %s onsets that are not between %s and %s", outside, first, last)
     # Those just outside stay, so that their run-up or aftermath is not taken for a false alarm.
     near = (topic >= 0) & (abs(step) < TOPIC_STRIDE // 4)
-    return _in_order(topic[near], step[near], "the onsets given", given=True)
+    return in_order(topic[near], step[near], "the onsets given", given=True)
 
 
-def derive_onsets(counts: Counts, settings: TrendFitSettings, baseline: int, unit: float) -> Onsets:
-    """An onset at the start of each bucket in which a topic reaches the outcome after a pause."""
-    pause, span = counts.clock.buckets(6 * 3600, 14, 180), counts.clock.buckets(1800, 1, 15)
-    if settings.onset_rate:
-        levels, outcome = [settings.onset_rate], "reaching {:g} posts a bucket"
-        measure: Any = _rate
-    elif rank := settings.onset_rank:
-        levels, outcome = [1.0], f"entering the {rank} busiest topics"
-        measure = partial(_over_bar, span, _rank_bar(counts, rank, span, unit))
-    else:
-        levels = [settings.onset_multiple] if settings.onset_multiple else list(_MULTIPLES)
-        outcome = "reaching {:g} times the topic's baseline"
-        measure = partial(_multiple, span, baseline, unit, counts.cycles)
-    find = partial(_first_reached, measure, levels, pause)
-    tiles = list(counts.visit(find, "Finding trends", baseline + span + pause, pause, counts.cycles))
-    found = []
-    for at, level in enumerate(levels):
-        topic, step = np.concatenate([np.empty((2, 0), int), *(tile[at] for tile in tiles)], axis=1)
-        found.append(_in_order(topic, step, outcome.format(level)))
-    onsets = next((onsets for onsets in found if len(onsets) >= _ENOUGH), max(found, key=len))
-    log.info("No onsets given: found %s by %s", f"{len(onsets):,}", onsets.source)
-    return onsets
+def find_topics(names: "pd.Index[Any]", typed: "pd.Index[Any]") -> NDArray[np.intp]:
+    """The position among the `names` of each typed one, or -1. Case and a # are ignored where one fits."""
+    topic = names.get_indexer(typed)
+    if (topic < 0).any():
+        folded = pd.Series(np.arange(len(names)), names.map(_folded))
+        folded = folded[~folded.index.duplicated(keep=False)]
+        topic = np.where(topic < 0, folded.reindex(typed.map(_folded), fill_value=-1), topic)
+    return topic
 
 
-def _plain(names: "pd.Index[str]") -> "pd.Index[str]":
-    return names.str.strip().str.lstrip("#").str.casefold().str.normalize("NFKC")
+def _folded(name: str) -> str:
+    return fold(name.strip().lstrip("#"))
 
 
-def _in_order(topic: NDArray[Any], step: NDArray[Any], source: str, given: bool = False) -> Onsets:
+def in_order(topic: NDArray[Any], step: NDArray[Any], source: str, given: bool = False) -> Onsets:
     topic, step = np.unique(np.array([topic, step], float), axis=1)
     return Onsets(topic.astype(np.intp), step, source, given)
 
 
-def _first_reached(
-    measure: Any, levels: list[float], pause: int, tile: Tile, topics: NDArray[Any], counts: NDArray[Any]
-) -> list[NDArray[Any]]:
-    values = measure(tile, counts)
-    rows, steps = np.nonzero(values >= min(levels))
-    low, high = burst_levels(rows * TOPIC_STRIDE + steps, values[rows, steps].astype(np.float32), 1, pause)
+def derive_onsets(counts: Counts, settings: TrendFitSettings, config: SignalConfig) -> Onsets:
+    """An onset at the start of each bucket in which a topic reaches the outcome after a pause."""
+    pause, span = counts.clock.buckets(6 * 3600, 14, 180), counts.clock.buckets(1800, 1, 15)
+    if level := settings.onset_rate:
+        outcome, measure = f"reaching {level:g} posts a bucket", partial(_over_bar, 1, np.ones(counts.stop))
+    elif rank := settings.onset_rank:
+        level, outcome = 1.0, f"entering the {rank} busiest topics"
+        measure = partial(_over_bar, span, _rank_bar(counts, rank, span, config.unit))
+    else:
+        level, span = settings.onset_multiple or _MULTIPLE, AUTHOR_SPANS[-1] if config.authors else span
+        usual = "usual authors" if config.authors else "baseline"
+        outcome = f"reaching {level:g} times the topic's {usual}"
+        measure = partial(_multiple, span, config)
+    find = partial(_first_reached, measure, level, pause)
+    found = counts.visit(find, "Finding trends", config.look_back + span + pause, authors=config.authors)
+    onsets = in_order(*np.divmod(np.concatenate([np.empty(0, int), *found]), TOPIC_STRIDE), outcome)
+    log.info("No onsets given: found %s by %s", f"{len(onsets):,}", outcome)
+    return onsets
+
+
+def brings_texts(counts: Counts, onsets: Onsets, config: SignalConfig) -> NDArray[np.bool_]:
+    """Whether each trend's new authors wrote texts of their own, and did not repeat the same few."""
+    span, keys = (
+        AUTHOR_SPANS[-1],
+        onsets.topic * TOPIC_STRIDE + np.clip(onsets.step, 0, counts.stop - 1).astype(int),
+    )
+    shares, at = read_lead_ups(
+        counts, keys, 1, partial(_text_share, span, config), config.look_back, authors=True
+    )
+    return np.asarray(shares[at] >= _MIN_TEXT_SHARE)
+
+
+def run_ups(counts: Counts, onsets: Onsets) -> NDArray[np.int64]:
+    """For how many buckets before each onset its topic had, on balance, over twice its earlier level.
+
+    That is a CUSUM estimate of the change point. A topic with no earlier history has a level of 0.
+    """
+    keys = onsets.topic * TOPIC_STRIDE + np.ceil(onsets.step).astype(int) - 1
+    lengths, at = read_lead_ups(counts, keys, 1, _run_up, 2 * _LONGEST_RUN_UP)
+    return np.asarray(lengths[at], np.int64)
+
+
+def _run_up(cells: Cells, keys: NDArray[Any]) -> NDArray[Any]:
+    earlier = keys - _LONGEST_RUN_UP
+    level = cells.sums(earlier, _LONGEST_RUN_UP) / (cells.buckets(earlier, _LONGEST_RUN_UP) + _LEVEL_BUCKETS)
+    widths, cells = range(1, _LONGEST_RUN_UP + 1), cells.of_topics(keys // TOPIC_STRIDE)
+    excess = np.array([cells.sums(keys, n) - 2 * level * cells.buckets(keys, n) for n in widths])
+    lengths = np.minimum(_LONGEST_RUN_UP - excess[::-1].argmax(axis=0), keys % TOPIC_STRIDE + 1)
+    return np.where(excess.max(axis=0, initial=0) > 0, lengths, 0)
+
+
+def _text_share(span: int, config: SignalConfig, cells: Cells, keys: NDArray[Any]) -> NDArray[Any]:
+    texts, authors = (
+        cells.sums(keys, span, name) - span * cells.usual(keys - span, config.baseline, name)
+        for name in ("texts", "authors")
+    )
+    return np.asarray(texts / np.maximum(authors, 1))
+
+
+def _first_reached(measure: Any, level: float, pause: int, tile: Tile, cells: Cells) -> NDArray[Any]:
+    keys = cells.between(tile.start - pause, tile.stop)
+    keys = keys[measure(cells, keys) >= level]
+    starts = (np.diff(keys, prepend=-TOPIC_STRIDE) > pause) & (keys % TOPIC_STRIDE >= tile.start)
     # A topic that is there already when the data begins, or resumes, did not reach it then.
-    seen = (steps >= tile.margin) & (_trailing(tile.known[0], 3)[steps] == 3)
-    starts = [seen & (low < np.float32(level)) & (high >= np.float32(level)) for level in levels]
-    return [np.array([topics[rows[at]], steps[at] - tile.margin + tile.start]) for at in starts]
+    return np.asarray(keys[starts & (cells.buckets(keys, 3) == 3)])
 
 
-def _trailing(values: NDArray[Any], width: int, lag: int = 0) -> NDArray[Any]:
-    """The sum of the `width` steps that end `lag` before each step."""
-    sums = np.zeros((*values.shape[:-1], values.shape[-1] + width + lag))
-    np.cumsum(values, axis=-1, out=sums[..., width + lag :])
-    return sums[..., width : sums.shape[-1] - lag] - sums[..., : values.shape[-1]]
-
-
-def _rate(tile: Tile, counts: NDArray[Any]) -> Any:
-    return counts[0]
-
-
-def _multiple(
-    span: int, baseline: int, unit: float, cycles: tuple[int, ...], tile: Tile, counts: NDArray[Any]
-) -> Any:
-    """The last posts over what the baseline leads one to expect; 0 where they are few or a cycle's."""
-    recent, seen = _trailing(counts, span), _trailing(tile.known[0], baseline, span)
-    expected = _trailing(counts[0], baseline, span) * (span / np.maximum(seen, 1))
-    sound = (seen >= _LEAST_BASELINE) & (recent[0] >= expected + _LEAST_POSTS * unit)
-    sound &= recent[0] > 2 * recent[1:].max(axis=0, initial=0)
-    return np.where(sound, recent[0] / np.maximum(expected, unit), 0)
+def _multiple(span: int, config: SignalConfig, cells: Cells, keys: NDArray[Any]) -> NDArray[Any]:
+    """The last posts or new authors, over what the baseline leads one to expect; 0 if few, or a cycle's."""
+    name, fewest = ("authors", _MIN_AUTHORS) if config.authors else ("count", _MIN_POSTS * config.unit)
+    recent, expected = cells.sums(keys, span, name), span * cells.usual(keys - span, config.baseline, name)
+    sound = (cells.buckets(keys - span, config.baseline) >= _MIN_BASELINE) & (recent >= expected + fewest)
+    for period in config.cycles:
+        sound &= recent > 2 * cells.sums(keys - period, span, name)
+    return np.where(sound, recent / np.maximum(expected, config.unit), 0)
 
 
 def _rank_bar(counts: Counts, rank: int, span: int, unit: float) -> NDArray[Any]:
     """At each step, the recent posts that a topic needs to be among the busiest."""
-    leaders: dict[int, NDArray[Any]] = {}
-    for start, top in counts.visit(partial(_leaders, rank, span), "Ranking topics", span, span):
-        leaders[start] = np.sort(np.vstack([leaders.get(start, top[:0]), top]), axis=0)[-rank:]
-    bar = np.full(counts.stop, 5 * unit)
-    for start, top in leaders.items():
-        if len(top) == rank:
-            bar[start : start + top.shape[1]] = np.maximum(top[0], 5 * unit)
+    leaders = pd.DataFrame({"step": np.empty(0, int), "posts": np.empty(0)})
+    for found in counts.visit(partial(_leaders, rank, span), "Ranking topics", span):
+        leaders = _highest(pd.concat([leaders, found]), rank)
+    last = leaders.groupby("step")["posts"].agg(["min", "size"]).query(f"size == {rank}")
+    bar = np.full(counts.stop, _MIN_RANKED_POSTS * unit)
+    bar[last.index] = np.maximum(last["min"], bar[last.index])
     return bar
 
 
-def _leaders(rank: int, span: int, tile: Tile, topics: NDArray[Any], counts: NDArray[Any]) -> Any:
-    return tile.start, np.sort(_trailing(counts[0], span)[:, tile.margin :], axis=0)[-rank:]
+def _leaders(rank: int, span: int, tile: Tile, cells: Cells) -> pd.DataFrame:
+    keys = active_windows(cells, span, tile.start, tile.stop)
+    return _highest(pd.DataFrame({"step": keys % TOPIC_STRIDE, "posts": cells.sums(keys, span)}), rank)
 
 
-def _over_bar(span: int, bar: NDArray[Any], tile: Tile, counts: NDArray[Any]) -> Any:
-    return _trailing(counts[0], span) / bar[np.maximum(np.arange(tile.start - tile.margin, tile.stop), 0)]
+def _highest(rows: pd.DataFrame, rank: int) -> pd.DataFrame:
+    return rows.sort_values("posts", ascending=False).groupby("step").head(rank)
+
+
+def _over_bar(span: int, bar: NDArray[Any], cells: Cells, keys: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(cells.sums(keys, span) / bar[keys % TOPIC_STRIDE])

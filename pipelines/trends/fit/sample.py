@@ -1,22 +1,26 @@
 """The windows that a model is learned from: all of a small store, and a stated sample of a large one."""
 
 import logging
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
-from firstsight.kernels.trends.signals import MILD, SILENT, USUAL
-from firstsight.pipelines.trends.counts import TOPIC_STRIDE, Counts, Tile
-from firstsight.pipelines.trends.model.signals import SignalConfig, Stream, lead_ups
+from firstsight.pipelines.trends.counts import Counts
+from firstsight.pipelines.trends.model.paper import lead_ups
+from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells, Tile
+from firstsight.storage.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_SPAN = 1024  # steps of a topic that are drawn or left together
-_ORDINARY = 2_000  # usual windows to keep: examples of no trend, where nothing else is unusual
+Keys = NDArray[np.int64]
+
+_STRETCH = 1024  # steps of a topic that are drawn or left together, so that few bursts are cut; a judgement
+_ORDINARY_WINDOWS = 2_000  # are kept as examples of no trend, for a history in which nothing else stands out
 
 
 @dataclass(frozen=True)
@@ -24,138 +28,129 @@ class Sample:
     """Windows in order of topic and time.
 
     Attributes:
-        flat_index: ``topic * TOPIC_STRIDE + step`` of each window's last bucket.
-        age: The known buckets in its look-back.
-        drawn: Whether it was drawn at random, and not only for being near an onset.
+        drawn: Whether each was drawn at random, and not only for being near an onset.
         share: The chance of being drawn.
+        arrays: What was measured, by name. The last axis of each runs over the windows.
     """
 
-    recipe: SignalConfig
-    stream: Stream
-    flat_index: NDArray[np.int64]
-    states: NDArray[np.uint8]
-    age: NDArray[np.intp]
+    flat_index: Keys
     drawn: NDArray[np.bool_]
     share: float
+    arrays: Mapping[str, NDArray[Any]]
+
+    def __len__(self) -> int:
+        return len(self.flat_index)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self.arrays[name]
 
     @cached_property
-    def topic(self) -> NDArray[np.int64]:
+    def topic(self) -> Keys:
         return self.flat_index // TOPIC_STRIDE
 
     @cached_property
-    def step(self) -> NDArray[np.int64]:
+    def step(self) -> Keys:
         return self.flat_index % TOPIC_STRIDE
-
-    @cached_property
-    def unusual(self) -> NDArray[np.bool_]:
-        """Whether a model may vote on each window."""
-        return self.states >= MILD
-
-    def latest(self, windows: Any = slice(None)) -> NDArray[np.float32]:
-        """The (signal, window) values at the last step of some windows."""
-        return self.stream.signals[:, self.stream.ends[windows]]
 
 
 @dataclass(frozen=True)
 class WindowSampler:
-    """Which windows to take. Each comes with the `length` steps that end in it.
+    """Draws windows in two passes over the counts: one counts them, and one takes as many as fit.
 
     Attributes:
-        reach: A window is silent if its last so many buckets are.
-        onsets: Places, in order; the windows from `around` before each to as many after are all taken.
-        every: Whether to take usual windows too.
-        share: The chance of a window that is not near an onset.
-        usual_share: What that chance is multiplied by for a usual window, without `every`.
+        select: Gives the flat indices of the windows from one step to another, and of the ordinary ones among
+            those that it leaves out.
+        measure: Gives the `Sample.arrays` of some windows.
+        margin, ahead, authors: What those two need of the counts, as in `Counts.visit`.
+        onsets: Flat indices, in order. The windows within `around` buckets of one are all taken.
     """
 
-    recipe: SignalConfig
-    reach: int
-    length: int
-    onsets: NDArray[np.int64]
+    select: Callable[[Cells, int, int], tuple[Keys, Keys]]
+    measure: Callable[[Cells, Keys], Mapping[str, NDArray[Any]]]
+    margin: int
+    onsets: Keys
     around: int
     seed: int
-    every: bool = False
-    share: float = 0.0
-    usual_share: float = 0.0
+    ahead: int = 0
+    authors: bool = False
 
-    def fitting(self, counts: Counts, most_cells: int) -> Self:
-        """This draw with as large a share as fits, and with a few usual windows."""
-        cells, usual = sum(counts.visit(self._survey, "Surveying", *self._reading), np.zeros(2, int)).tolist()
-        share = most_cells / max(cells, most_cells)
+    def take(self, counts: Counts, most: int) -> Sample:
+        """About `most` windows at random, or all there are, and those near onsets."""
+        visit = partial(counts.visit, margin=self.margin, ahead=self.ahead, authors=self.authors)
+        windows, ordinary = sum(visit(self._count, "Surveying"), np.zeros(2, int)).tolist()
+        share = most / max(windows, most)
         if share < 1:
             log.info("Using the windows near onsets, and a random %.2g%% of the others", 100 * share)
-        return replace(self, share=share, usual_share=_ORDINARY / max(usual * share, _ORDINARY))
+        take = partial(self._take, share, _ORDINARY_WINDOWS / max(ordinary * share, _ORDINARY_WINDOWS))
+        if not (parts := [part for part in visit(take, "Sampling") if len(part)]):
+            raise InputError(f"{counts.name} holds no posts in this period: there is nothing to learn from")
+        return _joined(parts)
 
-    def take(self, counts: Counts) -> Sample | None:
-        """The sample, read tile by tile; None if it is empty."""
-        tiles = counts.visit(self._take, "Sampling", *self._reading, self._wants)
-        parts = [part for part in tiles if len(part.flat_index)]
-        return _joined(parts) if parts else None
+    def _count(self, tile: Tile, cells: Cells) -> NDArray[Any]:
+        return np.array([len(keys) for keys in self.select(cells, tile.start, tile.stop)])
 
-    @property
-    def _reading(self) -> tuple[int, int, tuple[int, ...]]:
-        """A tile's margin, reach and cycles."""
-        return self.recipe.look_back + max(self.length, self.reach), self.reach, self.recipe.cycles
+    def _take(self, share: float, ordinary_share: float, tile: Tile, cells: Cells) -> Sample:
+        if share < 1:  # selecting is the costly part, so topics with nothing to take are dropped first
+            topics = np.unique(cells.topic)
+            steps = np.append(np.arange(tile.start, tile.stop, _STRETCH), tile.stop - 1)
+            drawn = self._is_drawn(topics[:, None] * TOPIC_STRIDE + steps, share).any(axis=1)
+            cells = cells.of_topics(topics[drawn | np.isin(topics, self.onsets // TOPIC_STRIDE)])
+        keys, ordinary = self.select(cells, tile.start, tile.stop)
+        keys = np.sort(np.concatenate([keys, ordinary[self._lots(ordinary) < ordinary_share]]))
+        drawn = self._is_drawn(keys, share)
+        first, last = self.onsets.searchsorted([keys - self.around + 1, keys + self.around + 1])
+        kept = drawn | (first < last)
+        return Sample(keys[kept], drawn[kept], share, self.measure(cells, keys[kept]) if kept.any() else {})
 
-    def _wants(self, topics: slice, steps: slice) -> bool:
-        first, last = self._onsets_near(np.arange(topics.start, topics.stop), steps.start, steps.stop)
-        return bool(self.share or (first < last).any())
+    def _is_drawn(self, keys: Keys, share: float) -> NDArray[np.bool_]:
+        return self._lots(-1 - keys // _STRETCH) < share
 
-    def _onsets_near(self, topics: NDArray[Any], start: int, stop: int) -> Any:
-        """For each topic, the first and the stop of the onsets that are near some steps."""
-        bounds = np.array([[start - self.around], [stop + self.around]])
-        return self.onsets.searchsorted(topics * TOPIC_STRIDE + bounds)
-
-    def _states(self, tile: Tile, counts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        states = self.recipe.triage(counts, tile.known, tile.margin, self.reach)
-        return states, states != SILENT if self.every else states >= MILD
-
-    def _survey(self, tile: Tile, topics: NDArray[Any], counts: NDArray[Any]) -> NDArray[Any]:
-        states, wanted = self._states(tile, counts)
-        return np.array([len(lead_ups(np.flatnonzero(wanted), self.length)[0]), (states == USUAL).sum()])
-
-    def _lots(self, keys: NDArray[Any]) -> NDArray[np.float64]:
+    def _lots(self, keys: Keys) -> NDArray[np.float64]:
         """A random number for each key, which does not depend on how the store is cut into tiles."""
         return np.asarray(hash_array((keys * 1009 + self.seed % 1009).ravel()).reshape(keys.shape) / 2.0**64)
 
-    def _take(self, tile: Tile, topics: NDArray[Any], counts: NDArray[Any]) -> Sample:
-        spans, span = np.unique(np.arange(tile.start - tile.margin, tile.stop) // _SPAN, return_inverse=True)
-        drawn = self._lots(topics[:, None] * TOPIC_STRIDE - spans - 2) < self.share
-        origins = topics * TOPIC_STRIDE + tile.start - tile.margin
-        first, last = self._onsets_near(topics, tile.start, tile.stop)
-        rows = np.flatnonzero(drawn[:, span[tile.margin] :].any(axis=1) | (first < last))
-        counts, origins, drawn = counts.take(rows, axis=1), origins[rows], drawn[rows][:, span]
-        states, wanted = self._states(tile, counts)
-        usual = np.nonzero(states == USUAL)
-        wanted[usual] |= self._lots(origins[usual[0]] + usual[1]) < self.usual_share
-        wanted &= drawn
-        for at, row in enumerate(rows):
-            for step in self.onsets[first[row] : last[row]] - origins[at]:
-                near = slice(max(step - self.around, 0), max(step + self.around, 0))
-                wanted[at, near] = states[at, near] != SILENT
-        row_of, step_of = np.nonzero(wanted)
-        return Sample(
-            self.recipe,
-            self.recipe.stream(counts[0], tile.known[0], wanted, self.length),
-            origins[row_of] + step_of,
-            states[wanted],
-            self.recipe.ages(tile.known[0])[step_of],
-            drawn[wanted],
-            self.share,
-        )
-
 
 def _joined(parts: list[Sample]) -> Sample:
-    streams = [part.stream for part in parts]
-    starts = np.cumsum([0, *(len(stream.counts) for stream in streams[:-1])])
-    order = np.argsort(np.concatenate([part.flat_index for part in parts]))
-    stream = Stream(
-        np.concatenate([stream.signals for stream in streams], axis=1),
-        np.concatenate([stream.counts for stream in streams]),
-        np.concatenate([stream.ends + start for stream, start in zip(streams, starts, strict=True)])[order],
-    )
-    columns: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts])[order]
-        for name in ("flat_index", "states", "age", "drawn")
+    """The parts as one. Each is dropped from the list once it is copied, to spare memory."""
+    flat_index = np.sort(np.concatenate([part.flat_index for part in parts]))
+    arrays = {
+        name: np.empty((*a.shape[:-1], len(flat_index)), a.dtype) for name, a in parts[0].arrays.items()
     }
-    return replace(parts[0], stream=stream, **columns)
+    whole = replace(parts[0], flat_index=flat_index, drawn=np.empty(len(flat_index), bool), arrays=arrays)
+    while parts:
+        at = flat_index.searchsorted((part := parts.pop()).flat_index)
+        whole.drawn[at] = part.drawn
+        for name, array in arrays.items():
+            array[..., at] = part[name]
+    return whole
+
+
+def read_lead_ups(
+    counts: Counts,
+    ends: Keys,
+    length: int,
+    measure: Callable[[Cells, Keys], NDArray[Any]],
+    margin: int = 0,
+    authors: bool = False,
+) -> tuple[NDArray[np.float64], Keys]:
+    """A measure at each of the `lead_ups` of some rising flat indices, and where each of those runs ends.
+
+    The measure reads `margin` steps back, and is 0 for a topic with no posts there.
+    """
+    keys, last = lead_ups(ends, length)
+    values, read = np.zeros(len(keys)), partial(_measure_lead_ups, ends, length, measure)
+    topics = np.unique(ends // TOPIC_STRIDE)
+    tiles = counts.visit(
+        read, "Reading", margin + length, 0, authors, lambda tile: np.isin(tile.topics, topics).any()
+    )
+    for found, measured in tiles:
+        values[keys.searchsorted(found)] = measured
+    return values, last
+
+
+def _measure_lead_ups(
+    ends: Keys, length: int, measure: Callable[[Cells, Keys], NDArray[Any]], tile: Tile, cells: Cells
+) -> tuple[Keys, NDArray[Any]]:
+    topic, step = np.divmod(ends, TOPIC_STRIDE)
+    keys = lead_ups(ends[(step >= tile.start) & (step < tile.stop) & np.isin(topic, cells.topic)], length)[0]
+    return keys, measure(cells, keys)

@@ -5,24 +5,33 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.settings import spell_seconds
-from firstsight.pipelines.trends.fit.calibrate import calibrate
-from firstsight.pipelines.trends.fit.figures import figures
+from firstsight.pipelines.trends.fit.auto import LEAD_WEIGHTS, Auto
+from firstsight.pipelines.trends.fit.figures import figures, spell_rate
 from firstsight.pipelines.trends.fit.history import History
-from firstsight.pipelines.trends.fit.judge import AlertCurve
-from firstsight.pipelines.trends.fit.methods import METHODS, Tuned
 from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
+from firstsight.pipelines.trends.fit.paper import Paper
+from firstsight.pipelines.trends.fit.prior import fit_odds
+from firstsight.pipelines.trends.fit.sample import read_lead_ups
 from firstsight.pipelines.trends.fit.study import study
-from firstsight.pipelines.trends.model.model import TrendModel
+from firstsight.pipelines.trends.fit.validation import Tuned
+from firstsight.pipelines.trends.model.library import NO_TREND, Library
+from firstsight.pipelines.trends.model.model import Calibration, References, TrendModel
 from firstsight.pipelines.trends.settings import TrendFitSettings
+from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells
 from firstsight.storage.files.locations import PathLike
 from firstsight.storage.schemas.trends import MODEL
 from firstsight.storage.store.inputs import DatasetLike
 
 log = logging.getLogger(__name__)
 
-_SUPPORT = 3  # alerts that the history must have room for, to say anything about their rate
+# All of these are judgements.
+_MIN_BUDGET = 3  # alerts that the history must have room for, to say anything about their rate
+_CURVE_BUCKETS = 64  # of each past trend, which the model keeps for charts and shapes
+_PROBES = 500  # trends' windows from which the usual distance to the library is measured
+_CALIBRATION_RIDGE = 0.05
 
 
 def fit(
@@ -40,72 +49,102 @@ def fit(
 
 
 def _learn(history: History) -> xr.Dataset:
-    counts, method = history.counts, METHODS[history.settings.method](history, history.settings)
-    tuned = method.tune(history.whole)
-    curve = tuned.validation.curve(tuned.design)
-    threshold = tuned.validation.threshold(tuned.design)
-    calibration, voter = calibrate(tuned, curve, threshold), tuned.training.voter(tuned.design)
-    truth, sample, windows = method.truth, method.truth.sample, np.concatenate(tuned.training.windows)
-    onset_times = counts.clock.times(history.onsets.step)
+    counts, onsets, auto = history.counts, history.onsets, Auto(history)
+    if history.settings.method == "paper":
+        tuned = Paper(history).tune(history.whole)
+        parts = {"scorer": auto.training(history.whole, LEAD_WEIGHTS[0]).scorer(False), **tuned.parts()}
+        labels, windows, length = tuned.curve.labels, parts.pop("ends"), parts["paper"].settings.history
+        trend, ends = labels.event[windows], labels.sample.flat_index[windows]
+    else:
+        tuned = auto.tune(history.whole)
+        parts, length = dict(tuned.parts()), history.settings.history or _CURVE_BUCKETS
+        trend = np.setdiff1d(parts["scorer"].library.trend, [NO_TREND])
+        last = np.minimum(np.ceil(onsets.step[trend]).astype(int) + history.grace, counts.stop) - 1
+        ends = onsets.topic[trend] * TOPIC_STRIDE + last
+
+    references = References(
+        trend.astype(np.int32),
+        counts.sorted_topics[ends // TOPIC_STRIDE],
+        np.where(trend == NO_TREND, np.datetime64("NaT", "s"), counts.clock.times(onsets.step[trend])),
+        counts.clock.times(ends % TOPIC_STRIDE),
+    )
     model = TrendModel(
-        sample.recipe,
-        voter,
-        calibration,
-        counts.names(sample.topic[windows]),
-        np.where(voter.labels, onset_times[truth.event[windows]], np.datetime64("NaT", "s")),
-        counts.clock.seconds,
-        threshold,
-        history.cooldown,
-    )
-    dataset = model.dataset(
-        reference_count=sample.stream.counts[tuned.training.cells(tuned.design.history)],
-        reference_start=counts.clock.times(sample.step[windows] + 1 - tuned.design.history).astype("M8[ns]"),
-    )
-    return dataset.assign_attrs(
+        config=history.config,
+        references=references,
+        calibration=_calibrate(tuned, parts["scorer"].library),
+        penalties=history.penalties,
+        history=length,
+        bin_seconds=counts.clock.seconds,
         horizon=history.horizon,
-        outcome=history.onsets.source,
+        threshold=tuned.threshold,
+        cooldown=history.cooldown,
+        **vars(tuned.rule),
+        **parts,
+    )
+    sample = tuned.curve.labels.sample
+    return model.dataset(reference_count=_curves(history, ends, length)).assign_attrs(
+        outcome=onsets.source,
         period=[str(time) for time in counts.clock.times([counts.start, counts.stop])],
-        sample={
-            "share": sample.share,
-            "windows": len(sample.flat_index),
-            "trends": int(history.studied.sum()),
-        },
-        validation=_validation(tuned, curve, threshold),
+        sample={"share": sample.share, "windows": len(sample), "trends": int(history.studied.sum())},
+        validation=_validation(tuned),
     )
 
 
-def _validation(tuned: Tuned, curve: AlertCurve, threshold: float) -> dict[str, Any]:
+def _curves(history: History, ends: NDArray[Any], length: int) -> NDArray[np.float32]:
+    """(reference, step): the counts that lead up to each flat index; NaN where they are unknown."""
+    order, offsets = np.argsort(ends), np.arange(1 - length, 1)
+    counts, last = read_lead_ups(history.counts, ends[order], length, _count)
+    steps = ends[:, None] % TOPIC_STRIDE + offsets
+    known = history.counts.known[np.maximum(steps, 0)] & (steps >= 0)
+    return np.where(known, counts[last[np.argsort(order), None] + offsets], np.nan).astype(np.float32)
+
+
+def _count(cells: Cells, keys: NDArray[Any]) -> NDArray[Any]:
+    return cells.sums(keys, 1)
+
+
+def _calibrate(tuned: Tuned, library: Library) -> Calibration:
+    curve = tuned.curve
+    raised = curve.raised(tuned.threshold) & curve.drawn
+    # One made-up alert of either kind at the threshold keeps a short record from promising certainty.
+    gains = np.append(np.where(curve.event[raised] != NO_TREND, 1.0, -1.0), [-0.5, 0.5])
+    excess = np.append(np.arcsinh(curve.high[raised] - tuned.threshold), [0, 0])
+    offset, slopes = fit_odds(excess[None], np.arange(len(gains)), gains, _CALIBRATION_RIDGE)
+
+    probes = np.flatnonzero(library.trend != NO_TREND)
+    nearest = library.neighbors(library.windows.take(probes[:: -(-len(probes) // _PROBES)])).nearest
+    return Calibration(offset, float(slopes[0]), max(float(np.quantile(nearest, 0.95)), 1e-6))
+
+
+def _validation(tuned: Tuned) -> dict[str, Any]:
     """The figures of the folds, for the model's attributes and for the user."""
-    history, budget = curve.truth.history, curve.budget
-    settings, found = (
-        history.settings,
-        {name: figure[0] for name, figure in figures(curve, threshold).items()},
-    )
-    asked = None if settings.alerts_per_day or settings.theta else budget / max(curve.quiet_days, 1e-9)
-    trends = int(curve.truth.events(curve.part).sum())
+    curve, settings = tuned.curve, tuned.curve.labels.history.settings
+    found = {name: figure[0] for name, figure in figures(curve, tuned.threshold).items()}
+    asked = None if settings.alerts_per_day or settings.theta else curve.budget / max(curve.quiet_days, 1e-9)
+    trends = int(curve.labels.events(curve.subset).sum())
     log.info(
         "On %s held-out trends (folds %s): %.0f%% had an alert by their onset and %.0f%% after it; "
-        "mean lead %s; %.2g false alerts per topic and day",
+        "mean lead %s; %s",
         f"{trends:,}",
-        tuned.validation.split.kind,
+        tuned.split.kind,
         100 * found["tpr"],
         100 * found["late"],
         spell_seconds(found["mean_lead"]),
-        found["false_alarms"],
+        spell_rate(found["false_alerts_per_day"]),
     )
-    if budget < _SUPPORT and not settings.theta:
+    if curve.budget < _MIN_BUDGET and not settings.theta:
         log.warning(
             "There is too little history to support this rate of alerts: it allows %.2g in the %.3g "
             "topic-days held out, so the threshold is an estimate. Fit on more data to check it",
-            budget,
+            curve.budget,
             curve.quiet_days,
         )
     found["mean_lead_seconds"] = found.pop("mean_lead")
     return {
-        "folds": tuned.validation.split.kind,
+        "folds": tuned.split.kind,
         "trends": trends,
         "topic_days": curve.quiet_days,
         "false_alarms_asked": asked,
-        "rate_supported": bool(budget >= _SUPPORT),
+        "rate_supported": bool(curve.budget >= _MIN_BUDGET),
         **{name: None if np.isnan(value) else float(value) for name, value in found.items()},
     }

@@ -15,6 +15,7 @@ from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import PathLike
 from firstsight.storage.schemas import Kind
 from firstsight.storage.store.inputs import DatasetLike
+from firstsight.storage.trends.verdicts import read_verdicts
 
 
 def study(
@@ -29,11 +30,14 @@ def study(
     with use_cluster(settings):
         source = Counts(counts, settings)
         table = onsets_table(onsets, source, settings)
-        trends = "" if table is None else fingerprint(table["topic"].tolist(), table["onset"].to_numpy())
+        verdicts = read_verdicts(settings.verdicts) if settings.verdicts else None
 
         def build() -> xr.Dataset:
             with threadpool_limits(1):  # BLAS rounds differently on more threads, and gains nothing here
-                return make(History.read(source, table, settings))
+                return make(History.read(source, table, verdicts, settings))
 
-        inputs = fingerprint(source.input.version(), trends)
-        return deliver_whole(build, kind, settings.recorded(), inputs, out, settings.overwrite)
+        tables = ["" if rows is None else rows.to_csv() for rows in (table, verdicts)]
+        inputs = fingerprint(source.input.version(), *tables)
+        # Verdicts are input, as onsets are: new ones make a new model without asking for --overwrite.
+        recorded = {name: value for name, value in settings.recorded().items() if name != "verdicts"}
+        return deliver_whole(build, kind, recorded, inputs, out, settings.overwrite)

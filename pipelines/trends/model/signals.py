@@ -1,105 +1,145 @@
-"""From counts to the signals that are voted on, at the windows that need them."""
+"""From counts to what a model sees of each window: its signals, and how unexpected it is.
+
+A window is a topic at a bucket in which it has a post, with all its past.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.kernels.trends.signals import RECENT, SILENT, UNUSUAL, describe, paper_signal, triage
+from firstsight.kernels.trends.signals import SPAN_SIGNALS, describe, surprise
+from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells
+from firstsight.storage.schemas.trends import AUTHOR_SPANS
 
+SPANS = (1, 3, 8, 24, 64)
+"""The numbers of buckets that signals sum over: a judgement, each about three times the last."""
 
-@dataclass(frozen=True)
-class PaperSignalConfig:
-    """The settings of the paper's signal."""
+FLOOR = -10.0
+"""The score of a window that does just what was expected of it, and the lowest there is."""
 
-    smoothing: int
-    alpha: float
-    beta: float
+NOTABLE = -6.0
+"""The lowest threshold: odds of 1 in 400. A window whose ceiling is under it just gets that as its score."""
 
-
-@dataclass(frozen=True)
-class Stream:
-    """Windows laid end to end, each after the steps that lead up to it; neighbours share their steps.
-
-    Attributes:
-        signals: (signal, cell).
-        counts: Each cell's raw count; NaN where the bucket is unknown.
-        ends: Each window's last cell.
-    """
-
-    signals: NDArray[np.float32]
-    counts: NDArray[np.float32]
-    ends: NDArray[np.intp]
+_EVIDENCE_WEIGHT = 2.2  # the slope of the ceiling on a score; a judgement, checked on generated cycles
+_TEXT_WEIGHT = 2  # the evidence of texts counts double, as the outlets of a real story share some headlines
+_CONTEXT = ("usual", "usual_lately", "yesterday", "last_week")
+_CONTEXT_SPAN = SPANS[-2]
 
 
 @dataclass(frozen=True)
 class SignalConfig:
-    """How counts become signals: by the paper's `chain`, or else as the kernels' SIGNALS.
+    """How counts become signals.
 
     Attributes:
         baseline: Buckets that a topic's usual level is taken over.
         unit: What counts as one post: 1, unless the counts are fractions.
         cycles: Periods, in buckets, at which a topic may repeat itself.
+        window: No signal sums over more buckets than this.
+        authors: Whether the counts know their authors.
+        texts: Whether past trends brought new texts, so that copies of one text are no evidence of a trend.
     """
 
     baseline: int
     unit: float = 1.0
     cycles: tuple[int, ...] = ()
-    chain: PaperSignalConfig | None = None
+    window: int = SPANS[-1]
+    authors: bool = False
+    texts: bool = False
+
+    @cached_property
+    def spans(self) -> tuple[int, ...]:
+        return (*(span for span in SPANS if span < self.window), self.window)
 
     @property
     def look_back(self) -> int:
-        """How many buckets before a step its signals and its state read.
+        """How many buckets before a window its signals and its evidence read."""
+        width = max(self.window, _CONTEXT_SPAN)
+        return max(self.baseline, width, *self.cycles) + width
 
-        `triage` compares the recent buckets with as many before them, however short the baseline is.
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The rows of `signals`."""
+        own = [*(f"{kind}_{span}" for kind in SPAN_SIGNALS for span in self.spans), *_CONTEXT]
+        if not self.authors:
+            return tuple(own)
+        distinct = (f"distinct_{kind}_{span}" for kind in ("volume", "rise") for span in AUTHOR_SPANS)
+        return (*own, *(f"authors_{name}" for name in own), *distinct, "texts_volume")
+
+    @property
+    def terms(self) -> list[str]:
+        """The signals that the prior may use: those of which more means more activity."""
+        return [name for name in self.names if not name.endswith(_CONTEXT)]
+
+    @property
+    def channels(self) -> list[str]:
+        """The signals that neighbours are compared on: the logarithms of plain counts."""
+        return [name for name in self.names if "volume" in name or name.endswith(_CONTEXT)]
+
+    def signals(self, cells: Cells, keys: NDArray[Any]) -> NDArray[np.float32]:
+        """(signal, window), for the windows at some rising flat indices.
+
+        Those named ``authors_*`` count the authors who took the topic up, and ``distinct_*`` all who used it.
         """
-        if self.chain:
-            return self.baseline + max(RECENT, self.chain.smoothing)
-        return max(self.baseline, RECENT) + RECENT
+        cells = cells.of_topics(keys // TOPIC_STRIDE)
+        rows = self._describe(cells, keys, "count")
+        if self.authors:
+            rows += self._describe(cells, keys, "authors")
+            distinct = self.distinct_authors(cells, keys)
+            usual = cells.usual(keys - _CONTEXT_SPAN, self.baseline, "authors") * np.c_[list(AUTHOR_SPANS)]
+            rows += [np.log(distinct + 0.5), np.log((distinct + 0.5) / (usual + 0.5))]
+            rows += [np.log(cells.sums(keys, _CONTEXT_SPAN, "texts") + 0.5)[None]]
+        return np.concatenate(rows, dtype=np.float32)
 
-    def triage(self, counts: NDArray[Any], known: NDArray[Any], first: int, reach: int) -> NDArray[np.uint8]:
-        """The state of each window of a tile. The paper votes on every one that is not silent."""
-        states: NDArray[np.uint8] = triage(
-            self._posts(counts), known, first, reach, self.baseline, np.array(self.cycles, np.intp)
-        )
-        return np.where(states == SILENT, states, np.uint8(UNUSUAL)) if self.chain else states
+    def distinct_authors(self, cells: Cells, keys: NDArray[Any]) -> NDArray[np.float64]:
+        """(span, window): the distinct authors over each of AUTHOR_SPANS.
 
-    def ages(self, known: NDArray[Any]) -> NDArray[np.intp]:
-        """How many buckets of each step's look-back are known."""
-        seen = np.cumsum(known)
-        seen[self.look_back :] -= seen[: -self.look_back].copy()
-        return seen
+        The stored figure is 0 where it is unknown or there is no post, and saturates. Those who took
+        the topic up then stand in.
+        """
+        at = cells.index.searchsorted(keys, "right") - 1
+        stored = cells.columns["recent_authors"][at].T * (cells.index[at] == keys)
+        return np.asarray(np.maximum(stored, [cells.sums(keys, span, "authors") for span in AUTHOR_SPANS]))
 
-    def stream(self, counts: NDArray[Any], known: NDArray[Any], wanted: NDArray[Any], length: int) -> Stream:
-        """The last `length` steps of each window in the (row, step) mask."""
-        width = counts.shape[1]
-        cells, ends = lead_ups(np.flatnonzero(wanted), length)
-        rows, steps = np.divmod(cells, width)
-        raw = np.where(known[steps], counts[rows, steps], np.nan).astype(np.float32)
-        # An unknown step takes the signals of the next known one, which is never after its window's end.
-        steps = np.minimum.accumulate(np.where(known, np.arange(width), width)[::-1])[::-1][steps]
-        args = (self._posts(counts), known, rows, steps, self.baseline)
-        if chain := self.chain:
-            return Stream(paper_signal(*args, chain.beta, chain.alpha, chain.smoothing), raw, ends)
-        return Stream(describe(*args), raw, ends)
+    def evidence(self, cells: Cells, keys: NDArray[Any]) -> NDArray[np.float32]:
+        """The kernel `surprise`, of new authors where they are known, since one busy account adds only one.
 
-    def _posts(self, counts: NDArray[Any]) -> NDArray[Any]:
-        return counts if self.unit == 1 else counts / self.unit
+        Where trends bring new texts, those are needed too, since copies of one text add only one.
+        """
+        cycles = np.array(self.cycles, int)
+        found = surprise(*self._arguments(cells, keys, "authors" if self.authors else "count"), cycles)
+        if self.texts:
+            found = np.minimum(found, _TEXT_WEIGHT * surprise(*self._arguments(cells, keys, "texts"), cycles))
+        return np.asarray(found)
+
+    def ages(self, cells: Cells, keys: NDArray[Any]) -> NDArray[np.int64]:
+        """How many buckets of each window's look-back are known."""
+        return cells.buckets(keys, self.look_back)
+
+    def _arguments(self, cells: Cells, keys: NDArray[Any], name: str) -> tuple[Any, ...]:
+        values, steps = cells.columns[name] / self.unit, keys % TOPIC_STRIDE - cells.origin
+        return cells.index, values, cells.seen, keys, steps, np.array(self.spans), self.baseline
+
+    def _describe(self, cells: Cells, keys: NDArray[Any], name: str) -> list[NDArray[Any]]:
+        day, week = (*self.cycles[:1], 0)[0], (0, *self.cycles)[-1]
+        by_span = describe(*self._arguments(cells, keys, name), day)
+        before = keys - _CONTEXT_SPAN
+        usual = cells.usual(before, self.baseline, name)
+        context = [usual, cells.usual(before, max(self.baseline // 4, 1), name)]
+        for lag in (day, week):
+            is_known = (cells.buckets(keys - lag, _CONTEXT_SPAN) > 0) & bool(lag)
+            context.append(np.where(is_known, cells.usual(keys - lag, _CONTEXT_SPAN, name), usual))
+        by_context = np.log(np.array(context) * (_CONTEXT_SPAN / self.unit) + 0.5)
+        return [by_span.reshape(len(SPAN_SIGNALS) * len(self.spans), len(keys)), by_context]
 
 
-def lead_ups(windows: NDArray[Any], length: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The last `length` positions up to each rising position, without repeats, and where each ends.
-
-    >>> lead_ups(np.array([4, 5, 20]), 3)
-    (array([ 2,  3,  4,  5, 18, 19, 20]), array([2, 3, 6]))
-    """
-    added = np.minimum(np.diff(windows, prepend=-length), length)
-    ends = np.cumsum(added) - 1
-    return np.repeat(windows - ends, added) + np.arange(added.sum()), ends
+def ceiling(evidence: NDArray[Any]) -> NDArray[np.float32]:
+    """The highest score that so much evidence allows. It keeps constants and cycles quiet, however busy."""
+    return np.asarray(FLOOR + _EVIDENCE_WEIGHT * evidence, np.float32)
 
 
-def post_unit(counts: NDArray[Any]) -> float:
-    """What stands for one post: 1, or a small count if counts are fractions such as shares."""
-    positive = counts[counts > 0]
-    return min(float(np.quantile(positive, 0.02)), 1.0) if len(positive) else 1.0
+def is_notable(evidence: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each window of (2, window) evidence could alert at some threshold."""
+    return np.asarray(ceiling(evidence[0]) > NOTABLE)

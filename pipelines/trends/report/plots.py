@@ -19,7 +19,7 @@ from firstsight.pipelines.reports.charts import (
     trace,
 )
 from firstsight.pipelines.runtime.settings import spell_seconds
-from firstsight.pipelines.trends.model.voter import FLOOR
+from firstsight.pipelines.trends.model.signals import NOTABLE
 from firstsight.pipelines.trends.report.excerpts import excerpts
 from firstsight.pipelines.trends.report.shapes import shapes as find_shapes
 from firstsight.pipelines.trends.scan.alerts import alerts as read_alerts
@@ -47,7 +47,7 @@ class AlertCharts:
         window, bucket = model.attrs["window"], model.attrs["bin_seconds"] * 1000
         offsets = np.arange(-max(window, _MIN_BEFORE), _AFTER + 1)
         posts, levels = excerpts(counts, "count", alerts, offsets), excerpts(scores, "score", alerts, offsets)
-        levels[levels <= FLOOR] = np.nan  # an ordinary window's score would flatten the rest of the line
+        levels[levels <= NOTABLE] = np.nan  # an ordinary window's score would flatten the rest of the line
         times = alerts["time"].to_numpy().astype("M8[ms]").astype(np.int64).tolist()
         # The references of an earlier model's alerts are not in this one.
         earlier = alerts["time"] < pd.Timestamp(scores.dataset.attrs.get("applies_from"))
@@ -56,7 +56,8 @@ class AlertCharts:
         changes = []
         for row, time in enumerate(times):
             start = time + int(offsets[0]) * bucket
-            references = alerts["neighbor_reference"].iat[row][: overlaid[row]].tolist()
+            references = alerts["neighbor_reference"].iat[row][: overlaid[row]]
+            references = references[references >= 0].tolist()
             shifts = alerts["neighbor_shift"].iat[row].tolist()
             used.update(references)
             past = [

@@ -8,14 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from firstsight.kernels.trends.bursts import burst_levels
-from firstsight.kernels.trends.signals import SILENT
-from firstsight.pipelines.trends.counts import TOPIC_STRIDE, Tile, TimeGrid
 from firstsight.pipelines.trends.model.model import TrendModel
-from firstsight.pipelines.trends.model.voter import FLOOR
 from firstsight.pipelines.trends.scan.alerts import alert_rows
 from firstsight.pipelines.trends.scan.changes import find_changes
 from firstsight.pipelines.trends.scan.checkpoints import Checkpoint
 from firstsight.pipelines.trends.scan.explain import explain
+from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells, Tile, TimeGrid
 from firstsight.storage.store.drafts import StoredBlock
 from firstsight.storage.store.plans import ROWS
 
@@ -39,7 +37,7 @@ class Place:
 
 def alert_reach(model: TrendModel) -> int:
     """How many earlier buckets are in the windows that decide whether an alert starts."""
-    return _memory(model) + model.voter.design.window
+    return _memory(model) + (model.window if model.paper else 1)
 
 
 def score_block(
@@ -50,11 +48,12 @@ def score_block(
     `tile` describes the counts from `place.applies_from` on, and is None if there is no post among them.
     """
     previous = Checkpoint.read(stored) if stored and stored.exists else None
-    pieces = [np.asarray(slab) for slab in slabs]
+    cells = tile.read(slabs) if tile else None
     firsts, digests = np.full(len(place.topics), place.applies_from), None
-    if tile:
-        old = previous.digests if previous else None
-        firsts, digests = find_changes(tile, pieces, alert_reach(model), f"{place.model} {tile.start}", old)
+    if tile and cells:
+        firsts, digests = find_changes(
+            tile, cells, f"{place.model} {tile.start}", previous.digests if previous else None
+        )
 
     shape, tables = (len(place.topics), place.stop - place.start), []
     scores = previous.scores if previous else np.full(shape, np.nan, np.float32)
@@ -64,10 +63,11 @@ def score_block(
     for first in np.unique(firsts[firsts < place.stop]).tolist():
         if previous:
             scores[firsts == first, first - place.start :] = np.nan
-        if tile:
-            part = tile.since(first)
-            for rows, counts in part.bands(pieces, model.voter.design.window, firsts == first):
-                scores[rows, first - place.start :], alerts = _score(model, part, place.topics[rows], counts)
+        if cells:
+            active = cells.between(first - alert_reach(model), place.stop) // TOPIC_STRIDE
+            for band in cells.of_topics(active[firsts[active] == first]).bands():
+                keys, found, alerts = _score(model, place, band, first)
+                scores[keys // TOPIC_STRIDE, keys % TOPIC_STRIDE - place.start] = found
                 tables.append(alerts)
 
     starts, alerts = np.zeros(shape, bool), pd.DataFrame()
@@ -81,40 +81,24 @@ def score_block(
 
 def _memory(model: TrendModel) -> int:
     """How many earlier scores decide whether an alert starts."""
-    return model.cooldown + model.voter.design.persistence - 1
+    return model.cooldown + model.persistence - 1
 
 
 def _score(
-    model: TrendModel, tile: Tile, topics: NDArray[Any], counts: NDArray[Any]
-) -> tuple[NDArray[np.float32], pd.DataFrame]:
-    """The (row, step) scores of a tile, and the rows of its alerts."""
-    first, memory, design = tile.margin, _memory(model), model.voter.design
-    scores = _scores(model, counts, tile.known, first)
-    # Scores from before the tile matter only to the few rows that are over the threshold soon after.
-    if len(early := np.flatnonzero((scores[:, first : first + memory] > model.threshold).any(axis=1))):
-        past = counts[:, early, :first].copy(), tile.known[:, :first].copy()
-        scores[early, :first] = _scores(model, *past, first - memory)
-    row, step = np.nonzero(scores > model.threshold)
-    low, high = burst_levels(row * TOPIC_STRIDE + step, scores[row, step], design.persistence, model.cooldown)
-    starts = (low == -np.inf) & (high > low) & (step >= first)
-    row, step = row[starts], step[starts]
-    if not len(row):
-        return scores[:, first:], pd.DataFrame()
-    wanted = np.zeros(scores.shape, bool)
-    wanted[row, step] = True
-    stream = model.recipe.stream(counts[0], tile.known[0], wanted, design.window)
-    times = tile.clock.times(tile.start + step - first)
-    alerts = explain(model, alert_rows(topics[row], times, scores[row, step]), stream)
-    return scores[:, first:], alerts
-
-
-def _scores(model: TrendModel, counts: NDArray[Any], known: NDArray[Any], first: int) -> NDArray[np.float32]:
-    """(row, step): the scores from step `first` on."""
-    recipe, design = model.recipe, model.voter.design
-    states = recipe.triage(counts, known, first, design.window)
-    states *= recipe.ages(known[0]) >= design.warm_up
-    scores = np.where(states == SILENT, np.float32(np.nan), np.float32(FLOOR))
-    voted = design.votes_on(states)
-    if voted.any():
-        scores[voted] = model.voter.scores(recipe.stream(counts[0], known[0], voted, design.window))
-    return scores
+    model: TrendModel, place: Place, cells: Cells, first: int
+) -> tuple[NDArray[np.int64], NDArray[np.float32], pd.DataFrame]:
+    """The flat indices and scores of the windows from step `first` on, and the rows of their alerts."""
+    names, memory = np.array([str(name) for name in place.topics], object), _memory(model)
+    keys, scores = model.scores(cells, first, place.stop, names, place.clock)
+    over = keys[scores > model.threshold]
+    # Scores from before `first` matter only to the few topics that are over the threshold soon after it.
+    early = cells.of_topics(over[over % TOPIC_STRIDE < first + memory] // TOPIC_STRIDE)
+    before, earlier = model.scores(early, max(first - memory, 0), first, names, place.clock)
+    over = np.union1d(over, before[earlier > model.threshold])
+    low, high = burst_levels(over, np.ones(len(over), np.float32), model.persistence, model.cooldown)
+    starts = over[(low == -np.inf) & (high > low) & (over % TOPIC_STRIDE >= first)]
+    if not len(starts):
+        return keys, scores, pd.DataFrame()
+    row, step = np.divmod(starts, TOPIC_STRIDE)
+    alerts = alert_rows(names[row], place.clock.times(step), scores[keys.searchsorted(starts)])
+    return keys, scores, explain(model, alerts, cells, starts)

@@ -1,4 +1,4 @@
-"""What each alert means, and which past trends it looks like.
+"""What each alert means: its size so far, what is likely to follow, and which past trends it looks like.
 
 Blocks give their alerts as flat rows, in which the third of an alert's neighbours has columns such as
 ``neighbor_topic.2``. The rows need no model to be read, so they outlast the one that raised them.
@@ -10,71 +10,119 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
+from scipy.special import expit
 
-from firstsight.kernels.distances.shifted import best_shifts
+from firstsight.pipelines.trends.model.library import NO_TREND, Neighbors, Windows
 from firstsight.pipelines.trends.model.model import TrendModel
-from firstsight.pipelines.trends.model.signals import Stream
-from firstsight.storage.schemas.trends import ALERTS
+from firstsight.pipelines.trends.tiles import Cells
+from firstsight.storage.schemas.trends import ALERTS, AUTHOR_SPANS
 
-_NEIGHBORS = 5  # past trends that an alert names; a chart has room for no more
-_BATCH = 2048  # alerts whose distances to the whole library are held at once
-_TYPES = {
-    **dict.fromkeys(ALERTS.variables, "float64"),
-    **dict.fromkeys(["id", "topic", "neighbor_topic"], "object"),
-    **dict.fromkeys(["time", "neighbor_onset"], "M8[ns]"),
-    **dict.fromkeys(["time_to_onset", "time_to_onset_low", "time_to_onset_high"], "m8[ns]"),
-    **dict.fromkeys(["neighbor_reference", "neighbor_shift"], "int64"),
-    "score": "float32",
+_NAMED_TRENDS = 5  # past trends that an alert names; a chart has room for no more
+_WAIT_TRENDS = 30  # the nearest trends, whose waits give an alert's; a judgement
+_LEVELS = [0.1, 0.5, 0.9]
+_BATCH = 1024  # alerts whose distances to every past trend are held at once
+
+# Each variable's value where a row lacks it, which also gives its type. Any other is a float, and NaN.
+_MISSING: dict[str, NDArray[Any]] = {
+    **dict.fromkeys(["id", "topic", "neighbor_topic"], np.array("", object)),
+    **dict.fromkeys(["time", "neighbor_onset"], np.array("NaT", "M8[ns]")),
+    **dict.fromkeys(["time_to_onset", "time_to_onset_low", "time_to_onset_high"], np.array("NaT", "m8[ns]")),
+    "neighbor_reference": np.array(NO_TREND),
+    "neighbor_shift": np.array(0),
+    "score": np.array(np.nan, np.float32),
 }
 
 
-def explain(model: TrendModel, alerts: pd.DataFrame, stream: Stream) -> pd.DataFrame:
-    """Add the columns that explain some `alert_rows`, which are at the stream's windows."""
-    parts = [_neighbors(model, stream, slice(at, at + _BATCH)) for at in range(0, len(alerts), _BATCH)]
-    nearest, references, shifts, shares = map(np.concatenate, zip(*parts, strict=True))
-    calibration, excess = model.calibration, alerts["score"].to_numpy(float) - model.threshold
-    low, median, high = (
-        np.round(calibration.wait(excess) * model.bin_seconds).astype("m8[s]").astype("m8[ns]")
+def explain(model: TrendModel, alerts: pd.DataFrame, cells: Cells, keys: NDArray[Any]) -> pd.DataFrame:
+    """Add the columns that explain some `alert_rows`, which are at these rising flat indices of the cells."""
+    points = model.scorer.metric.points(model.config.signals(cells, keys))
+    windows = Windows(points, alerts["topic"].to_numpy(object), alerts["time"].to_numpy("M8[s]"))
+    excess = alerts["score"].to_numpy(float) - model.threshold
+    batches = (slice(at, at + _BATCH) for at in range(0, len(keys), _BATCH))
+    found = pd.concat(
+        [_ask_library(model, windows.take(at), excess[at]) for at in batches], ignore_index=True
     )
-    neighbors = {
-        "reference": references,
-        "topic": model.topics[references],
-        "onset": model.onsets[references],
-        "shift": shifts,
-        "share": shares,
-    }
-    return alerts.assign(
-        probability=calibration.probability(excess),
-        time_to_onset=median,
-        time_to_onset_low=low,
-        time_to_onset_high=high,
-        novelty=calibration.novelty(nearest.astype(float)),
-        **{f"neighbor_{name}.{at}": v for name, values in neighbors.items() for at, v in enumerate(values.T)},
-    )
+    return pd.concat([alerts, found], axis=1).assign(**_sizes(model, cells, keys))
 
 
-def alerts_group(model: TrendModel, rows: pd.DataFrame) -> xr.Dataset:
-    """The group ``alerts`` of a scores store, from flat rows."""
+def alerts_group(rows: pd.DataFrame) -> xr.Dataset:
+    """The group ``alerts`` of a scores store, from flat rows. Old rows may lack some columns."""
     rows, values = rows.sort_values(["time", "topic"]) if len(rows) else rows, {}
     for name, variable in ALERTS.variables.items():
-        columns = [f"{name}.{at}" for at in range(_neighbor_count(model))] if variable.dims[1:] else [name]
-        table = rows.reindex(columns=columns).to_numpy().astype(_TYPES[name])
+        missing = _MISSING.get(name, np.array(np.nan))
+        columns = [f"{name}.{at}" for at in range(_NAMED_TRENDS)] if variable.dims[1:] else [name]
+        table = np.full((len(rows), len(columns)), missing)
+        for at, column in enumerate(columns):
+            if column in rows:
+                present = rows[column].notna().to_numpy()
+                table[present, at] = rows[column].to_numpy()[present]
         values[name] = table if variable.dims[1:] else table[:, 0]
     return ALERTS.dataset(values)
 
 
-def _neighbor_count(model: TrendModel) -> int:
-    return min(_NEIGHBORS, int(model.voter.labels.sum()))
+def _sizes(model: TrendModel, cells: Cells, keys: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """What the topics had in the last horizon, and what they usually have."""
+    horizon, authors = model.horizon, np.full(len(keys), np.nan)
+    if model.config.authors:
+        spans = np.less_equal(AUTHOR_SPANS, horizon)
+        distinct = model.config.distinct_authors(cells, keys)[spans].max(axis=0, initial=1)
+        authors = np.maximum(distinct, cells.sums(keys, horizon, "authors"))
+    usual = horizon * cells.usual(keys - horizon, model.config.baseline)
+    return {"posts": cells.sums(keys, horizon), "authors": authors, "usual": usual}
 
 
-def _neighbors(model: TrendModel, stream: Stream, windows: slice) -> tuple[NDArray[Any], ...]:
-    """Each window's least distance to any reference, and its nearest trends, with shifts and shares."""
-    voter = model.voter
-    queries, distances = voter.distances(stream, windows)
-    nearest = distances.min(axis=1)
-    votes = np.exp(-voter.design.gamma * (distances - nearest[:, None]).astype(float))
-    ranked = np.argsort(np.where(voter.labels, distances, np.inf), axis=1, kind="stable")
-    best = ranked[:, : _neighbor_count(model)]
-    shifts = np.column_stack([best_shifts(queries, voter.references[rank])[1] for rank in best.T])
-    shares = np.take_along_axis(votes, best, axis=1) / votes.sum(axis=1, keepdims=True)
-    return nearest, best, shifts.astype(np.int64), shares
+def _ask_library(model: TrendModel, windows: Windows, excess: NDArray[Any]) -> pd.DataFrame:
+    library, calibration = model.scorer.library, model.calibration
+    neighbors, (distances, rows) = library.neighbors(windows), library.nearest_of_each_trend(windows)
+    low, median, high = (
+        np.expm1(np.maximum(library.forecast(windows, neighbors, _LEVELS), 0)) * model.config.unit
+    )
+    nearest = np.take_along_axis(rows, np.argsort(distances, axis=1, kind="stable")[:, :_WAIT_TRENDS], axis=1)
+    waits = np.quantile(np.maximum(library.lead[nearest], 0), _LEVELS, axis=1, method="weibull")
+    soonest, wait, latest = np.round(waits * model.bin_seconds).astype("m8[s]").astype("m8[ns]")
+    # Laplace's rule of succession: the neighbours stand for only so many bursts, which bounds the certainty.
+    chance, bursts = (
+        expit(calibration.offset + calibration.slope * np.arcsinh(excess)),
+        library.bursts(neighbors),
+    )
+    named = _past_trends(model, windows, neighbors, distances, rows)
+    return pd.DataFrame(
+        {
+            "forecast": median,
+            "forecast_low": low,
+            "forecast_high": high,
+            "probability": (bursts * chance + 1) / (bursts + 2),
+            "time_to_onset": wait,
+            "time_to_onset_low": soonest,
+            "time_to_onset_high": latest,
+            "novelty": neighbors.nearest / (neighbors.nearest + calibration.far),
+            **{f"neighbor_{name}.{at}": v for name, table in named.items() for at, v in enumerate(table.T)},
+        }
+    )
+
+
+def _past_trends(
+    model: TrendModel, windows: Windows, neighbors: Neighbors, distances: NDArray[Any], rows: NDArray[Any]
+) -> dict[str, NDArray[Any]]:
+    """The nearest trends that had begun by each alert's time, as (alert, neighbor). There may be few."""
+    library, references = model.scorer.library, model.references
+    trends, is_trend = library.trend[rows[0]], references.trend != NO_TREND
+    reference = pd.Index(references.trend[is_trend]).get_indexer(pd.Index(trends))
+    is_past = (reference >= 0) & (references.onsets[reference] <= windows.times[:, None])
+    distances = np.where(is_past, distances, np.inf)
+    best = np.argsort(distances, axis=1, kind="stable")[:, :_NAMED_TRENDS]
+    found, reference = np.isfinite(np.take_along_axis(distances, best, axis=1)), reference[best]
+
+    matched = library.windows.times[np.take_along_axis(rows, best, axis=1)]
+    before_end = (references.ends[reference] - matched) // np.timedelta64(model.bin_seconds, "s")
+    votes = neighbors.weights[:, None] * (library.trend[neighbors.rows][:, None] == trends[best][..., None])
+    columns = {
+        "reference": reference,
+        "topic": references.topics[reference],
+        "onset": references.onsets[reference].astype("M8[ns]"),
+        "shift": model.history - model.window - before_end,
+        "share": votes.sum(axis=2) / np.maximum(neighbors.weights.sum(axis=1, keepdims=True), 1e-300),
+    }
+    return {
+        name: np.where(found, table, _MISSING.get(f"neighbor_{name}", 0.0)) for name, table in columns.items()
+    }

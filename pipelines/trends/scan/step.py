@@ -56,7 +56,12 @@ def _check(counts: Counts, model: TrendModel) -> None:
             f"{counts.name} has buckets of {found}, and the model was fitted on buckets of {needed}: "
             f"ingest with --bin {needed}, or fit a model on these counts"
         )
-    if (covered := counts.known.sum()) < (needed_buckets := model.voter.design.warm_up):
+    if model.config.authors and not counts.has_authors:
+        raise InputError(
+            f"{counts.name} has no authors, and the model was fitted on counts that do: ingest dumps that "
+            "name them, with --author-column if need be, or fit a model on these counts"
+        )
+    if (covered := counts.known.sum()) < (needed_buckets := model.warm_up):
         raise InputError(
             f"{counts.name} covers {covered} buckets, which is too little history: the model needs "
             f"{needed_buckets} before its first score. Add earlier data, or fit with a shorter --warm-up"
@@ -66,14 +71,14 @@ def _check(counts: Counts, model: TrendModel) -> None:
 def _plan(counts: Counts, model: TrendModel, settings: ScanOutputSettings) -> Plan:
     """All of the scan's plan but its blocks."""
     grid = Grid({"topic": len(counts.topics), "time": counts.stop - counts.start}, counts.chunks)
-    design = model.voter.design
     times = counts.input.dataset["time"].values[counts.start : counts.stop]
     frame = SCORES.dataset(
         {"topic": counts.topics, "time": times, "threshold": np.full(len(times), model.threshold)},
         bin_seconds=model.bin_seconds,
         threshold=model.threshold,
-        window=design.window,
-        persistence=design.persistence,
+        window=model.window,
+        horizon=model.horizon,
+        persistence=model.persistence,
         cooldown=model.cooldown,
     )
     recorded = {name: value for name, value in settings.recorded().items() if name != "keep_past"}
@@ -83,7 +88,7 @@ def _plan(counts: Counts, model: TrendModel, settings: ScanOutputSettings) -> Pl
         frame,
         grid,
         {"score": np.float32, "alert": np.bool_},
-        table=TableGroup("alerts", partial(alerts_group, model)),
+        table=TableGroup("alerts", alerts_group),
         incremental=True,
     )
 
@@ -95,8 +100,10 @@ def _block(
     topics, times = (plan.grid.region(key)[dim] for dim in ("topic", "time"))
     start, stop, first = (counts.start + step for step in (times.start, times.stop, kept))
     reach, mark = alert_reach(model), plan.settings["model"]
-    margin = reach + model.recipe.look_back
-    found = first < stop and counts.tile(topics, slice(first, stop), margin, reach, model.recipe.cycles)
+    margin = reach + model.look_back
+    found = first < stop and counts.tile(
+        topics, slice(first, stop), margin, reach, authors=model.config.authors
+    )
     if not (found or has_past):
         return None
     tile, slabs, inputs = found or (None, [], "")

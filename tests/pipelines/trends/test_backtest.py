@@ -15,6 +15,7 @@ from firstsight.pipelines.trends.scan.step import scan
 
 from support.made_up import BIN, DAY, START, leads, world
 
+DETECTORS = ["auto", "paper", "no vote", "boosting", "ratio", "volume", "z-score"]
 OPTIONS = {"false_alarms": 0.1, "horizon": "3h"}
 
 
@@ -31,7 +32,7 @@ def result(folder):
 
 
 def test_the_baselines_stand_beside_the_model_on_later_trends_only(result):
-    assert result["detector"].values.tolist() == ["auto", "paper", "ratio", "volume", "z-score"]
+    assert result["detector"].values.tolist() == DETECTORS
     onsets = world(0)[1]["onset"].sort_values().to_numpy()
     assert sorted(result["event_onset"].values) == list(onsets[onsets > onsets[12] - 18 * BIN])
     assert result["tpr"].sel(detector="auto", bound="value") > 0.9
@@ -76,9 +77,26 @@ def test_onsets_that_the_counts_do_not_foretell_are_not_caught():
 
 def test_the_table_has_each_detector_and_its_figures(result):
     lines = backtest_table(result).splitlines()
-    assert lines[0].startswith(f"{result.sizes['event']} held-out trends")
-    assert lines[2].split() == ["auto", "paper", "ratio", "volume", "z-score"]
-    assert lines[3].split()[-5:] == [f"{tpr:.1%}" for tpr in result["tpr"].sel(bound="value").values]
+    assert lines[2].startswith(f"{result.sizes['event']} held-out trends")
+    assert lines[4].split() == " ".join(DETECTORS).split()
+    assert lines[5].split()[-7:] == [f"{tpr:.1%}" for tpr in result["tpr"].sel(bound="value").values]
+
+
+def test_the_table_opens_with_who_wins_and_whether_that_is_clear(result):
+    def opening(**leads):
+        changed = result.copy(deep=True)
+        changed["lead"][:] = 0
+        for name, lead in leads.items():
+            changed["lead"].loc[name] = lead
+        return backtest_table(changed).splitlines()[0]
+
+    trends, uneven = result.sizes["event"], 3000.0 * (np.arange(result.sizes["event"]) % 2)
+    assert opening(auto=3000, ratio=600).startswith(
+        f"The model wins, and {trends} held-out trends are enough"
+    )
+    assert opening(auto=600, ratio=3000).startswith("The ratio rule wins")
+    assert "too few to tell" in opening(auto=uneven, boosting=1400)
+    assert "false alerts a day" in opening(auto=1)
 
 
 def test_too_few_trends_are_one_error(tmp_path):

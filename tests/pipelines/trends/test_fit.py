@@ -1,6 +1,7 @@
 """Learning a model: its library, its threshold, and what it says about bad input."""
 
 import logging
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 import xarray as xr
 
 from firstsight import InputError
-from firstsight.pipelines.trends.fit import history
+from firstsight.pipelines.trends.fit import auto
 from firstsight.pipelines.trends.fit.step import fit
 from firstsight.pipelines.trends.scan.alerts import alerts
 from firstsight.pipelines.trends.scan.step import scan
@@ -57,11 +58,11 @@ def test_the_false_alarm_rate_holds_on_new_data(rate):
 
 
 def test_a_generous_rate_is_not_overspent_on_the_first_buckets_of_a_store():
-    assert 0.05 < false_rate(fit(*world(0), false_alarms=0.2), 5) < 0.26
+    assert 0.05 < false_rate(fit(*world(0, topics=200), false_alarms=0.2), 5) < 0.26
 
 
 def test_a_sample_of_a_large_store_gives_the_same_rate(monkeypatch):
-    monkeypatch.setattr(history, "MOST_CELLS", 40_000)
+    monkeypatch.setattr(auto, "MAX_WINDOWS", 8_000)
     model = fit(*world(4, topics=600, trends=60), false_alarms=0.2)
     assert model.attrs["sample"]["share"] < 0.5
     assert false_rate(model, 5) == pytest.approx(0.2, rel=0.45)
@@ -139,22 +140,47 @@ def test_one_topic_is_enough():
     assert 0 < (START + 1300 * BIN - found["time"].item()) / BIN < 20
 
 
-def test_the_papers_settings_are_the_defaults_and_shrink_to_the_history(caplog):
-    full = fit(*world(0, topics=12, steps=1200, trends=6), method="paper", theta=3)
-    assert [full.attrs[name] for name in ("window", "history", "gamma", "persistence")] == [115, 210, 10, 1]
-    assert full.attrs["threshold"] == pytest.approx(np.log(3))
-    counts, onsets = world(0, topics=12, steps=145, trends=6)
-    with caplog.at_level(logging.INFO):
-        short = fit(counts, onsets.assign(onset=START + 145 * BIN), method="paper")
-    assert short.attrs["history"] == 145
-    assert "--history 145 for 210" in caplog.text
+def test_the_papers_method_picks_what_is_unset_from_its_sweep():
+    model = fit(*world(0, topics=12, steps=400, trends=6), method="paper", theta=3, smoothing=7)
+    assert model.attrs["smoothing"] == 7
+    assert model.attrs["window"] in (10, 80, 115, 150)
+    assert model.attrs["history"] in (90, 150, 210, 270)
+    assert (model.attrs["gamma"], model.attrs["persistence"]) in product((0.1, 1, 10), (1, 3, 5))
+    assert model.attrs["threshold"] == pytest.approx(np.log(3))
 
 
 def test_settings_that_are_given_are_kept():
-    given = {"window": 6, "history": 30, "gamma": 0.25, "persistence": 2, "warm_up": 9}
-    model = fit(*world(0), references=20, horizon="2h", **given)
+    given = {"window": 6, "history": 30, "gamma": 0.25, "persistence": 2, "warm_up": 9, "vote_weight": 0.7}
+    model = fit(*world(0), references=200, horizon="2h", **given)
     assert {name: model.attrs[name] for name in given} == given
-    assert (model.sizes["reference"], model.sizes["step"], model.attrs["horizon"]) == (20, 30, 12)
+    assert (model.sizes["example"], model.sizes["step"], model.attrs["horizon"]) == (200, 30, 12)
+
+
+def test_the_order_of_topic_rows_changes_nothing():
+    counts, onsets = world(0, steps=200)
+    shuffled = counts.isel(topic=np.random.default_rng(0).permutation(60))
+    first, second = (fit(each, onsets, horizon="3h") for each in (counts, shuffled))
+    assert first.attrs["validation"]["folds"] == "by topic"
+    xr.testing.assert_identical(first, second)
+
+
+def test_one_more_bucket_does_not_change_what_the_figures_mean():
+    counts, onsets = world(0, steps=321)
+    shorter, longer = (fit(counts.isel(time=slice(n)), onsets).attrs for n in (320, 321))
+    assert shorter["horizon"] == longer["horizon"]
+    assert shorter["validation"]["false_alarms_asked"] == pytest.approx(
+        longer["validation"]["false_alarms_asked"], rel=0.02
+    )
+
+
+def test_what_a_trend_is_does_not_depend_on_how_many_there_are():
+    values = np.full((14, 900), 20)
+    values[np.arange(12), 100 + 60 * np.arange(12)] = [400] * 3 + [150] * 9
+    model = fit(as_counts(values))
+    assert (model.attrs["outcome"], model.attrs["sample"]["trends"]) == (
+        "reaching 5 times the topic's baseline",
+        3,
+    )
 
 
 def table(*rows):
@@ -171,7 +197,7 @@ BLIP = as_counts(np.pad([[30]], ((0, 2), (200, 199))))
         (ONES, "missing.csv", {}, "missing.csv"),
         (ONES, table(("other", NOON)), {}, 'no onset matches a topic.*"other".*"tag0"'),
         (ONES, table(), {}, "no onset matches a topic"),
-        (ONES, table(("tag0", "31/02/2024")), {}, '"31/02/2024" is not a time'),
+        (ONES, table(("tag0", "31/02/2024")), {}, '"31/02/2024" in "onset" is not a time'),
         (ONES, table(("tag0", "2030-01-01")), {}, "no onset falls after 2024-01-01"),
         (ONES, table(("tag0", NOON)), {}, "too little history"),
         (ONES, table(("tag0", NOON), ("tag1", NOON)), {"window": 500}, "too little history for --window"),

@@ -23,9 +23,9 @@ def site(fitted, tmp_path, monkeypatch):
     monkeypatch.setattr(encoding, "TABLE_CHUNK", 8)
     score, windows = scan_block._score, []
 
-    def counted(model, tile, topics, counts):
-        windows.append(len(topics) * (tile.stop - tile.start))
-        return score(model, tile, topics, counts)
+    def counted(model, place, cells, first):
+        windows.append(len(set(cells.topic.tolist())) * (place.stop - first))
+        return score(model, place, cells, first)
 
     class Site:
         counts, scores = tmp_path / "counts.zarr", tmp_path / "scores.zarr"

@@ -15,6 +15,7 @@ from firstsight.pipelines.trends.fit.step import fit
 from firstsight.pipelines.trends.model.signals import SignalConfig
 from firstsight.pipelines.trends.scan.alerts import alerts
 from firstsight.pipelines.trends.scan.step import scan
+from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells
 
 from support.made_up import BIN, DAY, START, as_counts, burst, leads, world
 
@@ -92,22 +93,23 @@ def test_the_papers_score_is_the_log_vote_ratio(paper_model):
     baseline = paper_model.attrs["signals"]["baseline"]
     rate = values / pd.Series(values).rolling(baseline, min_periods=1).mean()
     signal = np.log((rate.diff().abs().fillna(0) ** 1.2).rolling(6, min_periods=1).sum() + 0.1).to_numpy()
+    signal = np.append(np.full(9, np.log(0.1)), signal)  # nothing changed before the series began
     pieces = np.lib.stride_tricks.sliding_window_view(paper_model["reference"].values[:, 0], 10, axis=1)
     trend, expected = paper_model["label"].values == 1, np.full(80, np.nan)
-    for step in range(9, 80):
-        distances = ((pieces - signal[step - 9 : step + 1]) ** 2).sum(axis=2).min(axis=1)
+    for step in range(80):
+        distances = ((pieces - signal[step : step + 10]) ** 2).sum(axis=2).min(axis=1)
         expected[step] = logsumexp(-distances[trend]) - logsumexp(-distances[~trend])
     np.testing.assert_allclose(
-        scan(as_counts([values]), paper_model)["score"][0], expected, rtol=2e-3, atol=2e-3
+        scan(as_counts([values], topics=["new"]), paper_model)["score"][0], expected, rtol=2e-3, atol=2e-3
     )
 
 
-def test_silent_windows_and_uncovered_buckets_are_not_scored(model):
+def test_buckets_with_no_post_and_uncovered_buckets_are_not_scored(model):
     values, covered = np.zeros((3, 100), int), np.arange(100) != 70
     values[1, 40], values[2] = 1, 9
     scored = scan(as_counts(values, covered=covered), model)["score"].notnull().values
     assert not scored[0].any()
-    assert np.flatnonzero(scored[1]).tolist() == list(range(40, 40 + model.attrs["window"]))
+    assert np.flatnonzero(scored[1]).tolist() == [40]
     np.testing.assert_array_equal(scored[2], covered)
 
 
@@ -174,24 +176,68 @@ def test_the_end_of_an_outage_raises_no_alert_and_hides_no_trend(model, kind, le
     assert found["time"][0] < START + (end + 17) * BIN
 
 
-def test_alerts_name_the_past_trends_that_voted_most(model, tmp_path):
-    counts, onsets = world(0)
-    scan(counts, model, tmp_path / "out")
+def test_alerts_name_only_trends_that_are_past(any_model, tmp_path):
+    scan(world(0)[0], any_model, tmp_path / "out")
     group = xr.open_zarr(tmp_path / "out", group="alerts").load()
-    references = model.isel(reference=xr.DataArray(group["neighbor_reference"].values, dims=("a", "n")))
+    named = group["neighbor_reference"].values >= 0
+    references = any_model.isel(reference=group["neighbor_reference"].values[named])
     assert (references["label"] == 1).all()
-    np.testing.assert_array_equal(group["neighbor_onset"], references["onset"])
-    shares = group["neighbor_share"].values
-    assert (np.diff(shares) <= 0).all()
-    assert (shares.sum(axis=1) <= 1 + 1e-6).all()
-    # These counts were fitted on, so an alert that came true finds itself, at its own time.
-    own = abs(leads(alerts(tmp_path / "out"), onsets)) < 18
-    np.testing.assert_array_equal(group["neighbor_topic"].values[own, 0], group["topic"].values[own])
-    matched = references["reference_start"].values[:, 0] + BIN * (
-        group["neighbor_shift"].values[:, 0] + model.attrs["window"] - 1
+    np.testing.assert_array_equal(group["neighbor_onset"].values[named], references["onset"])
+    assert (group["neighbor_onset"] <= group["time"]).values[named].all()
+    assert named[-1].all() and not named[0].all()  # noqa: PT018
+    assert 0 < group["neighbor_share"].sum("neighbor").max() <= 1 + 1e-6
+
+
+def test_a_trend_seen_again_later_names_its_first_time_lined_up_with_it(model, tmp_path):
+    counts, onsets = world(0)
+    later = counts.assign_coords(time=counts["time"] + 700 * BIN)
+    found = alerts(scan(later, model, tmp_path / "out"))
+    found = found[abs(leads(found.assign(time=found["time"] - 700 * BIN), onsets) - 9) < 8]
+    assert len(found) >= 25
+    assert (found["neighbor_topic"].str[0] == found["topic"]).all()
+    starts = model["reference_start"].values[found["neighbor_reference"].str[0]]
+    matched = starts + BIN * (found["neighbor_shift"].str[0] + model.attrs["window"] - 1)
+    assert (matched == found["time"] - 700 * BIN).all()
+
+
+def test_no_window_votes_on_its_own_burst(any_model):
+    """Swap what the model knows of one trend for a lie: that trend's scores stay, and others' change."""
+    counts, onsets = world(0)
+    topic, onset = onsets.iloc[0]
+    changed = any_model.copy(deep=True)
+    if "reference" in changed.variables:
+        changed["reference"].values[(changed["topic"] == topic) & (changed["label"] == 1)] = 0
+    else:
+        changed["example_odds"].values[
+            (changed["example_topic"] == topic) & (changed["example_trend"] >= 0)
+        ] = -9
+    before, after = (scan(counts, each)["score"] for each in (any_model, changed))
+    own = {"topic": topic, "time": slice(onset - 12 * BIN, onset)}
+    np.testing.assert_allclose(after.sel(own), before.sel(own), rtol=1e-3, atol=1e-3)
+    assert abs(after - before).max() > 0.1
+
+
+def test_alerts_give_their_size_so_far_and_a_forecast_that_holds(model, tmp_path):
+    counts = world(3, topics=300, trends=200)[0]
+    found, horizon = alerts(scan(counts, model, tmp_path / "out")), model.attrs["horizon"]
+    rows = counts["count"].sel(topic=found["topic"].tolist()).values
+    steps = ((found["time"] - START) // BIN).tolist()
+    past, future = (
+        np.array(
+            [
+                row[max(step + 1 + lag, 0) : step + 1 + lag + horizon].sum()
+                for row, step in zip(rows, steps, strict=True)
+            ]
+        )
+        for lag in (-horizon, 0)
     )
-    assert own.sum() >= 25
-    np.testing.assert_array_equal(matched[own], group["time"].values[own])
+    np.testing.assert_array_equal(found["posts"], past)
+    assert found["authors"].isna().all()
+    level = np.median(rows, axis=1) * horizon
+    assert np.median((found["usual"] / level)[level > 100]) == pytest.approx(1, abs=0.15)
+    assert 0.65 < ((found["forecast_low"] <= future) & (future <= found["forecast_high"])).mean() < 0.95
+    errors = {name: abs(np.log1p(found[name]) - np.log1p(future)).mean() for name in ("forecast", "posts")}
+    assert errors["forecast"] < 0.8 * errors["posts"]
 
 
 def test_probabilities_and_waits_hold_on_new_data(model, tmp_path):
@@ -203,6 +249,8 @@ def test_probabilities_and_waits_hold_on_new_data(model, tmp_path):
     assert found["probability"].mean() == pytest.approx(true.mean(), abs=0.15)
     inside = (found["time_to_onset_low"] / BIN <= ahead) & (ahead <= found["time_to_onset_high"] / BIN)
     assert inside[true].mean() > 0.65
+    assert found["probability"].max() < 0.99  # thirty trends cannot promise more
+    assert found["time_to_onset"].nunique() > 3
     assert (found["novelty"] > 0.5).mean() < 0.2
 
 
@@ -225,7 +273,6 @@ def test_one_bucket_or_no_topic_gives_an_empty_table(model, tmp_path, values):
         (as_counts([[1] * 20 + [-4]]), {}, "count of -4 at 2024-01-01T03:20"),
         (as_counts(np.ones((1, 50))).isel(time=[0, 1, 3]), {}, "equal steps"),
         (as_counts(np.ones((2, 50)), topics=["a", "a"]), {}, 'repeats the topic "a"'),
-        (as_counts(np.ones((1, 5))), {}, "too little history"),
         (as_counts(np.ones((1, 50))), {"since": "2030-01-01"}, "leave no bucket"),
         (as_counts(np.ones((1, 50))), {"until": "yesterday"}, "--until yesterday: give a time"),
         ("missing.zarr", {}, "no such store"),
@@ -270,26 +317,28 @@ def test_a_model_that_goes_by_volume_leaves_busy_constants_alone():
         {"topic": [f"tag{row}" for row in rows], "onset": START + (reached[rows].argmax(1) + 1) * BIN}
     )
     model = fit(as_counts(values), onsets)
-    assert "volume_24" in model["channel"]
     levels = np.array([[1], [3], [20], [5000]]) * np.ones(100)
     assert alert_steps(np.vstack([levels, random.poisson(levels[2:])]), model) == []
     assert len(alert_steps([20 * born[0]], model)) == 1
 
 
-@pytest.mark.parametrize("baseline", [2, 20, 100])
-def test_no_state_or_signal_reads_further_back_than_the_look_back(baseline):
-    recipe, random = SignalConfig(baseline, cycles=(720, 5040)), np.random.default_rng(0)
-    counts, known = np.zeros((3, 300, 400)), np.zeros((3, 400), bool)
-    counts[0], known[0] = random.poisson(np.exp(random.normal(0, 0.12, (300, 400)).cumsum(axis=1)) * 9), True
+def test_counts_shorter_than_the_warm_up_are_refused(model):
+    with pytest.raises(InputError, match="too little history"):
+        scan(as_counts(np.ones((1, 5))), model.assign_attrs(warm_up=6))
+
+
+@pytest.mark.parametrize(("baseline", "cycles"), [(2, ()), (20, (12, 84)), (100, (30,))])
+def test_no_signal_reads_further_back_than_the_look_back(baseline, cycles):
+    config, random = SignalConfig(baseline, cycles=cycles), np.random.default_rng(0)
+    counts = 1 + random.poisson(np.exp(random.normal(0, 0.12, (50, 400)).cumsum(axis=1)) * 9)
 
     def last(first):
-        part, seen = counts[..., first:].copy(), known[:, first:].copy()
-        wanted = np.zeros(part.shape[1:], bool)
-        wanted[:, -1] = True
-        states = recipe.triage(part, seen, 0, 4)[:, -1]
-        return np.vstack([states, recipe.stream(part[0], seen[0], wanted, 1).signals])
+        index = (np.arange(50)[:, None] * TOPIC_STRIDE + np.arange(first, 400)).ravel()
+        cells = Cells(index, {"count": counts[:, first:].ravel() * 1.0}, np.ones(400 - first, bool), first)
+        keys = cells.between(399, 400)
+        return np.vstack([config.evidence(cells, keys), config.signals(cells, keys)])
 
-    np.testing.assert_allclose(last(399 - recipe.look_back), last(0), atol=1e-5)
+    np.testing.assert_allclose(last(399 - config.look_back), last(0), atol=1e-5)
 
 
 def test_posts_may_return_to_a_block_that_was_empty_when_a_new_model_took_over(

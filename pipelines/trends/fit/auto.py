@@ -1,0 +1,175 @@
+"""The default method: a prior, and the vote of a large library. Validation chooses every setting."""
+
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
+from firstsight.pipelines.trends.fit.history import History, Subset
+from firstsight.pipelines.trends.fit.sample import Keys
+from firstsight.pipelines.trends.fit.training import Indices, TrainingFold
+from firstsight.pipelines.trends.fit.validation import (
+    AlertRule,
+    Folds,
+    Tuned,
+    calibrated_threshold,
+    choose,
+    is_clear,
+    utility,
+)
+from firstsight.pipelines.trends.model.scorer import THRESHOLD_MARGIN, Scorer, combine, could_alert
+from firstsight.pipelines.trends.model.signals import NOTABLE, SignalConfig, ceiling, is_notable
+from firstsight.pipelines.trends.tiles import Cells
+
+MAX_WINDOWS = 1_000_000
+"""That are drawn at random to fit on. Their signals take up to 400 MB."""
+
+LEAD_WEIGHTS = (0.7, 0.1)
+"""The part of a trend's utility that lies in its lead: usually, and where few trends can be seen coming."""
+
+_VOTE_WEIGHTS = (1.0, 0.5, 0.25)  # the first needs the most votes, which the others share
+_PERSISTENCES, _WARM_UPS = (1, 2, 3), (1, 4, 16, 64)
+_MIN_GAIN = 0.05  # to give up lead, or to let unseen cycles through, must win one trend in twenty
+_MIN_DEFAULT_THRESHOLD = -2.5  # a budget that nobody asked for is not spent on odds under 1 in 12
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """What validation chooses.
+
+    Attributes:
+        unseen_cycles: Whether a window must also stand out from cycles that have not been seen yet.
+        free_terms: Whether the prior has terms that may fall.
+    """
+
+    rule: AlertRule
+    vote_weight: float = 0.0
+    unseen_cycles: bool = True
+    free_terms: bool = False
+
+
+class Auto:
+    """The default method on one history."""
+
+    def __init__(self, history: History) -> None:
+        config, horizon = history.config, history.horizon
+        select, measure = partial(_select, config), partial(_measure, config, horizon)
+        sampler = history.sampler(select, measure, config.look_back)
+        sample = replace(sampler, ahead=horizon, authors=config.authors).take(history.counts, MAX_WINDOWS)
+        self.labels = WindowLabels(history, sample)
+        self.labels.examples(history.whole)  # refuses a history that teaches nothing, with the reason
+        self.training = cache(partial(TrainingFold, self.labels))
+
+    def tune(self, subset: Subset, vote_weight: float | None = None) -> Tuned:
+        settings = self.labels.history.settings
+        vote_weight = settings.vote_weight if vote_weight is None else vote_weight
+        chosen = Hyperparameters(AlertRule(settings.persistence or 1, self._warm_up(settings.warm_up or 1)))
+        validation, chosen = self._tune_prior(subset, chosen)
+        chosen = choose([chosen, replace(chosen, free_terms=True)], validation.curve)
+        weights = _VOTE_WEIGHTS if vote_weight is None else [vote_weight]
+        options = [replace(chosen, vote_weight=weight) for weight in weights]
+        chosen = max(options, key=lambda option: utility(validation.curve(option)).sum())
+
+        rule = chosen.rule
+        for name, given, values in (
+            ("persistence", settings.persistence, _PERSISTENCES),
+            ("warm_up", settings.warm_up, map(self._warm_up, _WARM_UPS)),
+        ):
+            rules = [rule] if given else [replace(rule, **{name: value}) for value in values]
+            rule = choose(rules, lambda rule: validation.curve(replace(chosen, rule=rule)))
+        chosen = replace(chosen, rule=rule)
+
+        curve = validation.curve(chosen)
+        is_asked = settings.false_alarms or settings.alerts_per_day
+        threshold = max(calibrated_threshold(curve), NOTABLE if is_asked else _MIN_DEFAULT_THRESHOLD)
+        final = self.training(subset, validation.lead_weight).scorer(chosen.free_terms)
+
+        def score(windows: Indices) -> list[NDArray[Any]]:
+            ceilings = _ceilings(self.labels, chosen)[windows]
+            odds, lifts = final.prior(self.labels.sample["signals"], windows), np.zeros(len(windows))
+            voted = could_alert(odds, ceilings, chosen.vote_weight, threshold - THRESHOLD_MARGIN)
+            if chosen.vote_weight:
+                lifts[voted] = _votes(final, self.labels, windows[voted])
+            return [combine(odds, weight * lifts, ceilings) for weight in (chosen.vote_weight, *weights)]
+
+        def parts() -> dict[str, Any]:
+            return {
+                "scorer": final,
+                "vote_weight": chosen.vote_weight,
+                "unseen_cycles": chosen.unseen_cycles,
+            }
+
+        return Tuned(rule, threshold, curve, validation.folds.split, score, parts)
+
+    def _tune_prior(self, subset: Subset, chosen: Hyperparameters) -> tuple["_Validation", Hyperparameters]:
+        eager, careful = (_Validation(self, subset, weight) for weight in LEAD_WEIGHTS)
+        chosen = choose([chosen, replace(chosen, unseen_cycles=False)], eager.curve, _MIN_GAIN)
+        # Where few trends can be seen coming, the chase after lead only costs catches.
+        caught = eager.caught(chosen)
+        is_better = caught.mean() < 1 - _MIN_GAIN and is_clear(careful.caught(chosen) - caught, _MIN_GAIN)
+        return careful if is_better else eager, chosen
+
+    def _warm_up(self, buckets: int) -> int:
+        return min(buckets, self.labels.history.config.look_back)
+
+
+class _Validation:
+    """The held-out odds and votes of a subset's folds, which all hyperparameters share."""
+
+    def __init__(self, method: Auto, subset: Subset, lead_weight: float) -> None:
+        self.labels, self.lead_weight = method.labels, lead_weight
+        self.folds = Folds(self.labels, subset, lambda training: method.training(training, lead_weight))
+        self.curve, self._held_out = cache(self._curve), cache(self._score_folds)
+
+    def _score_folds(self, free_terms: bool) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Each window's odds by the prior, and room for its vote, which is NaN until it is needed."""
+        odds = self.folds.scores(lambda fold, at: fold.prior(free_terms)(self.labels.sample["signals"], at))
+        return odds, np.full_like(odds, np.nan)
+
+    def caught(self, chosen: Hyperparameters) -> NDArray[np.float64]:
+        """1 for each trend that has an alert, early or late, and 0 for the others."""
+        curve = self.curve(chosen)
+        return np.isfinite(curve.leads(calibrated_threshold(curve))).astype(float)
+
+    def _curve(self, chosen: Hyperparameters) -> AlertCurve:
+        (odds, votes), ceilings = self._held_out(chosen.free_terms), _ceilings(self.labels, chosen)
+        lifts = np.zeros_like(odds)
+        if chosen.vote_weight:
+            guess = calibrated_threshold(self.curve(replace(chosen, rule=AlertRule(), vote_weight=0.0)))
+            voted = could_alert(odds, ceilings, chosen.vote_weight, guess - THRESHOLD_MARGIN)
+            for fold, windows in self.folds.folds:
+                if len(new := windows[voted[windows] & np.isnan(votes[windows])]):
+                    votes[new] = _votes(fold.scorer(chosen.free_terms), self.labels, new)
+            lifts[voted] = chosen.vote_weight * votes[voted]
+        scores = np.where((odds > -np.inf) & (ceilings > NOTABLE), combine(odds, lifts, ceilings), -np.inf)
+        return chosen.rule.curve(self.labels, scores, self.folds.split.judged)
+
+
+def _ceilings(labels: WindowLabels, chosen: Hyperparameters) -> NDArray[np.float32]:
+    return ceiling(labels.sample["evidence"][int(chosen.unseen_cycles)])
+
+
+def _votes(scorer: Scorer, labels: WindowLabels, windows: Indices) -> NDArray[np.float32]:
+    return scorer.votes(labels.sample["signals"], windows, *labels.identify(windows))
+
+
+def _select(config: SignalConfig, cells: Cells, start: int, stop: int) -> tuple[Keys, Keys]:
+    keys = cells.between(start, stop)
+    notable = is_notable(config.evidence(cells, keys))
+    return keys[notable], keys[~notable]
+
+
+def _measure(config: SignalConfig, horizon: int, cells: Cells, keys: Keys) -> dict[str, NDArray[Any]]:
+    future = (
+        cells.sums(keys + horizon, horizon) / config.unit,
+        cells.buckets(keys + horizon, horizon) / horizon,
+    )
+    return {
+        "signals": config.signals(cells, keys),
+        "evidence": config.evidence(cells, keys),
+        "age": config.ages(cells, keys),
+        "future": np.array(future),
+    }

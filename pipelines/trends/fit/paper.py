@@ -1,0 +1,136 @@
+"""`--method paper`: the paper's signal and rules, with what the user leaves unset picked from its sweep."""
+
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
+from firstsight.pipelines.trends.fit.history import History, Subset
+from firstsight.pipelines.trends.fit.sample import Keys, read_lead_ups
+from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, calibrated_threshold, utility
+from firstsight.pipelines.trends.model.paper import PaperSettings, PaperVoter, active_windows
+from firstsight.pipelines.trends.model.signals import SignalConfig
+from firstsight.pipelines.trends.tiles import Cells
+
+Indices = NDArray[np.intp]
+
+# The sweep in Nikolov's thesis. Its references of 3 to 9 hours are here in buckets of 2 minutes.
+_SWEEP = {"smoothing": (10, 80, 115, 150), "window": (10, 80, 115, 150), "history": (90, 150, 210, 270)}
+_GAMMAS, _PERSISTENCES = (0.1, 1.0, 10.0), (1, 3, 5)
+_ALPHA, _BETA = 1.2, 1.0
+_REFERENCES = 1000
+_MAX_WINDOWS = 300_000  # every one is voted on, for each setting that is tried
+
+
+class Paper:
+    """The paper's method on one history."""
+
+    def __init__(self, history: History) -> None:
+        given = history.settings
+        self._sweep = {name: [n] if (n := getattr(given, name)) else list(s) for name, s in _SWEEP.items()}
+        if not given.window:
+            self._sweep["window"] = sorted({min(n, max(self._sweep["history"])) for n in _SWEEP["window"]})
+        if not given.history:
+            self._sweep["history"] = sorted({max(n, min(self._sweep["window"])) for n in _SWEEP["history"]})
+        sizes = {name: values[0] for name, values in self._sweep.items()}
+        self._first = PaperSettings(**sizes, gamma=1.0, alpha=given.alpha or _ALPHA, beta=given.beta or _BETA)
+        self._gammas = [given.gamma] if given.gamma else list(_GAMMAS)
+
+        config, reach = history.config, max(self._sweep["window"])
+        sampler = history.sampler(
+            partial(_select, reach), partial(_measure, config), config.look_back + reach
+        )
+        self.labels = WindowLabels(history, sampler.take(history.counts, _MAX_WINDOWS))
+        length = max(self._sweep["history"]) + max(self._sweep["smoothing"])
+        spikes = partial(self._first.spikes, baseline=config.baseline)
+        self._spikes, self._ends = read_lead_ups(
+            history.counts, self.labels.sample.flat_index, length, spikes, config.baseline
+        )
+
+    def tune(self, subset: Subset) -> Tuned:
+        """A coordinate search: each length in turn, with the best γ and persistence for each."""
+        given, folds = self.labels.history.settings, Folds(self.labels, subset, self._reference_windows)
+        warm_up = min(given.warm_up or 1, self.labels.history.config.look_back)
+        rules = [
+            AlertRule(steps, warm_up)
+            for steps in ([given.persistence] if given.persistence else _PERSISTENCES)
+        ]
+
+        @cache
+        def best(settings: PaperSettings) -> tuple[float, PaperSettings, AlertRule, AlertCurve]:
+            scores = np.full((len(self._gammas), len(self.labels.sample)), -np.inf, np.float32)
+            for references, windows in folds.folds:
+                scores[:, windows] = self._votes(settings, references, windows, self._gammas)
+            found = [
+                (replace(settings, gamma=gamma), rule, rule.curve(self.labels, row, folds.split.judged))
+                for gamma, row in zip(self._gammas, scores, strict=True)
+                for rule in rules
+            ]
+            return max(((utility(each[2]).sum(), *each) for each in found), key=lambda each: each[0])
+
+        lengths = self._first
+        for name, values in self._sweep.items():
+            options = (replace(lengths, **{name: value}) for value in values)
+            lengths = max(map(self._long_enough, options), key=lambda option: best(option)[0])
+        _, settings, rule, curve = best(lengths)
+        threshold = float(np.float32(np.log(given.theta))) if given.theta else calibrated_threshold(curve)
+        references = self._reference_windows(subset)
+
+        def score(windows: Indices) -> list[NDArray[Any]]:
+            return list(self._votes(settings, references, windows, [settings.gamma, *self._gammas]))
+
+        def parts() -> dict[str, Any]:
+            return {"paper": self._voter(settings, references), "ends": np.concatenate(references)}
+
+        return Tuned(rule, threshold, curve, folds.split, score, parts)
+
+    def _long_enough(self, settings: PaperSettings) -> PaperSettings:
+        """With the shortest references of the sweep that hold its window."""
+        needed = max(settings.window, settings.history)
+        return replace(settings, history=min(n for n in self._sweep["history"] if n >= needed))
+
+    def _reference_windows(self, subset: Subset) -> tuple[Indices, Indices]:
+        """Where the references end: at each trend's onset, and as many at random away from trends."""
+        labels, history = self.labels, self.labels.history
+        random, (trends, others) = np.random.default_rng(history.settings.seed), labels.examples(subset)
+        lead, event = labels.lead[trends], labels.event[trends]
+        order = np.lexsort((np.where(lead >= 0, lead, history.horizon - lead), event))
+        trends = trends[order[np.unique(event[order], return_index=True)[1]]]
+        # A fold's references are a thinned copy of the whole set, so that its threshold carries over.
+        known = int(history.studied.sum())
+        count = max(min(known, (history.settings.references or _REFERENCES) // 2) * len(trends) // known, 1)
+        return np.sort(random.permutation(trends)[:count]), np.sort(random.permutation(others)[:count])
+
+    def _voter(self, settings: PaperSettings, references: tuple[Indices, Indices]) -> PaperVoter:
+        signal, ends = settings.signal(self._spikes, self._ends[np.concatenate(references)], settings.history)
+        labels = np.repeat(np.array([1, 0], np.int8), [len(windows) for windows in references])
+        return PaperVoter(settings, signal[ends[:, None] + np.arange(1 - settings.history, 1)], labels)
+
+    def _votes(
+        self,
+        settings: PaperSettings,
+        references: tuple[Indices, Indices],
+        windows: Indices,
+        gammas: list[float],
+    ) -> NDArray[Any]:
+        votes = np.full((len(gammas), len(windows)), -np.inf)
+        active = self.labels.sample["silence"][windows] < settings.window
+        votes[:, active] = self._voter(settings, references).votes(
+            self._spikes, self._ends[windows[active]], gammas
+        )
+        return votes
+
+
+def _select(reach: int, cells: Cells, start: int, stop: int) -> tuple[Keys, Keys]:
+    return (keys := active_windows(cells, reach, start, stop)), keys[:0]
+
+
+def _measure(config: SignalConfig, cells: Cells, keys: Keys) -> dict[str, NDArray[Any]]:
+    """`silence` is the number of buckets since the topic's last post."""
+    return {
+        "age": config.ages(cells, keys),
+        "silence": keys - cells.index[cells.index.searchsorted(keys, "right") - 1],
+    }

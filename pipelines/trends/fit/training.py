@@ -1,0 +1,189 @@
+"""Learning from one subset of the history: the prior, the metric, and the library."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firstsight.pipelines.trends.fit.curves import MIN_FALSE_ALERTS, AlertCurve, WindowLabels
+from firstsight.pipelines.trends.fit.history import Subset
+from firstsight.pipelines.trends.fit.prior import fit_free, fit_logistic, fit_monotone
+from firstsight.pipelines.trends.model.library import NO_TREND, Library, Windows
+from firstsight.pipelines.trends.model.prior import AdditiveModel
+from firstsight.pipelines.trends.model.scorer import Metric, Scorer
+from firstsight.pipelines.trends.model.signals import is_notable
+
+Indices = NDArray[np.intp]
+
+_MAX_EXAMPLES = 12_000  # windows of each class that the prior and the metric are trained on; a judgement
+_MIN_OTHERS = 200  # windows that lead to no trend; with fewer notable ones, ordinary ones are used too
+_MIN_EARLY_WINDOWS = 2  # a judgement
+_STRATA = (1, 6)  # the others are sampled in three strata, which end at these multiples of _MAX_EXAMPLES
+_MONOTONE_SHARE = 0.3  # that is kept beside free terms, so that the odds still rise beyond the data
+_LIBRARY_SIZE = 250_000
+_GAMMA = 1.5  # on the headlines before May, equal weights did as well
+# These two were chosen on the design halves of the Twitter and news sets, and on the tickers.
+_BUDGET_COST = 0.12  # what all the false alerts allowed cost, if all the trends are worth 1
+_RIDGE = 0.36  # over the number of trends: few cannot weigh many signals
+_MIN_SLOPE = 0.05  # of the prior's calibration, so that it keeps the order of windows whatever the data
+_MIN_WEIGHT = 0.05  # of a channel, relative to the largest; a judgement
+_MIN_FUTURE = 0.75  # of the most that any window has of its next horizon, for its posts to be scaled up
+
+
+@dataclass(frozen=True)
+class TrainingFold:
+    """What a subset of the history teaches.
+
+    Attributes:
+        lead_weight: The part of a trend's utility that lies in its lead; the rest is in catching it.
+    """
+
+    labels: WindowLabels
+    subset: Subset
+    lead_weight: float
+
+    def __post_init__(self) -> None:
+        _ = self.examples  # so that a subset with too little to learn from is refused at once
+
+    @cached_property
+    def examples(self) -> tuple[Indices, Indices]:
+        """The windows that lead to a trend and those that do not; only notable ones, if there are enough."""
+        notable, found = is_notable(self.labels.sample["evidence"]), self.labels.examples(self.subset)
+        trends, others = (
+            windows[notable[windows]] if notable[windows].sum() >= fewest else windows
+            for windows, fewest in zip(found, (1, _MIN_OTHERS), strict=True)
+        )
+        # Windows after an onset teach little that an editor wants, unless their trend gave no other warning.
+        event, is_early = self.labels.event[trends], self.labels.lead[trends] >= 0
+        return trends[is_early | (np.bincount(event, is_early)[event] < _MIN_EARLY_WINDOWS)], others
+
+    def prior(self, is_free: bool) -> AdditiveModel:
+        """The monotone model, or one that also has free terms.
+
+        In the monotone model more activity never lowers the odds, so it cannot learn that quiet topics trend
+        from examples whose non-trends happen to be busy. Free terms need a long history to pay.
+        """
+        return self._monotone.scaled(_MONOTONE_SHARE) + self._free if is_free else self._monotone
+
+    @cached_property
+    def library_windows(self) -> Indices:
+        """The examples that look most like a trend. They are chosen by their signals, never their labels."""
+        windows, size = (
+            np.concatenate(self.examples),
+            self.labels.history.settings.references or _LIBRARY_SIZE,
+        )
+        if len(windows) <= size:
+            return windows
+        odds = self._ranker(self._signals, windows)
+        odds[odds[: len(self.examples[0])].argmax()] = np.inf  # but one trend is needed to explain an alert
+        return windows[np.sort(np.argpartition(-odds, size)[:size])]
+
+    @cached_property
+    def metric(self) -> Metric:
+        """Each channel weighs as much as its free term slopes on the way to a trend."""
+        rises, runs = abs(np.diff(self._free.values)), np.diff(self._free.knots)
+        slopes = (rises / np.maximum(runs, 1e-9)).mean(axis=1)
+        return Metric(self._free.rows, (slopes + _MIN_WEIGHT * (slopes.max() or 1)).astype(np.float32))
+
+    def scorer(self, is_free: bool) -> Scorer:
+        prior = self.prior(is_free)
+        labels, history, windows = self.labels, self.labels.history, self.library_windows
+        is_trend, points = self._is_trend(windows), self.metric.points(self._signals, windows)
+        trend_line, residual = _fit_trend_line(points, *labels.sample["future"][:, windows])
+        library = Library(
+            Windows(points, *labels.identify(windows)),
+            prior(self._signals, windows),
+            np.where(is_trend, labels.event[windows], NO_TREND).astype(np.int32),
+            np.where(is_trend, labels.lead[windows], np.nan).astype(np.float32),
+            residual,
+            trend_line,
+            history.settings.gamma or _GAMMA,
+            np.timedelta64(history.burst * history.counts.clock.seconds, "s"),
+            history.is_spread_out(history.whole),
+        )
+        return Scorer(prior, self.metric, library)
+
+    @property
+    def _signals(self) -> NDArray[Any]:
+        return self.labels.sample["signals"]
+
+    def _is_trend(self, windows: Indices) -> NDArray[np.bool_]:
+        return np.asarray(self.labels.event[windows] != NO_TREND)
+
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(self.labels.history.settings.seed)
+
+    @cached_property
+    def _regression_examples(self) -> tuple[Indices, NDArray[np.float64]]:
+        """Windows and their weights: trends, the others that look most like them, and a few of the rest."""
+        trends, others = self.examples
+        others = others[np.argsort(-self._ranker(self._signals, others), kind="stable")]
+        strata = trends, *np.split(others, np.multiply(_STRATA, _MAX_EXAMPLES))
+        chosen = [self._random().permutation(stratum)[:_MAX_EXAMPLES] for stratum in strata]
+        weights = [len(stratum) / max(len(part), 1) for stratum, part in zip(strata, chosen, strict=True)]
+        return np.concatenate(chosen), np.repeat(weights, list(map(len, chosen)))
+
+    @cached_property
+    def _monotone(self) -> AdditiveModel:
+        """The ranker, calibrated (by Platt scaling) to give the log odds of a single window."""
+        windows, weights = self._regression_examples
+        offset, slopes = fit_logistic(
+            self._ranker(self._signals, windows)[None], self._is_trend(windows), weights
+        )
+        return self._ranker.scaled(max(slopes[0], _MIN_SLOPE), offset)
+
+    @cached_property
+    def _free(self) -> AdditiveModel:
+        config, (windows, weights) = self.labels.history.config, self._regression_examples
+        rows = np.array([config.names.index(name) for name in config.channels])
+        base = _MONOTONE_SHARE * self._monotone(self._signals, windows)
+        return replace(
+            fit_free(self._signals[rows[:, None], windows], self._is_trend(windows), weights, base), rows=rows
+        )
+
+    @cached_property
+    def _ranker(self) -> AdditiveModel:
+        trends, others = (self._random().permutation(windows) for windows in self.examples)
+        trends = np.sort(trends[:_MAX_EXAMPLES])
+        if len(others) > _MAX_EXAMPLES:  # few of them could raise an alert, and a rough fit finds those
+            rough = self._fit_ranker(trends[::4], others[: _MAX_EXAMPLES // 4])
+            others = others[np.argpartition(-rough(self._signals, others), _MAX_EXAMPLES)[:_MAX_EXAMPLES]]
+        return self._fit_ranker(trends, others)
+
+    def _fit_ranker(self, trends: Indices, others: Indices) -> AdditiveModel:
+        """Fit on the loss of alerts. Its runs are the way to each onset, and each stretch with none."""
+        labels, others = self.labels, np.sort(others)
+        events, stretches, lead = labels.event[trends], labels.stretch_of(others), labels.lead[trends]
+        starts, ends = np.diff(events, prepend=-1) != 0, np.diff(events, append=-1) != 0
+        ahead = np.maximum(lead, 0) / max(np.maximum(lead[starts], 0).mean(), 1)
+        utility = (1 - self.lead_weight) * (1 + (lead >= 0)) / 2 + self.lead_weight * ahead
+        gains = (utility - np.where(ends, 0, np.roll(utility, -1))) / starts.sum()
+        # A fold is given the whole history's problem in small, so that its threshold carries over.
+        known, config = labels.history.studied.sum(), labels.history.config
+        budget = max(
+            AlertCurve.joined(labels, self.subset, []).budget, MIN_FALSE_ALERTS * starts.sum() / known
+        )
+        costs = (np.diff(stretches, append=-1) != 0) * _BUDGET_COST / budget
+        rows = np.array([config.names.index(name) for name in config.terms])
+        signals = self._signals[rows[:, None], np.append(trends, others)]
+        runs, gains = np.append(-1 - events, stretches), np.append(gains, -costs)
+        model = fit_monotone(signals, runs, gains, _RIDGE / known)
+        return replace(model, rows=rows[model.rows])
+
+
+def _fit_trend_line(points: NDArray[Any], posts: NDArray[Any], known: NDArray[Any]) -> tuple[Any, Any]:
+    """The ridge regression of log(1 + posts) on the points, and its residuals.
+
+    `known` is the share of each window's next horizon that is known, and `posts` the sum over that share.
+    """
+    usable = known >= _MIN_FUTURE * known.max()
+    logs = np.where(usable, np.log1p(posts / np.maximum(known, 1e-9)), np.nan)
+    centre, mean = points[usable].mean(axis=0, dtype=float), logs[usable].mean()
+    centred = points[usable] - centre
+    gram = centred.T @ centred
+    ridge = np.diag(np.diag(gram) / usable.sum() + 1e-9)
+    slopes = np.linalg.solve(gram + ridge, centred.T @ (logs[usable] - mean))
+    line = np.append(mean - centre @ slopes, slopes)
+    return line, np.float32(logs - line[0] - points @ slopes)

@@ -1,0 +1,37 @@
+"""The table of an editor's verdicts: which alerts were right, and which were wrong."""
+
+import pandas as pd
+
+from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.tables.columns import require_column
+from firstsight.storage.tables.table import Table, scan_table
+from firstsight.storage.tables.times import TIME_NAMES, TimeOptions, not_a_time, time_sql
+from firstsight.storage.trends.onsets import TOPIC_NAMES
+
+
+def read_verdicts(path: PathLike) -> pd.DataFrame:
+    """Columns ``topic``, ``time`` (naive UTC) and ``right``. An alert's last row counts."""
+
+    def read(table: Table) -> pd.DataFrame:
+        topic, time, verdict = (
+            require_column(table.columns, names, table.file)
+            for names in (TOPIC_NAMES, TIME_NAMES, ("verdict",))
+        )
+        rows: pd.DataFrame = table.db.sql(
+            f"""SELECT coalesce({table.text(topic)}, '') AS topic,
+                {time_sql(table, time, TimeOptions())} AS time,
+                coalesce(lower(trim({table.text(verdict)})), '') AS verdict FROM rows"""
+        ).df()
+        for row in rows.index[~rows["verdict"].isin(["right", "wrong", ""])][:1]:
+            raise InputError(
+                f'{table.place(row)}: "{rows["verdict"][row]}" is no verdict: write right or wrong'
+            )
+        for row in rows.index[rows["time"].isna() & (rows["verdict"] != "")][:1]:
+            raise InputError(f'{table.place(row)}: the value in "{time}" {not_a_time(table, time)}')
+        # CSV that we write has an apostrophe before text that a spreadsheet would run as a formula.
+        rows["topic"] = rows["topic"].str.replace(r"^'(\s*[=+\-@])", r"\1", regex=True)
+        rows = rows.drop_duplicates(["topic", "time"], keep="last").query("verdict != ''")
+        return rows[["topic", "time"]].assign(right=rows["verdict"] == "right").reset_index(drop=True)
+
+    return scan_table(Location.of(path), read, header_words=("topic", "verdict"))
