@@ -22,10 +22,10 @@ def make(folder):
     counts.to_csv(folder / "counts.csv")
     onsets = pd.DataFrame({"topic": counts.columns[1::2], "onset": times[-1]})
     stored = trends.ingest(folder / "counts.csv", folder / "counts.zarr")
-    model = trends.fit(stored, onsets, folder / "trend-model.zarr", references=24, history=16)
+    model = trends.fit(stored, onsets, folder / "trend-model.zarr", history=16)
     trends.scan(stored, model, folder / "scores.zarr")
     trends.shapes(model, folder / "shapes.zarr")
-    trends.backtest(stored, onsets, folder, references=24, history=16)
+    trends.backtest(stored, onsets, folder, history=16)
 
     names, words = np.array(list("abcde")), random.normal(size=(5, 3))
     rows = np.arange(60) % 5

@@ -59,7 +59,7 @@ class Auto:
         select, measure = partial(_select, config), partial(_measure, config, horizon)
         sampler = history.sampler(select, measure, config.look_back)
         sample = replace(sampler, ahead=horizon, authors=config.authors).take(history.counts, MAX_WINDOWS)
-        self.labels = WindowLabels(history, sample)
+        self.labels = WindowLabels(history, sample, log_odds=True)
         self.labels.examples(history.whole)  # refuses a history that teaches nothing, with the reason
         self.training = cache(partial(TrainingFold, self.labels))
 

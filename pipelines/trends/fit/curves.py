@@ -29,10 +29,11 @@ class WindowLabels:
     Attributes:
         event: The onset that an alert there would be about, or NO_TREND.
         lead: Buckets from the window's end to that onset; negative after it.
+        log_odds: Whether the scores that are judged on these windows are log odds.
     """
 
-    def __init__(self, history: History, sample: Sample) -> None:
-        self.history, self.sample = history, sample
+    def __init__(self, history: History, sample: Sample, log_odds: bool = False) -> None:
+        self.history, self.sample, self.log_odds = history, sample, log_odds
         onsets, horizon = history.onsets, history.horizon
         after = np.searchsorted(onsets.flat_index, sample.flat_index, side="right")
         sides = np.clip([after - 1, after], 0, len(onsets) - 1)
@@ -164,7 +165,10 @@ class AlertCurve:
             return 0.0
         if allowed < 1:  # rarer than anything seen: go on along an exponential tail
             tail = high[-_TAIL_ALERTS:] - high[-_TAIL_ALERTS:][0]
-            return float(high[-1] - tail.sum() / max(len(tail) - 1, 1) * np.log(max(allowed, 1e-9)))
+            scale = tail.sum() / max(len(tail) - 1, 1)
+            # False alerts grow rarer at least as fast as their log odds rise, whatever a few outliers say.
+            scale = min(scale, 1.0) if self.labels.log_odds else scale
+            return float(high[-1] - scale * np.log(max(allowed, 1e-9)))
         # New data has on average one alert more over a level than the data that the level came from.
         return counts.lowest(allowed - 0.5)
 

@@ -210,7 +210,7 @@ class TrendModel:
     def read(cls, given: DatasetLike) -> Self:
         source = Input(given, MODEL)
         attrs = source.dataset.attrs
-        if "mix" in attrs:
+        if "mix" in attrs:  # only models of format version 1 have it
             raise OutdatedModelError(
                 f"{source.name} is from an earlier release, and has no library of windows to vote. Fit it "
                 f"again: {_refit_command(source)}"
@@ -267,6 +267,8 @@ def _plain(values: NDArray[Any]) -> NDArray[Any]:
 def _refit_command(source: Input) -> str:
     attrs = source.dataset.attrs
     given = {name: value for name, value in attrs.get("settings", {}).items() if value and value != "auto"}
+    if "method" not in given:  # it counted whole trends then, and would now leave the library nearly empty
+        given.pop("references", None)
     options = [f"--{name.replace('_', '-')} {value}" for name, value in given.items()]
     onsets = ["--onsets ONSETS"] * (attrs.get("outcome") == "the onsets given")
     out = shlex.quote(str(source.store)) if source.store else "MODEL"

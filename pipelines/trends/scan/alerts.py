@@ -27,7 +27,10 @@ def alerts(scores: DatasetLike, since: Any = None) -> pd.DataFrame:
     if source.store:
         group = open_store(source.store, "alerts", lazy=False)
         group = group.isel(alert=slice(np.searchsorted(group["time"].values, start), None)).load()
-        return pd.DataFrame({name: _column(group[name].values) for name in ALERTS.variables})
+        # A store of format version 1 lacks some variables, which are then unknown.
+        return pd.DataFrame(
+            {name: _column(group[name].values) if name in group else np.nan for name in ALERTS.variables}
+        )
     dataset = source.dataset
     alert, score = dataset["alert"].data, dataset["score"].data
     if dataset["alert"].chunks:

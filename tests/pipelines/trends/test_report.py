@@ -46,10 +46,13 @@ def test_an_alert_is_plotted_with_its_own_counts_and_lined_up_past_trends(trend_
     start = pd.Timestamp(posts.x0, unit="ms")
     assert list(posts.y) == trend_run.table["topic8"][start:][: len(posts.y)].tolist()
     assert marker.y == (trend_run.table["topic8"][alert["time"]],)
-    # The model has seen this very trend, so the nearest one is itself, at its own time.
-    assert alert["neighbor_topic"][0] == "topic8"
-    start = pd.Timestamp(past.x0, unit="ms")
-    assert list(past.y) == trend_run.table["topic8"][start:][: len(past.y)].tolist()
+    # The nearest past trend is drawn from its own counts, moved so that its rise lines up with the alert's.
+    earlier, shown = trend_run.table[alert["neighbor_topic"][0]], np.array(past.y)
+    (first,) = [
+        at for at in range(1440 - len(shown)) if (earlier.values[at : at + len(shown)] == shown).all()
+    ]
+    onset = pd.Timestamp(past.x0, unit="ms") + (alert["neighbor_onset"][0] - earlier.index[first])
+    assert abs(onset - alert["time"]) < pd.Timedelta("1h")
 
 
 @pytest.fixture(scope="module")
