@@ -3,7 +3,7 @@ from .pipelines.images.discover.step import discover as discover
 from .pipelines.images.evaluate import evaluate as evaluate
 from .pipelines.images.fit.step import fit as fit
 from .pipelines.images.ingest.step import ingest as ingest
-from .pipelines.images.predict import predict as predict
+from .pipelines.images.predict.step import predict as predict
 from .pipelines.images.report.plots import plot_confusions as plot_confusions
 from .pipelines.images.report.plots import plot_curve as plot_curve
 from .pipelines.images.report.plots import plot_map as plot_map

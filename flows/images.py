@@ -10,7 +10,7 @@ from firstsight.flows.steps import rebuilding, run_ingest, run_step
 from firstsight.pipelines.images.discover.step import discover
 from firstsight.pipelines.images.fit.step import fit
 from firstsight.pipelines.images.ingest.step import ingest
-from firstsight.pipelines.images.predict import predict
+from firstsight.pipelines.images.predict.step import predict
 from firstsight.pipelines.images.report.step import report
 from firstsight.pipelines.images.run_steps import discovers, encoded_like, existing_images, refuse_to_forget
 from firstsight.pipelines.images.settings import (

@@ -22,9 +22,10 @@ from sklearn.utils.validation import (
 from firstsight.estimators.rows import FLOATS, is_dask_array, learn_axes, map_rows
 from firstsight.pipelines.images.fit.training import TrainingSet, train
 from firstsight.pipelines.images.model.model import UNKNOWN
-from firstsight.pipelines.images.refine import check_refinable, refine
+from firstsight.pipelines.images.model.profile import BatchEstimate
+from firstsight.pipelines.images.predict.refine import check_refinable, refine
 from firstsight.pipelines.images.samples import content_hashes, sample_rows
-from firstsight.pipelines.images.settings import Descriptions, ImageFitSettings
+from firstsight.pipelines.images.settings import Descriptions, ImageFitSettings, NovelShare, PredictSettings
 from firstsight.storage.errors import InputError
 from firstsight.storage.images.class_vectors import Words
 from firstsight.storage.matrices.axes import Axes
@@ -42,12 +43,15 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         unseen: The classes to know by name. `fit` leaves out their rows, and those with no label.
             A novel image that fits none of them is labelled ``"unknown"``, or -1 among numbers.
             Where -1 is a class, the number is one less than the least label.
+        novel_share: The share of novel images to expect, which sets the threshold and the confidence. Each
+            row is judged alone, so ``"auto"`` is the default share, 0.05. `keep_seen` wins over it.
         refine: Adapt the unseen classes to the images of each call, which then should be a whole batch.
 
     The other arguments are the options of `firstsight images fit`.
 
     Attributes:
-        classes_: The labels that `predict` may give, sorted.
+        classes_: The seen and unseen classes, sorted. The label for an unknown image is not among them.
+        unknown_label_: That label.
         model_: What `firstsight images fit` would store; see its ``to_dataset``.
     """
 
@@ -61,6 +65,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         *,
         keep_seen: float | None = _DEFAULTS.keep_seen,
         keep_named: float = _DEFAULTS.keep_named,
+        novel_share: NovelShare = "auto",
         refine: bool = False,
         text_encoder: str = _DEFAULTS.text_encoder,
         descriptions: Descriptions = None,
@@ -71,7 +76,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> None:
         self.word_vectors, self.unseen, self.method = word_vectors, unseen, method
         self.keep_seen, self.keep_named, self.refine, self.sample = keep_seen, keep_named, refine, sample
-        self.text_encoder, self.descriptions = text_encoder, descriptions
+        self.text_encoder, self.descriptions, self.novel_share = text_encoder, descriptions, novel_share
         self.layers, self.gate, self.decision = layers, gate, decision
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -101,7 +106,8 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         rows = X[chosen.rows]
         if is_dask_array(X):
             rows = validate_data(self, rows.compute(), dtype=FLOATS)
-        self.model_ = train(rows, chosen, settings)
+        self.model_ = train(rows, None, chosen, settings)
+        self._batch()
         if self.refine:
             check_refinable(self.model_)
 
@@ -112,10 +118,9 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             unseen = np.array(settings.unseen)
         if (seen.dtype.kind == "U") != (unseen.dtype.kind == "U"):
             raise InputError(f"y has labels such as {seen[0]!r}, and unseen {unseen[0]!r}: give both as text")
-        always_named = settings.unseen and (settings.method == "paper" or settings.keep_named == 1)
         labels = np.concatenate([seen, unseen])
-        labels = np.append(labels, unseen[0] if always_named else _unknown_label(labels))
-        self.classes_, self.positions_ = np.unique(labels, return_inverse=True)
+        self.classes_, self.unknown_label_ = np.unique(labels), _unknown_label(labels)
+        self.labels_ = np.append(labels, self.unknown_label_)  # by the model's class numbers
         return self
 
     def predict(self, X: Any) -> Any:
@@ -129,9 +134,9 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return map_rows(self._for_batch(X), partial(_labels, "unseen_label"), X)
 
     def predict_proba(self, X: Any) -> Any:
-        """Shape (image, class), in the order of `classes_`. The label is the likeliest.
+        """Shape (image, class), in the order of `classes_`, given that the image is of one of them.
 
-        These follow the gate's threshold, which favours novel classes. `confidence` allows for that.
+        The likeliest is the label, unless that is unknown. `confidence` is calibrated, and these are not.
         """
         return map_rows(self._for_batch(X), _probabilities, X, "class")
 
@@ -140,12 +145,16 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return map_rows(self._for_batch(X), partial(_variable, "confidence"), X)
 
     def novelty(self, X: Any) -> Any:
-        """Higher is more novel. Without refinement, an image is flagged above ``model_.threshold``."""
+        """Higher is more novel. By default, an image is flagged above ``model_.threshold``."""
         return map_rows(self._for_batch(X), partial(_variable, "novelty"), X)
 
     def embed(self, X: Any) -> Any:
         """Shape (image, semantic): each image among the unit vectors of the class names."""
         return map_rows(self, partial(_variable, "embedding"), X, "semantic")
+
+    def _batch(self) -> BatchEstimate:
+        """It is read at each call, so that `novel_share` can change with no new fit."""
+        return self.model_.given_share(PredictSettings.parse({"novel_share": self.novel_share}).novel_share)
 
     def _for_batch(self, X: Any) -> Self:
         """This estimator, or with `refine` a copy adapted to X. Of a Dask array, only a sample is loaded."""
@@ -156,7 +165,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         rows = sample_rows(hashes, len(self.model_.center))
         sample = X[rows].compute() if is_dask_array(X) else check_array(X, dtype=FLOATS)[rows]
         refined = copy(self)
-        refined.model_ = refine(self.model_, sample, self.keep_seen)
+        refined.model_ = refine(self.model_, sample)
         return refined
 
 
@@ -167,15 +176,14 @@ def _unknown_label(labels: NDArray[Any]) -> Any:
 
 
 def _variable(name: str, classifier: ZeroShotClassifier, features: NDArray[Any]) -> NDArray[Any]:
-    return classifier.model_.predict(features, [name])[name]
+    return classifier.model_.predict(features, [name], [classifier._batch()])[name]
 
 
 def _labels(name: str, classifier: ZeroShotClassifier, features: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(classifier.classes_[classifier.positions_][_variable(name, classifier, features)])
+    return np.asarray(classifier.labels_[_variable(name, classifier, features)])
 
 
 def _probabilities(classifier: ZeroShotClassifier, features: NDArray[Any]) -> NDArray[Any]:
-    # Added up, since a seen class may itself be called "unknown".
-    merged = np.zeros((len(classifier.classes_), len(features)), np.float32)
-    np.add.at(merged, classifier.positions_, _variable("probabilities", classifier, features).T)
-    return merged.T
+    return np.asarray(
+        _variable("class_probabilities", classifier, features)[:, np.argsort(classifier.labels_[:-1])]
+    )

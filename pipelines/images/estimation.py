@@ -5,8 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from firstsight.pipelines.images.arrays import Array, unit
+from firstsight.pipelines.images.arrays import Array, concat_columns, unit
 from firstsight.pipelines.images.model.examples import FOLDS, Examples
+from firstsight.pipelines.images.model.head import PrototypeHead
+from firstsight.pipelines.images.model.model import ImageModel
+from firstsight.pipelines.images.model.profile import NoveltyProfile
 from firstsight.pipelines.images.model.prototypes import Projection, Space
 
 # Chosen on the training files of CIFAR-10 and CIFAR-100.
@@ -41,13 +44,38 @@ class ClassStatistics:
         return Space(shrinkage, whitening, unit(means), typical.astype(np.float32))
 
 
-def out_of_fold(space: Space, examples: Examples) -> Iterator[tuple[Examples, Projection]]:
-    """Each fold of the examples, and its projection into `space` as refitted on the other folds."""
-    for fitted, held in map(examples.split, range(FOLDS)):
-        if len(held.classes):
-            refit = ClassStatistics(fitted).space(space.shrinkage)
-            refit = replace(refit, taught_prototype=space.taught_prototype, taught_class=space.taught_class)
-            yield held, refit.project(held.features)
+def refit_space(space: Space, examples: Examples) -> Space:
+    """`space` as it would be if it were fitted on these examples. The prototypes that were added stay."""
+    refit = ClassStatistics(examples).space(space.shrinkage)
+    return replace(refit, taught_prototype=space.taught_prototype, taught_class=space.taught_class)
+
+
+def fold_spaces(space: Space, examples: Examples) -> Iterator[tuple[Array, Space]]:
+    """Which of the examples each fold holds out, and `space` as refitted on the others."""
+    for held in map(examples.is_held, range(FOLDS)):
+        if held.any():
+            yield held, refit_space(space, examples.where(~held))
+
+
+def out_of_fold(space: Space, examples: Examples) -> Iterator[tuple[Array, Projection]]:
+    """The row numbers of each fold of the examples, and their projection into a space fitted without them."""
+    for held, refit in fold_spaces(space, examples):
+        yield np.flatnonzero(held), refit.project(examples.features[held])
+
+
+def with_profile(model: ImageModel) -> ImageModel:
+    """The model, with the `profile` that one of format version 1 lacks, made from its training sample."""
+    if model.profile or not isinstance(model.head, PrototypeHead):
+        return model
+    head, examples = model.require_training_sample("predict")
+    scored = ((rows, head.score(images)) for rows, images in out_of_fold(head.space, examples))
+    rows, novelty, labels = concat_columns(
+        (at, found.novelty, found.seen.argmax(axis=1)) for at, found in scored
+    )
+    sample_novelty = np.full(len(examples.classes), np.nan, np.float32)
+    sample_novelty[rows] = novelty
+    profile = NoveltyProfile.assumed(novelty, labels, examples.where(rows))
+    return replace(model, profile=profile, sample_novelty=sample_novelty)
 
 
 def fit_prototype_map(prototypes: Array, seen_vectors: Array, names: Array) -> Array:

@@ -1,14 +1,17 @@
 """A bounded sample of a batch, chosen by content alone, and its mix of classes beside the training set's."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.reviews import Reviews
 from firstsight.pipelines.images.rows import feature_args, gather, read_features, row_blocks
 from firstsight.pipelines.runtime.cluster import run_tasks
+from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.store.inputs import Input
 
 # Judgements that bound the time and memory of refinement and discovery.
@@ -24,6 +27,34 @@ def content_hashes(features: Array) -> Array:
         bits = features[start : start + 256].astype(np.float64).view(np.uint64)
         hashes[start : start + 256] = np.einsum("ij,j->i", bits ^ (bits >> 32), odd)
     return np.asarray(pd.util.hash_array(hashes, categorize=False))
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """The labels of reviewed images by their content, so that a verdict holds under any id."""
+
+    hashes: Array  # in ascending order
+    labels: Array  # empty for an image that was dismissed
+
+    @classmethod
+    def of(cls, reviews: Reviews) -> Self:
+        hashes, latest = np.unique(
+            content_hashes(reviews.features.astype(np.float32))[::-1], return_index=True
+        )
+        return cls(hashes, reviews.labels[::-1][latest].astype(object))
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.hashes, self.labels)
+
+    def find(self, features: Array) -> tuple[Array, Array]:
+        """Which of the images were reviewed, and the labels of those."""
+        if not len(self.hashes):
+            return np.zeros(len(features), bool), self.labels
+        hashes = content_hashes(features.astype(np.float32, copy=False))
+        places = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
+        found = self.hashes[places] == hashes
+        return found, self.labels[places[found]]
 
 
 def sample_rows(hashes: Array, dims: int) -> Array:

@@ -1,5 +1,6 @@
 """The options of the images steps."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -67,12 +68,13 @@ class ImageIngestSettings(EncoderSettings, IngestSettings):
 
 
 DEFAULT_TEXT_ENCODER = "sentence-transformers/all-mpnet-base-v2"
-# The defaults of `keep_seen` where no cross-validation chooses it. Both are judgements.
+# The defaults of `keep_seen` for the paper's method. Both are judgements.
 KEEP_WITH_NAMES, KEEP_WITHOUT_NAMES = 0.7, 0.95
 
 _PAPER_ONLY = ("layers", "gate", "decision")
 _DESCRIPTIONS = "A table of class and description, for the sentence encoder to embed in place of names."
 
+NovelShare = float | Literal["auto"]
 Descriptions = str | dict[str, str] | None
 
 
@@ -80,7 +82,28 @@ def _int_if_digits(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
-class ImageFitSettings(Settings):
+def _check_share(value: Any) -> Any:
+    """One message for a wrong value, where the union would give one for each of its types."""
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    with suppress(TypeError, ValueError):
+        if 0 <= float(value) <= 1:
+            return float(value)
+    raise ValueError("give a share from 0 to 1, such as 0.01, or auto")
+
+
+class ReviewedSettings(Settings):
+    """Where a step finds the verdicts of `images label`. They are input, so a store does not record this."""
+
+    reviews: str | None = Field(
+        None, description="The verdicts from `images label`, or none. Default: reviews.zarr beside the model."
+    )
+
+    def recorded(self) -> dict[str, Any]:
+        return {name: value for name, value in super().recorded().items() if name != "reviews"}
+
+
+class ImageFitSettings(ReviewedSettings):
     """How a model is learned from features."""
 
     unseen: Names = Field((), description="Classes to recognise by name alone. Their images are left out.")
@@ -91,8 +114,8 @@ class ImageFitSettings(Settings):
         None,
         gt=0,
         lt=1,
-        description="Share of seen images that stay seen. Default: 0.95 with no --unseen, "
-        "else what balances seen and unseen accuracy.",
+        description="Share of seen images that stay seen. Default: `predict` chooses for each batch; "
+        "with --method paper 0.95, or 0.7 with --unseen.",
     )
     keep_named: float = Field(
         0.98,
@@ -130,13 +153,16 @@ class FitCommandSettings(ImageFitSettings):
     labels: str | None = Field(None, description="A table of id and label that corrects the stored labels.")
 
 
-class PredictSettings(Settings):
+class PredictSettings(ReviewedSettings):
     """How features are labelled."""
 
+    novel_share: Annotated[NovelShare, BeforeValidator(_check_share)] = Field(
+        "auto", description="The share of novel images, such as 0.01, or auto to estimate it for each batch."
+    )
     refine: bool = Field(False, description="First adapt the unseen classes to these images, as one batch.")
 
 
-class DiscoverSettings(Settings):
+class DiscoverSettings(ReviewedSettings):
     """How groups of unexplained images are reported."""
 
     top: int = Field(20, ge=1, le=200, description="Most groups to report.")

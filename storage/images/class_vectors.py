@@ -49,6 +49,12 @@ def class_vectors(words: Words, names: Sequence[str]) -> NDArray[np.float64]:
     return matrix
 
 
+def without_vectors(words: Words, names: Sequence[str]) -> list[str]:
+    """Those of the names for which `class_vectors` would find no vector."""
+    found = _look_up(words, names)
+    return [name for name in names if name not in found]
+
+
 def vocabulary_vectors(words: Words, wanted: Sequence[str] | None) -> tuple[list[str], NDArray[np.float64]]:
     """Those of the wanted words that have a vector, or else the file's first ones; and their vectors."""
     if wanted is None:

@@ -33,6 +33,7 @@ class Variable:
     fill: float | str = 0
     required: bool = False
     coordinate: bool = False
+    was_scalar: bool = False  # in an earlier format version, whose stores are still read
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Kind:
             )
         for name in self.variables.keys() & dataset.variables.keys():
             dims, found = self.variables[name].dims, dataset[name].dims
+            if not found and self.variables[name].was_scalar:
+                continue
             if set(found) != set(dims):
                 raise InputError(f'{where}: "{name}" has dimensions {found}, and needs {dims}')
             if found != dims:

@@ -14,6 +14,7 @@ from scipy.special import betainc
 
 from firstsight.kernels.images.rings import ring_sums
 from firstsight.pipelines.images.arrays import Array, concat_columns, row_chunks, unit
+from firstsight.pipelines.images.copies import one_of_each
 from firstsight.pipelines.images.estimation import ClassStatistics, out_of_fold
 from firstsight.pipelines.images.model.examples import Examples
 from firstsight.pipelines.images.model.model import ImageModel
@@ -39,7 +40,7 @@ class Regions:
     """The balls that the scan picked, in the pool's whitened space."""
 
     whitening: Array
-    median_cosine: float  # of the training images to their best seen class
+    median_cosine: float  # of the batch's seen images to their best class
     centers: Array
     radii: Array  # in rings
     groups: Array  # the group of each, or -1 for one that was dropped, which still claims its images
@@ -58,20 +59,30 @@ class Group(NamedTuple):
     surprise: float
 
 
-def find_groups(model: ImageModel, standard: Array) -> tuple[list[Group], Regions]:
-    """The groups that no seen class explains in a standardised sample of a batch, and where they lie."""
+def find_groups(model: ImageModel, standard: Array, has_drifted: bool) -> tuple[list[Group], Regions]:
+    """The groups that no seen class explains in a standardised sample of a batch, and where they lie.
+
+    If the batch has drifted, its images count as familiar by its own median cosine, not the training set's.
+    """
     head, examples = model.require_training_sample("discover")
     projected = map(head.space.project, row_chunks(standard))
     batch = concat_columns((images.best_class, images.best_cosine) for images in projected)
-    features, *known = concat_columns(
-        (held.features, images.best_class, images.best_cosine)
-        for held, images in out_of_fold(head.space, examples)
+    rows, *known = concat_columns(
+        (held, images.best_class, images.best_cosine) for held, images in out_of_fold(head.space, examples)
     )
+    # The test takes images to be independent, which near copies are not.
+    once = one_of_each(examples.features[rows], examples.classes[rows], examples)
+    features, known = examples.features[rows[once]], [values[once] for values in known]
+    median = float(np.median(known[1]))
+    fall = max(median - float(np.median(batch[1])), 0) if has_drifted else 0.0
+    batch[1] += fall
     weights, error = class_weights(batch, known, len(model.seen_class))
     classes, best_cosine = concat_columns([batch, known])
 
-    pool = Examples(np.vstack([standard, features]), classes, classes, model.seen_vector, model.unseen_vector)
-    whitening, median = ClassStatistics(pool).space(_SHRINKAGE).whitening, float(np.median(known[1]))
+    pool = Examples(
+        np.vstack([standard, features]), classes, classes, classes, model.seen_vector, model.unseen_vector
+    )
+    whitening = ClassStatistics(pool).space(_SHRINKAGE).whitening
     points = unit(unit(pool.features) @ whitening)
     del pool  # as large as the points
     centers, rings = _mean_shift(points, len(standard), best_cosine - median)
@@ -81,7 +92,7 @@ def find_groups(model: ImageModel, standard: Array) -> tuple[list[Group], Region
     surprises = sorted((group.surprise for group in groups), reverse=True)
     if not any(surprise >= needed for surprise, needed in zip(surprises, _NEW_SURPRISES, strict=False)):
         groups, numbers[:] = [], -1
-    return groups, Regions(whitening, median, centers[picked], radii, numbers)
+    return groups, Regions(whitening, median - fall, centers[picked], radii, numbers)
 
 
 def _rings(cosines: Array, familiarity: Array) -> Array:
@@ -165,7 +176,10 @@ def _is_two_clusters(points: Array) -> bool:
     if min(side.sum(), (~side).sum()) < _MIN_IMAGES:
         return False
     explained = side.var() * (scores[side].mean() - scores[~side].mean()) ** 2 / scores.var()
-    return bool(explained > _TWO_CLUSTERS and _mean(points[side]) @ _mean(points[~side]) < _SAME_GROUP)
+    return bool(
+        explained > _TWO_CLUSTERS
+        and mean_direction(points[side]) @ mean_direction(points[~side]) < _SAME_GROUP
+    )
 
 
 def _merge(found: list[Group], space: Space, standard: Array) -> tuple[list[Group], Array]:
@@ -174,7 +188,7 @@ def _merge(found: list[Group], space: Space, standard: Array) -> tuple[list[Grou
     means = np.zeros((0, len(space.whitening)), np.float32)
     taught = means if space.taught_prototype is None else space.taught_prototype
     for region, group in enumerate(found):
-        mean = _mean(space.project(standard[group.rows]).points)
+        mean = mean_direction(space.project(standard[group.rows]).points)
         if (space.seen_prototype @ mean >= _SAME_AS_FITTED).any() or (taught @ mean >= _SAME_AS_TAUGHT).any():
             continue
         if (cosines := means @ mean).max(initial=0) < _SAME_GROUP:
@@ -188,7 +202,7 @@ def _merge(found: list[Group], space: Space, standard: Array) -> tuple[list[Grou
     return groups, numbers
 
 
-def _mean(points: Array) -> Array:
+def mean_direction(points: Array) -> Array:
     """The mean of unit points, scaled so that its cosines are about those of a mean of many more."""
     total, count = points.sum(axis=0), len(points)
     pair_cosine = max((float(total @ total) - count) / (count * (count - 1)), 0.05)

@@ -7,7 +7,7 @@ import numpy as np
 from firstsight.pipelines.images.arrays import Array, row_chunks, unit
 from firstsight.pipelines.images.discover.nouns import NOUNS
 from firstsight.pipelines.images.encoders.loading import encoders_installed
-from firstsight.pipelines.images.encoders.name_vectors import is_one_hot, stored_words
+from firstsight.pipelines.images.encoders.name_vectors import is_one_hot, stored_text_encoder, stored_words
 from firstsight.pipelines.images.encoders.text import embed_texts
 from firstsight.pipelines.images.estimation import fit_prototype_map
 from firstsight.pipelines.images.model.prototypes import Projection, Space
@@ -40,7 +40,7 @@ def vocabulary(model: Input, words: Words | None, wanted: list[str] | None) -> t
     encoder = dataset.attrs.get("text_encoder") if words is None else None
     if encoder and (wanted or encoders_installed()):
         terms = wanted or NOUNS
-        vectors = embed_texts(terms, encoder)
+        vectors = embed_texts(terms, stored_text_encoder(dataset.attrs, model.name) or encoder)
     elif (
         not is_one_hot(dataset["seen_vector"].values)
         and (found := stored_words(dataset, words, model.name)) is not None

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
 from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.estimation import ClassStatistics
-from firstsight.pipelines.images.model.examples import Examples
+from firstsight.pipelines.images.model.examples import FOLDS, Examples
+from firstsight.pipelines.images.model.head import Evidence
 
 _MIN_CLASSES = 4  # two to hide and two to fit on
 # The rest are judgements, which trade the noise of the estimates against the time of a fit.
-_FOLDS, _FOLDS_OF_FEW_CLASSES, _FEW_CLASSES = 8, 12, 16  # few classes give noisy folds, and cheap ones
-_MAX_IMAGES, _MAX_CLASSES, _MAX_NAMES = 12_000, 400, 100  # in one fold
+_MIN_FOLDS, _MAX_FOLDS = 5, 8  # between them, as many as it takes to hide every class
+_FOLDS_OF_FEW_CLASSES, _FEW_CLASSES = 12, 16  # few classes give noisy folds, and cheap ones
+_HIDDEN_IMAGES = 40  # of a hidden class are scored, beside those that the fold holds out anyway
+_MAX_IMAGES, _MAX_PER_CLASS, _MAX_CLASSES, _MAX_NAMES = 12_000, 400, 400, 100  # in one fold
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,9 @@ class ClassFold:
         return np.where(self.is_novel, named, seen.argmax(axis=1) == self.held.classes)
 
 
+ScoredFold = tuple[ClassFold, Evidence]  # with the scores of its held-out images
+
+
 def class_folds(examples: Examples) -> Iterator[ClassFold]:
     """The folds, of which there are none with too few classes.
 
@@ -52,18 +59,30 @@ def class_folds(examples: Examples) -> Iterator[ClassFold]:
         return
     count = min(classes, _MAX_CLASSES)
     hidden = max(min(named or count, count // 4), 2)
-    fit, held_out = examples.where(examples.ranks < _MAX_IMAGES // count).split()
+    examples = examples.where(examples.ranks < min(_MAX_IMAGES // count, _MAX_PER_CLASS))
+    splits = [held for held in map(examples.is_held, range(FOLDS)) if held.any()]
+    folds = (
+        np.clip(count // hidden, _MIN_FOLDS, _MAX_FOLDS) if count > _FEW_CLASSES else _FOLDS_OF_FEW_CLASSES
+    )
     random, order = np.random.default_rng(0), np.arange(0)
-    for fold in range(_FOLDS if count > _FEW_CLASSES else _FOLDS_OF_FEW_CLASSES):
+    for fold, is_held in zip(range(folds), cycle(splits)):
         # Every class is hidden once before any is hidden again.
         order = np.roll(order, hidden) if fold % (count // hidden) else random.permutation(classes)
-        number, vectors, kept = np.argsort(order), examples.seen_vectors[order], count - hidden
+        numbers, vectors, kept = (
+            np.argsort(order)[examples.classes],
+            examples.seen_vectors[order],
+            count - hidden,
+        )
         distractors = random.permutation(named)[: max(min(named, _MAX_NAMES) - hidden, 0)]
         names = np.vstack([vectors[kept : count if named else 0], examples.unseen_vectors[distractors]])
-        fitted = Examples(fit.features, number[fit.classes], fit.ranks, vectors[:kept], names)
-        held = Examples(held_out.features, number[held_out.classes], held_out.ranks, vectors[:kept], names)
-        fitted, held = fitted.where(fitted.classes < kept), held.where(held.classes < count)
-        if 0 < (held.classes >= kept).sum() < len(held.classes):
+        renumbered = replace(examples, classes=numbers, seen_vectors=vectors[:kept], unseen_vectors=names)
+        is_held = is_held | (numbers >= kept) & (examples.ranks < _HIDDEN_IMAGES)
+        fitted, held = (
+            renumbered.where(~is_held & (numbers < kept)),
+            renumbered.where(is_held & (numbers < count)),
+        )
+        if (held.classes < kept).any():
             center = fitted.features.mean(axis=0)
-            fitted, held = (replace(part, features=part.features - center) for part in (fitted, held))
+            origin = None if examples.origin is None else examples.origin - center
+            fitted, held = (replace(x, features=x.features - center, origin=origin) for x in (fitted, held))
             yield ClassFold(fitted, held, ClassStatistics(fitted))

@@ -43,7 +43,7 @@ def fit_paper(examples: Examples, settings: ImageFitSettings) -> dict[str, Any]:
     if settings.decision == "bayes":
         head, slope = replace(head, gate_slope=slope), 1.0  # its novelty is log odds already
         novelty = head.score(held.features, vectors, examples.unseen_vectors)[1].novelty
-    keep = settings.keep_seen or (KEEP_WITH_NAMES if settings.unseen else KEEP_WITHOUT_NAMES)
+    keep = settings.keep_seen or (KEEP_WITH_NAMES if len(examples.unseen_vectors) else KEEP_WITHOUT_NAMES)
     return {
         "head": head,
         "threshold": threshold_keeping(novelty, keep),

@@ -10,11 +10,11 @@ from scipy.special import expit, softmax
 from firstsight.pipelines.images.arrays import Array
 
 SEEN, NAMED, UNNAMED = OUTCOMES = range(3)  # labelled as a seen class, an unseen one, or neither
-CALIBRATION_TERMS = 6
+CALIBRATION_TERMS = 4
 
 # Both are judgements, which keep an extreme score from deciding the confidence alone.
 _MIN_DOUBT = 1e-3  # added to 1 - p before the log odds of a probability p are taken
-_MAX_LOG_ODDS = 12.0
+_MAX_LEVEL = 4.0
 
 
 class Scores(NamedTuple):
@@ -32,9 +32,11 @@ class Decisions:
     """
 
     scores: Scores
-    threshold: float
+    threshold: Array | float
     sharpness: float
-    calibration: Array | None = None
+    level: Array | None = None  # novelty in standard deviations of the seen images'
+    novel_probability: Array | None = None
+    label_calibration: Array | None = None
 
     @property
     def novelty(self) -> Array:
@@ -67,28 +69,43 @@ class Decisions:
 
     @cached_property
     def probabilities(self) -> Array:
-        """Shape (image, class). The likeliest class is the label."""
+        """Shape (image, class), with unknown last. The likeliest class is the label."""
+        return np.asarray(softmax(self._logits, axis=1))
+
+    @cached_property
+    def class_probabilities(self) -> Array:
+        """As `probabilities`, given that the image is not unknown."""
+        return np.asarray(softmax(self._logits[:, :-1].astype(np.float64), axis=1))
+
+    @cached_property
+    def calibration_terms(self) -> Array:
+        """Shape (image, term): the inputs of the logistic regression of whether a label is right."""
+        assert self.level is not None
+        best = np.where(self.is_novel, *(_best_share(x) for x in (self._unseen_logits, self.scores.seen)))
+        margin = np.log(best / (1 - best + _MIN_DOUBT))
+        level = np.clip(self.level, -_MAX_LEVEL, _MAX_LEVEL)
+        return np.stack([np.ones_like(margin), margin, level, self.scores.name_fit * self.is_novel], axis=1)
+
+    @cached_property
+    def confidence(self) -> Array:
+        """The probability that the gate is right, times that of the label being right if the gate is."""
+        if self.novel_probability is None:
+            return np.asarray(self.probabilities.max(axis=1))
+        gate = np.where(self.is_novel, self.novel_probability, 1 - self.novel_probability)
+        if self.label_calibration is None:
+            seen, named = _best_share(self.scores.seen), _best_share(self._unseen_logits)
+            return np.asarray(gate * np.choose(self.outcome, [seen, named, 1]))
+        log_odds = np.einsum("it,it->i", self.calibration_terms, self.label_calibration[self.outcome])
+        return np.asarray(gate * expit(log_odds))
+
+    @property
+    def _logits(self) -> Array:
         seen, unseen = (x - x.max(axis=1, keepdims=True) for x in (self.scores.seen, self._unseen_logits))
         if self.scores.unseen.shape[1]:
             unseen = np.hstack([unseen, -self.sharpness * self.scores.name_fit[:, None]])
             unseen -= unseen.max(axis=1, keepdims=True)
         # Novelty gives the odds of the best novel label against the best seen one.
-        return np.asarray(softmax(np.hstack([seen, unseen + self._novel_log_odds[:, None]]), axis=1))
-
-    @cached_property
-    def calibration_terms(self) -> Array:
-        """Shape (image, term): the inputs of the logistic regression that gives `confidence`."""
-        best = (softmax(logits, axis=1).max(axis=1) for logits in (self.scores.seen, self._unseen_logits))
-        margins = (np.log(probability / (1 - probability + _MIN_DOUBT)) for probability in best)
-        odds = np.clip(self._novel_log_odds, -_MAX_LOG_ODDS, _MAX_LOG_ODDS)
-        return np.stack([np.ones_like(odds), odds, np.tanh(odds / 2), *margins, self.scores.name_fit], axis=1)
-
-    @cached_property
-    def confidence(self) -> Array:
-        if self.calibration is None:
-            return np.asarray(self.probabilities.max(axis=1))
-        log_odds = np.einsum("it,it->i", self.calibration_terms, self.calibration[self.outcome])
-        return np.asarray(expit(np.clip(log_odds, -_MAX_LOG_ODDS, _MAX_LOG_ODDS)))
+        return np.hstack([seen, unseen + self._novel_log_odds[:, None]])
 
     @property
     def _unseen_logits(self) -> Array:
@@ -98,3 +115,8 @@ class Decisions:
     @property
     def _novel_log_odds(self) -> Array:
         return self.sharpness * (self.novelty - self.threshold)
+
+
+def _best_share(logits: Array) -> Array:
+    """The largest probability of each row's softmax."""
+    return np.asarray(1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1))

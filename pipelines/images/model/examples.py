@@ -17,15 +17,23 @@ class Examples:
     features: Array  # centred and scaled, in float32
     classes: Array  # each image's row in `seen_vectors`
     ranks: Array  # each image's place among those of its class, in a shuffled order
+    folds: Array  # the fold of cross-validation that holds each image out
     seen_vectors: Array
     unseen_vectors: Array
+    origin: Array | None = None  # where the raw features' zero lies, if they share the names' space
 
     def where(self, rows: Array) -> Self:
-        return replace(self, features=self.features[rows], classes=self.classes[rows], ranks=self.ranks[rows])
+        per_image = ("features", "classes", "ranks", "folds")
+        return replace(self, **{name: getattr(self, name)[rows] for name in per_image})
 
-    def split(self, fold: int = 0) -> tuple[Self, Self]:
-        """The training and held-out parts of a stratified fold. A class's only image is never held out."""
-        held = ((self.ranks - 1) % FOLDS == fold) & (np.bincount(self.classes)[self.classes] > 1)
+    def is_held(self, fold: int) -> Array:
+        """Which images a fold holds out. A class that lies wholly in one fold is never held out."""
+        inside = self.folds == fold
+        return np.asarray(inside & (np.bincount(self.classes, ~inside)[self.classes] > 0))
+
+    def split(self) -> tuple[Self, Self]:
+        """The training and held-out parts of the first fold that holds any image out."""
+        held = next(rows for rows in map(self.is_held, range(FOLDS)) if rows.any())
         return self.where(~held), self.where(held)
 
     def class_sums(self, values: Array) -> Array:

@@ -1,17 +1,19 @@
 """A fitted image model: how it labels features, and how it is kept as a dataset."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Self
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
 
-from firstsight.pipelines.images.arrays import Array
-from firstsight.pipelines.images.model.decisions import Decisions
-from firstsight.pipelines.images.model.examples import Examples, ranks_in_class
+from firstsight.pipelines.images.arrays import Array, concat_columns
+from firstsight.pipelines.images.model.decisions import Decisions, Scores
+from firstsight.pipelines.images.model.examples import FOLDS, Examples, ranks_in_class
+from firstsight.pipelines.images.model.head import PrototypeHead
 from firstsight.pipelines.images.model.paper import PaperHead
-from firstsight.pipelines.images.model.prototypes import PrototypeHead
+from firstsight.pipelines.images.model.profile import BatchEstimate, NoveltyProfile
+from firstsight.pipelines.images.model.stored import flatten, unflatten, upgraded
 from firstsight.storage.errors import InputError
 from firstsight.storage.schemas.images import IMAGE_MODEL
 
@@ -36,14 +38,20 @@ class ImageModel:
     keep_seen: float
     sharpness: float
     head: PrototypeHead | PaperHead
-    calibration: Array | None = None
+    is_fixed: bool = True
+    profile: NoveltyProfile | None = None
+    label_calibration: Array | None = None
+    reviewed_class: Array | None = None
     sample_feature: Array | None = None
     sample_class: Array | None = None
+    sample_fold: Array | None = None
+    sample_novelty: Array | None = None
 
     @classmethod
     def from_dataset(cls, dataset: xr.Dataset) -> Self:
-        head = PrototypeHead if "whitening" in dataset else PaperHead
-        model: Self = _read(cls, dataset, head=_read(head, dataset))
+        values = upgraded(dataset)
+        head = unflatten(PrototypeHead if "whitening" in values else PaperHead, values)
+        model: Self = unflatten(cls, values, head=head)
         return model
 
     def to_dataset(self, **attrs: Any) -> xr.Dataset:
@@ -60,30 +68,89 @@ class ImageModel:
             raise InputError(f"{step} needs a model of the default method: fit it without --method paper")
         classes, fitted = self.sample_class.astype(np.intp), len(self.head.space.seen_prototype)
         ranks = ranks_in_class(classes, np.arange(len(classes)))
-        features = self.sample_feature.astype(np.float32)
-        return self.head, Examples(features, classes, ranks, self.seen_vector[:fitted], self.unseen_vector)
+        folds = (ranks - 1) % FOLDS if self.sample_fold is None else self.sample_fold
+        features, origin = self.sample_feature.astype(np.float32), self.head.scorers.zero_shot.text_origin
+        vectors = self.seen_vector[:fitted], self.unseen_vector
+        return self.head, Examples(features, classes, ranks, folds, *vectors, origin)
 
     def without_sample(self) -> Self:
         """A much smaller model to send to workers, which still predicts the same."""
-        return replace(self, sample_feature=None, sample_class=None)
+        return replace(self, sample_feature=None, sample_class=None, sample_fold=None, sample_novelty=None)
 
     def standardise(self, features: Array) -> Array:
         return standardise(features, self.center, self.scale)
 
-    def predict(self, features: Array, wanted: Collection[str]) -> dict[str, Array]:
-        """The `wanted` variables for each image: `embedding`, or any attribute of `Decisions`."""
+    def given_share(self, novel_share: float | Literal["auto"]) -> BatchEstimate:
+        """What is assumed of a batch that is not surveyed: the share that the user gave, or the default."""
+        if novel_share == "auto":
+            return BatchEstimate()
+        if self.profile is None:
+            raise InputError(
+                "--novel-share needs a model of the default method: with --method paper, fit with --keep-seen"
+            )
+        return BatchEstimate(novel_share)
+
+    def novelty_and_labels(self, features: Array) -> tuple[Array, Array]:
+        """Each image's novelty and seen label, which do not depend on its batch."""
+        chunks = (
+            self._score(features[start : start + _ROWS], False)[1] for start in range(0, len(features), _ROWS)
+        )
+        novelty, labels = concat_columns((scores.novelty, scores.seen.argmax(axis=1)) for scores in chunks)
+        return novelty, labels.astype(np.int16)
+
+    def threshold_for(self, batch: BatchEstimate) -> float:
+        """The threshold for a batch. One that the user fixed moves only with the batch's drift."""
+        if self.profile is None:
+            return self.threshold
+        if self.is_fixed:
+            return self.threshold + batch.drift * self.profile.novelty_deviation
+        return self.profile.threshold(batch)
+
+    def predict(
+        self,
+        features: Array,
+        wanted: Collection[str],
+        batches: Sequence[BatchEstimate] = (BatchEstimate(),),
+        batch_of: Array | None = None,
+    ) -> dict[str, Array]:
+        """The `wanted` variables for each image: `embedding`, or any attribute of `Decisions`.
+
+        `batch_of` gives each image's place in `batches`, if there are several.
+        """
         results: dict[str, Array] = {}
+        thresholds = np.float32([self.threshold_for(batch) for batch in batches])
+        places = np.zeros(len(features), np.intp) if batch_of is None else batch_of
         step = _ROWS if getattr(self.head, "reference", None) is None else _ROWS_PER_SEARCH
         for start in range(0, len(features), step):
-            standard = self.standardise(features[start : start + step])
-            embedding, scores = self.head.score(standard, self.seen_vector, self.unseen_vector)
-            decisions = Decisions(scores, self.threshold, self.sharpness, self.calibration)
+            embedding, scores = self._score(features[start : start + step], "embedding" in wanted)
+            decisions = self._decide(scores, batches, thresholds, places[start : start + step])
             for name in wanted:
                 values = embedding if name == "embedding" else getattr(decisions, name)
                 if not start:
                     results[name] = np.empty((len(features), *values.shape[1:]), values.dtype)
                 results[name][start : start + step] = values
         return results
+
+    def _score(self, features: Array, embedded: bool) -> tuple[Any, Scores]:
+        standard = self.standardise(features)
+        if isinstance(self.head, PaperHead):
+            return self.head.score(standard, self.seen_vector, self.unseen_vector)
+        images = self.head.space.project(standard)
+        return self.head.embed(images.points, self.seen_vector) if embedded else None, self.head.score(images)
+
+    def _decide(
+        self, scores: Scores, batches: Sequence[BatchEstimate], thresholds: Array, places: Array
+    ) -> Decisions:
+        if self.profile is None:
+            return Decisions(scores, thresholds[places], self.sharpness)
+        levels, probability = np.empty((2, len(places)))
+        for place in np.unique(places):
+            rows, batch = places == place, batches[place]
+            levels[rows] = self.profile.levels(scores.novelty[rows], batch.drift)
+            probability[rows] = self.profile.novel_probability(levels[rows], batch)
+        return Decisions(
+            scores, thresholds[places], self.sharpness, levels, probability, self.label_calibration
+        )
 
 
 def standardise(features: Array, center: Array, scale: float) -> Array:
@@ -99,23 +166,3 @@ def threshold_keeping(novelty: Array, share: float) -> float:
     threshold = float(np.quantile(novelty, share))
     # The margin keeps copies of a training image seen, however they round.
     return float(np.float32(threshold + 1e-5 * max(abs(threshold), 1)))
-
-
-def flatten(holder: Any) -> Mapping[str, Any]:
-    """The fields of a dataclass and of those within it, apart from any that is None."""
-    values: dict[str, Any] = {}
-    for name, value in vars(holder).items():
-        if value is not None:
-            values |= flatten(value) if is_dataclass(value) else {name: value}
-    return values
-
-
-def _read(holder: Any, dataset: xr.Dataset, **values: Any) -> Any:
-    """The inverse of `flatten`: an instance of the dataclass `holder`, from the variables of a dataset."""
-    for field in fields(holder):
-        if is_dataclass(field.type):
-            values[field.name] = _read(field.type, dataset)
-        elif field.name in dataset:
-            array = dataset[field.name].values
-            values[field.name] = array if array.ndim else array.item()
-    return holder(**values)

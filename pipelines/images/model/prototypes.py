@@ -1,6 +1,6 @@
-"""The default head: a nearest-class-mean classifier in a whitened space, with a blend of zero-shot scorers.
+"""The whitened space of the default head, in which each seen class has a prototype.
 
-The fields of these dataclasses are variables of the model dataset, and are described in its schema.
+The fields of `Space` are variables of the model dataset, and are described in its schema.
 """
 
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ import numpy as np
 from scipy.special import softmax
 
 from firstsight.pipelines.images.arrays import Array, unit
-from firstsight.pipelines.images.model.decisions import Scores
 
-NO_NAME_FLOOR = -2.0  # below every cosine, so that every name fits
 _CONSE_TEMPERATURE = 0.1  # chosen on the CIFAR training files
+_MIN_TYPICAL_COSINE = 0.3  # a judgement, which bounds how far the mean of a few images is lengthened
 
 
 class Projection(NamedTuple):
     """Images as they lie in a `Space`."""
 
+    features: Array  # as they were given
     points: Array  # whitened and scaled to length 1
     cosines: Array  # to the prototype of each class that the model was fitted on
     seen_cosines: Array  # the same for every seen class, with the prototypes that `extend` added
@@ -46,89 +46,30 @@ class Space:
         whitened = unit(features) @ self.whitening
         lengths = np.maximum(np.sqrt(np.einsum("ij,ij->i", whitened, whitened)), 1e-3)
         points = whitened / lengths[:, None]
-        seen = cosines = points @ self.seen_prototype.T
-        typical = self.typical_cosine
-        if self.taught_prototype is not None and self.taught_class is not None:
-            more = max(int(self.taught_class.max()) + 1 - len(typical), 0)
-            seen = np.pad(cosines, ((0, 0), (0, more)), constant_values=-1)
-            typical = np.pad(typical, (0, more), mode="mean")
-            np.maximum.at(seen.T, self.taught_class, self.taught_prototype @ points.T)
+        cosines = points @ self.seen_prototype.T
+        seen = self.with_taught(cosines, points)
+        typical = np.pad(self.typical_cosine, (0, seen.shape[1] - cosines.shape[1]), mode="mean")
         rows, best, others = np.arange(len(seen)), seen.argmax(axis=1), seen.copy()
         others[rows, best] = -1
-        novelty_features = [-seen[rows, best], -others.max(axis=1), typical[best], np.log(lengths)]
-        return Projection(points, cosines, seen, best, seen[rows, best], np.stack(novelty_features, axis=1))
+        signs = np.stack([-seen[rows, best], -others.max(axis=1), typical[best], np.log(lengths)], axis=1)
+        return Projection(features, points, cosines, seen, best, seen[rows, best], signs)
 
+    def lengthened(self, directions: Array, images: Array) -> Array:
+        """The unit means of so many images, lengthened until their cosines are those of means of many more.
 
-@dataclass(frozen=True)
-class ZeroShotScorers:
-    """Five ways to score an image against the name of a class that has no images.
+        The mean of a few images is partly noise, which lowers its cosines to the rest of its class.
+        """
+        signal = max(float(self.typical_cosine.mean()), _MIN_TYPICAL_COSINE) ** 2
+        return np.asarray(directions * np.sqrt(1 + (1 / signal - 1) / images)[:, None], np.float32)
 
-    Each ends in a matrix with a column for each name, so that no embedding has to be formed.
-    """
+    def with_taught(self, scores: Array, points: Array, slope: float = 1, intercept: float = 0) -> Array:
+        """Scores of the fitted classes, with those of the prototypes that `extend` added.
 
-    prototype_map: Array
-    conse_map: Array
-    centred_map: Array
-    ridge_map: Array
-    net_weight: Array
-    net_bias: Array
-    net_map: Array
-    net_offset: Array
-
-    def score(self, images: Projection) -> list[Array]:
-        """Shape (image, name) from each of: predicted prototypes, ConSE, centred ConSE, ridge and the net."""
-        conse_weights = images.conse_weights()
-        return [
-            images.cosines @ self.prototype_map,
-            conse_weights @ self.conse_map,
-            conse_weights @ self.centred_map,
-            images.points @ self.ridge_map + self.conse_map.mean(axis=0),
-            np.tanh(images.points @ self.net_weight + self.net_bias) @ self.net_map + self.net_offset,
-        ]
-
-
-@dataclass(frozen=True)
-class ScoreWeights:
-    """How cosines, novelty features and the zero-shot scorers' results are combined into `Scores`."""
-
-    temperature: float
-    blend: Array
-    gate_weight: Array
-    name_floor: float
-
-    def combine(self, images: Projection, by_scorer: list[Array]) -> Scores:
-        unseen, features = blend_scorers(images, by_scorer, self.blend)
-        fit = features[:, -1] - self.name_floor if unseen.shape[1] else np.full(len(unseen), -1, np.float32)
-        return Scores(features @ self.gate_weight, images.seen_cosines / self.temperature, unseen, fit)
-
-
-def blend_scorers(images: Projection, by_scorer: list[Array], blend: Array) -> tuple[Array, Array]:
-    """The names' logits, and the novelty features with one more: the cosine to the best name's prototype."""
-    unseen = np.asarray(sum(weight * scores for weight, scores in zip(blend, by_scorer, strict=True)))
-    if not unseen.shape[1]:
-        return unseen, np.pad(images.novelty_features, ((0, 0), (0, 1)))
-    name_cosine = np.take_along_axis(by_scorer[0], unseen.argmax(axis=1)[:, None], 1)
-    return unseen, np.hstack([images.novelty_features, name_cosine])
-
-
-@dataclass(frozen=True)
-class PrototypeHead:
-    space: Space
-    class_map: Array
-    scorers: ZeroShotScorers
-    weights: ScoreWeights
-
-    def score(self, features: Array, seen_vectors: Array, unseen_vectors: Array) -> tuple[Array, Scores]:
-        images = self.space.project(features)
-        return self.embed(images.points, seen_vectors), self.score_projected(images)
-
-    def score_projected(self, images: Projection) -> Scores:
-        return self.weights.combine(images, self.scorers.score(images))
-
-    def embed(self, points: Array, seen_vectors: Array) -> Array:
-        """Map whitened points to the space of the name vectors."""
-        fitted = seen_vectors[: self.class_map.shape[1]]
-        middle = fitted.mean(axis=0)
-        embedding: Array = np.linalg.multi_dot([points, self.class_map, fitted - middle])
-        embedding += middle
-        return embedding
+        An added prototype has only its cosine, which the given line brings to the scale of the scores.
+        """
+        if self.taught_prototype is None or self.taught_class is None:
+            return scores
+        more = max(int(self.taught_class.max()) + 1 - scores.shape[1], 0)
+        scores = np.pad(scores, ((0, 0), (0, more)), constant_values=intercept - slope)
+        np.maximum.at(scores.T, self.taught_class, slope * self.taught_prototype @ points.T + intercept)
+        return scores

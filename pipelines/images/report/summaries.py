@@ -19,9 +19,16 @@ _FIGURES = {
 
 
 def prediction_summary(predictions: xr.Dataset) -> str:
-    """A line on how many images were flagged as novel."""
+    """How many images were flagged as novel, and what was estimated of their batches."""
     flags = predictions["is_novel"].values
-    return f"Flagged {flags.sum():,} of {len(flags):,} images as novel ({_percent(flags.mean())})."
+    lines = [f"Flagged {flags.sum():,} of {len(flags):,} images as novel ({_percent(flags.mean())})."]
+    if "novel_share" in predictions and "given_novel_share" not in predictions.attrs:
+        share, drift = float(predictions["novel_share"].values.mean()), predictions["drift"].values
+        lines.append(f"An estimated {_percent(share)} are novel. The likeliest have the highest novelty.")
+        if drift.any():
+            names = pd.unique(predictions["batch"].values[drift > 0]) if "batch" in predictions else []
+            lines.append(_drift_note(format_list(names) if len(names) else "The batch", float(drift.max())))
+    return "\n".join(lines)
 
 
 def cluster_summary(clusters: xr.Dataset) -> str:
@@ -30,19 +37,46 @@ def cluster_summary(clusters: xr.Dataset) -> str:
     found = f"Found {count} new group{'s' * (count > 1)}" if count else "Found nothing new"
     among = f"among {(images := clusters.attrs['images']):,} image{'s' * (images > 1)}"
     lines = [f"{found} {among}{f', apart from {format_list(named)}' if named else ''}."]
+    if drift := clusters.attrs.get("drift"):
+        lines.append(_drift_note("The batch", drift))
+    if known := clusters.attrs.get("explained_by_class"):
+        lines.append(
+            f"Left out groups that seem to be known classes looking different: {format_list(known, 20)}."
+        )
     for row in cluster_rows(clusters).to_dict("records"):
         lines.append(
             f"{row['cluster']:>3}. {row['size']:,} images where {row['expected']:,.0f} were expected, "
             f"nearest to {row['nearest_class']}"
         )
+        if "cluster_id" in row:
+            chance = (
+                f"{row['known_probability']:.0%} likely to be {row['nearest_class']} that looks different"
+            )
+            lines.append(f"     id: {row['cluster_id']}; {chance}")
         lines += [f"     {name}: {row[name]}" for name in ("words", "examples") if row[name]]
     return "\n".join(lines)
 
 
+def _drift_note(batch: str, drift: float) -> str:
+    return (
+        f"{batch} has drifted: known classes look up to {drift:.1f} standard deviations more novel than in "
+        "training. The results allow for that, and labelling some of the images will help more."
+    )
+
+
 def cluster_table(clusters: xr.Dataset, examples: int, words: int | None = None) -> pd.DataFrame:
     """A row for each discovered group, with lists of its first `examples` and `words`."""
-    names = ("cluster", "size", "expected", "excess", "surprise", "nearest_class")
-    rows = pd.DataFrame({name: clusters[name].values.tolist() for name in names})
+    names = (
+        "cluster",
+        "cluster_id",
+        "size",
+        "expected",
+        "excess",
+        "surprise",
+        "nearest_class",
+        "known_probability",
+    )
+    rows = pd.DataFrame({name: clusters[name].values.tolist() for name in names if name in clusters})
     for name, most in (("word", words), ("example", examples)):
         rows[f"{name}s"] = [list(filter(None, row[:most])) for row in clusters[name].values.tolist()]
     return rows

@@ -15,14 +15,15 @@ from firstsight.pipelines.images.encoders.name_vectors import (
     is_one_hot,
     name_vectors,
     origins,
+    stored_text_encoder,
     stored_words,
     vector_origin,
 )
-from firstsight.pipelines.images.fit.folds import class_folds
 from firstsight.pipelines.images.fit.training import MAX_CLASSES, distinct_keys, refuse_split_names
-from firstsight.pipelines.images.fit.tuning import fit_in_space
+from firstsight.pipelines.images.fit.tuning import refit_names
 from firstsight.pipelines.images.model.examples import ranks_in_class
-from firstsight.pipelines.images.model.model import ImageModel, flatten
+from firstsight.pipelines.images.model.model import ImageModel
+from firstsight.pipelines.images.model.stored import flatten
 from firstsight.pipelines.images.rows import check_comparable, gather
 from firstsight.pipelines.images.settings import ExtendSettings, ImageFitSettings
 from firstsight.pipelines.runtime.blocks import deliver_whole
@@ -38,7 +39,6 @@ from firstsight.storage.store.inputs import DatasetLike, Input
 log = logging.getLogger(__name__)
 
 _MAX_EXAMPLES = 50_000  # shared evenly among the classes; as many as `fit` takes by default
-_MIN_TYPICAL_COSINE = 0.3  # a judgement, which bounds how far the mean of a few images is lengthened
 
 
 class _ClassMean(NamedTuple):
@@ -84,8 +84,7 @@ def extend(
         new = _with_taught_vectors(new)
         if new.unseen_class.tolist() != old.unseen_class.tolist():
             head, sample = new.require_training_sample("extend")
-            folds = list(class_folds(sample))
-            new = replace(new, **fit_in_space(head.space, head.class_map, sample, folds, fitted_with))
+            new = replace(new, **refit_names(head, sample, fitted_with))
         log.info("The model has %s seen and %s unseen classes", len(new.seen_class), len(new.unseen_class))
         attrs = origins(stored.dataset) | _only(stored.dataset.attrs, ["training_images"]) | origin
         digest = fingerprint(flatten(new))
@@ -145,11 +144,7 @@ def _with_images(model: ImageModel, taught: list[_ClassMean]) -> ImageModel:
     names = spelled_like(given, [*model.seen_class, *model.unseen_class])
     seen = list(dict.fromkeys([*model.seen_class, *names]))
     head, _ = model.require_training_sample("extend")
-    # The mean of a few images is partly noise, which lowers its cosines to the rest of its class. Each
-    # prototype is lengthened to make up for that.
-    signal = max(float(head.space.typical_cosine.mean()), _MIN_TYPICAL_COSINE) ** 2
-    lengths = np.sqrt(1 + (1 / signal - 1) / np.array(counts))
-    prototypes = (unit(np.array(means)) * lengths[:, None]).astype(np.float32)
+    prototypes = head.space.lengthened(unit(np.array(means)), np.array(counts))
     classes = np.array([seen.index(name) for name in names])
     if head.space.taught_prototype is not None and head.space.taught_class is not None:
         prototypes = np.vstack([head.space.taught_prototype, prototypes])
@@ -161,7 +156,7 @@ def _with_images(model: ImageModel, taught: list[_ClassMean]) -> ImageModel:
         seen_class=np.array(seen, object),
         unseen_class=model.unseen_class[still_unseen],
         unseen_vector=model.unseen_vector[still_unseen],
-        head=replace(head, space=space),
+        head=replace(head, scorers=replace(head.scorers, space=space)),
     )
 
 
@@ -188,7 +183,7 @@ def _with_names(
         model = replace(model, seen_vector=vectors[:count], unseen_vector=vectors[count:])
         return model, vector_origin(words, encoder)
     found = stored_words(stored.dataset, words, stored.name)
-    encoder = stored.dataset.attrs.get("text_encoder")
+    encoder = stored_text_encoder(stored.dataset.attrs, stored.name) if found is None else None
     if found is None and not encoder:
         raise InputError(f"{stored.name} does not say where its vectors came from: pass the same --words")
     vectors = name_vectors(settings.unseen, found, encoder, settings.descriptions)

@@ -5,7 +5,7 @@ from typing import Any
 
 from firstsight.pipelines.images.discover.step import discover
 from firstsight.pipelines.images.fit.step import fit
-from firstsight.pipelines.images.predict import predict
+from firstsight.pipelines.images.predict.step import predict
 from firstsight.pipelines.images.report.step import report
 from firstsight.pipelines.images.review.run_stores import RunStores
 from firstsight.pipelines.images.settings import DiscoverSettings, FitCommandSettings, PredictSettings
@@ -35,7 +35,14 @@ def refresh(stores: RunStores, words: Words | None, settings: Settings) -> None:
     if not (stores.features and stores.predictions):
         return
     features, predictions = _path(stores.features), folder.store("predictions")
-    predict(features, model, predictions, **_recorded(stores.predictions, PredictSettings) | running)
+    share = stores.predictions.dataset.attrs.get("given_novel_share", "auto")
+    predict(
+        features,
+        model,
+        predictions,
+        novel_share=share,
+        **_recorded(stores.predictions, PredictSettings) | running,
+    )
     clusters = None
     if stores.clusters:
         clusters = folder.store("clusters")

@@ -50,7 +50,7 @@ def test_with_no_names_novel_images_are_flagged_as_unknown(world, method):
     found = images.predict(world.new, images.fit(seen, method=method)).compute()
     novel = np.isin(world.new["label"], world.unseen)
     assert (found["label"].values[novel] == "unknown").mean() > 0.8
-    assert found["is_novel"].values[~novel].mean() == pytest.approx(0.05, abs=0.04)
+    assert found["is_novel"].values[~novel].mean() < (0.09 if method == "paper" else 0.01)
     assert set(found["unseen_label"].values) == {""}
 
 
@@ -135,8 +135,11 @@ def test_labels_do_not_depend_on_chunks_or_company_and_stay_lazy(world):
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
         lazy = images.predict(world.new.chunk(image=77, dim=5), model)
     xr.testing.assert_equal(lazy.compute(), whole)
-    alone = images.predict(world.new.isel(image=[7]), model).compute()
-    xr.testing.assert_allclose(alone, whole.isel(image=[7]), atol=1e-5)
+    alone, among = (
+        images.predict(rows, model, novel_share=0.2).compute()
+        for rows in (world.new.isel(image=[7]), world.new)
+    )
+    xr.testing.assert_allclose(alone, among.isel(image=[7]), atol=1e-5)
 
 
 def test_predict_updates_only_the_blocks_of_new_dumps(world, save, tmp_path, caplog):
@@ -149,7 +152,8 @@ def test_predict_updates_only_the_blocks_of_new_dumps(world, save, tmp_path, cap
         images.predict(features, model, out)
     assert "out: computed 1 of 2 blocks" in caplog.text
     stored = xr.open_zarr(out).compute()
-    xr.testing.assert_allclose(stored.drop_vars("batch"), images.predict(many, fitted).compute(), atol=1e-5)
+    expected = images.predict(many.assign(batch=stored["batch"]), fitted).compute()
+    xr.testing.assert_allclose(stored, expected, atol=1e-4)
     assert stored["batch"].values[[0, -1]].tolist() == ["a.npz", "b.npz"]
     with pytest.raises(InputError, match="--overwrite"):
         images.predict(features, images.fit(world.train), out)

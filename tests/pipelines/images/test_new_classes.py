@@ -11,7 +11,7 @@ import firstsight
 from firstsight import InputError, ZeroShotClassifier, images
 from firstsight.kernels.images.rings import ring_sums
 from firstsight.pipelines.images import samples
-from firstsight.pipelines.images.refine import _clarity
+from firstsight.pipelines.images.predict.refine import _clarity
 
 NAMES = np.array([f"kind {number}" for number in range(24)] + ["otter", "tractor", "alien", "ghost"])
 SEEN, UNSEEN = NAMES[:24].tolist(), ["otter", "tractor"]
@@ -86,7 +86,7 @@ def test_names_are_found_among_distractors(zoo):
 
 def test_refinement_helps_whatever_the_order_and_chunks_and_with_a_bounded_sample(zoo, monkeypatch):
     monkeypatch.setattr(samples, "_MAX_IMAGES", 700)
-    train, batch = zoo.draw(0, 60, noise=1.5), zoo.draw(1, noise=1.5, otter=90, tractor=90)
+    train, batch = zoo.draw(0, 60, noise=2), zoo.draw(1, noise=2, otter=90, tractor=90)
     model = images.fit(train, zoo.words, unseen=UNSEEN)
     assert harmonic_mean(batch, model, refine=True) > harmonic_mean(batch, model) + 0.02
     whole = images.predict(batch, model, refine=True).compute()

@@ -19,15 +19,18 @@ def arrays(dataset):
 
 @pytest.mark.parametrize("method", ["auto", "paper"])
 def test_it_gives_the_pipelines_results(world, method):
-    classifier = ZeroShotClassifier(world.words, world.unseen, method).fit(*arrays(world.train))
+    share = {"novel_share": 0.3} if method == "auto" else {}
+    classifier = ZeroShotClassifier(world.words, world.unseen, method, **share).fit(*arrays(world.train))
     model = images.fit(world.train, world.words, unseen=world.unseen, method=method)
-    expected, features = images.predict(world.new, model).compute(), world.new["feature"].values
+    expected, features = images.predict(world.new, model, **share).compute(), world.new["feature"].values
     assert classifier.predict(features).tolist() == expected["label"].values.tolist()
     assert classifier.predict_unseen(features).tolist() == expected["unseen_label"].values.tolist()
     np.testing.assert_array_equal(classifier.novelty(features), expected["novelty"])
     probabilities = classifier.predict_proba(features)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
-    assert classifier.classes_[probabilities.argmax(axis=1)].tolist() == expected["label"].values.tolist()
+    likeliest, labels = classifier.classes_[probabilities.argmax(axis=1)], expected["label"].values
+    assert likeliest[labels != "unknown"].tolist() == labels[labels != "unknown"].tolist()
+    np.testing.assert_allclose(classifier.confidence(features), expected["confidence"], rtol=1e-6)
 
 
 def test_it_works_in_a_pipeline_after_clone_and_pickle(world):
@@ -70,15 +73,10 @@ def test_with_no_names_it_says_unknown_and_cannot_name(world):
 def test_unknown_is_no_class_of_those_labelled_minus_one_and_one():
     features = np.random.default_rng(0).normal(size=(3, 50, 8)) * 0.1 + 3 * np.eye(3, 8)[:, None]
     classifier = ZeroShotClassifier().fit(np.vstack(features[:2]), np.repeat([-1, 1], 50))
-    assert classifier.classes_.tolist() == [-2, -1, 1]
+    assert classifier.classes_.tolist() == [-1, 1]
     assert set(classifier.predict(features[2])) == {-2}
 
 
 def test_it_passes_scikit_learns_checks():
-    open_set = dict.fromkeys(
-        ["check_classifiers_classes", "check_classifiers_train"], "it has a class beyond y"
-    )
-    results = check_estimator(
-        ZeroShotClassifier(), expected_failed_checks=open_set, on_skip=None, on_fail=None
-    )
+    results = check_estimator(ZeroShotClassifier(), on_skip=None, on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []

@@ -15,8 +15,10 @@ from scipy.special import softmax
 from firstsight.pipelines.images.arrays import Array, concat_columns, row_chunks, unit
 from firstsight.pipelines.images.estimation import out_of_fold
 from firstsight.pipelines.images.model.decisions import Scores
+from firstsight.pipelines.images.model.head import NO_NAME_FLOOR, PrototypeHead
 from firstsight.pipelines.images.model.model import ImageModel, threshold_keeping
-from firstsight.pipelines.images.model.prototypes import NO_NAME_FLOOR, Projection, PrototypeHead
+from firstsight.pipelines.images.model.profile import moments
+from firstsight.pipelines.images.model.prototypes import Projection
 from firstsight.pipelines.images.samples import class_weights
 from firstsight.storage.errors import InputError
 
@@ -30,9 +32,21 @@ _SCORER_WEIGHT = 0.2  # of the zero-shot scorers beside that cosine
 _MAX_TRUST = 0.85  # the most weight that a moved prototype gets against its name's unrefined score
 _SIZE_WEIGHT = 0.45  # of a name's share of the batch, as a prior
 _EVEN_SHARE = 0.1  # of that prior is spread evenly over the names
-_TRUST_RAMP = (1.0, 3.0)  # trust grows from none to full as a name's excess of images has these z-scores
+_TRUST_RAMP = (2.0, 4.0)  # trust grows from none to full as a name's excess of images has these z-scores
 _AGREEMENT_RAMP = (0.06, 0.25)  # likewise for `_clarity`; two names were seen to swap at up to 0.08
+_MIDPOINT_QUANTILE = 0.7  # of seen images' novelty, above which soft k-means starts an image as novel
+_MIN_LOGITS = 12.0  # per unit of cosine, which the names' logits have when prototypes alone give them
+_MATCHED_QUANTILES = (0.5, 0.9)  # of seen images' novelty, which refinement leaves where they were
+_SAME_CLASS_RAMP = (0.2, 0.4)  # of cosines, over which `_distinctness` falls
 _FLOOR_QUANTILE = 0.002  # of seen images' best cosines; a lower cosine does not fit a moved prototype
+
+
+class _Scale(NamedTuple):
+    """How the model's scores are brought to the scale of cosines."""
+
+    logits: float  # of the names, per unit of cosine
+    novelty: float  # likewise
+    midpoint: float  # the novelty at which the best name and the best seen class score the same
 
 
 class _Unrefined(NamedTuple):
@@ -40,21 +54,20 @@ class _Unrefined(NamedTuple):
 
     points: Array
     name_gaps: Array  # each name's score less the best name's
-    best_name_score: Array  # above `best_cosine` if the image is flagged
+    best_name_score: Array  # above `best_cosine` if the image is more novel than the midpoint
     name_fit: Array
     best_class: Array
     best_cosine: Array
     seen_logit: Array  # stands for all the seen classes together in soft k-means
 
     @classmethod
-    def of(cls, images: Projection, head: PrototypeHead, threshold: float) -> Self:
-        novelty, _, unseen, name_fit = PrototypeHead.score_projected(head, images)
-        gaps = (unseen - unseen.max(axis=1, keepdims=True)) / head.weights.blend.sum()
+    def of(cls, images: Projection, scores: Scores, scale: _Scale) -> Self:
+        gaps = (scores.unseen - scores.unseen.max(axis=1, keepdims=True)) / scale.logits
         best = images.best_cosine
         # The log of the sum of exponentials, by way of the best class's probability, which is quicker.
         seen_logit = best / _TEMPERATURE - np.log(softmax(images.seen_cosines / _TEMPERATURE, 1).max(axis=1))
-        best_name_score = best + novelty - threshold
-        return cls(images.points, gaps, best_name_score, name_fit, images.best_class, best, seen_logit)
+        best_name_score = best + (scores.novelty - scale.midpoint) / scale.novelty
+        return cls(images.points, gaps, best_name_score, scores.name_fit, images.best_class, best, seen_logit)
 
     def refined_scores(self, moved_cosines: Array, trust: Array | float) -> Array:
         moved = moved_cosines + _MOVED_BONUS + _SCORER_WEIGHT * self.name_gaps
@@ -78,12 +91,14 @@ class RefinedHead(PrototypeHead):
     moved: Array  # a prototype for each name, from the batch
     trust: Array  # the weight of each against the name's unrefined score: 0 for a class that is absent
     clarity: Array  # for each pair of names: from 0 if their moved prototypes might be swapped, to 1
-    offset: float  # the threshold before refinement
+    scale: _Scale
     moved_floor: float  # an image with a lower cosine to a moved prototype does not fit it
+    novelty_line: tuple[float, float] = (1, 0)  # gives seen images the novelty that they had before
 
-    def score_projected(self, images: Projection) -> Scores:
-        novelty, unseen, name_fit = self.rescore(_Unrefined.of(images, self, self.offset))
-        return Scores(novelty, images.seen_cosines / self.weights.temperature, unseen, name_fit)
+    def score(self, images: Projection) -> Scores:
+        plain = super().score(images)
+        novelty, unseen, name_fit = self.rescore(_Unrefined.of(images, plain, self.scale))
+        return Scores(self.novelty_line[0] * novelty + self.novelty_line[1], plain.seen, unseen, name_fit)
 
     def rescore(self, images: _Unrefined) -> tuple[Array, Array, Array]:
         """The images' novelty, their logits for the unseen names, and how well the best name fits."""
@@ -99,7 +114,7 @@ class RefinedHead(PrototypeHead):
         chosen = scores.argmax(axis=1)
         share = self.trust[chosen] / _MAX_TRUST
         name_fit = share * (cosines[rows, chosen] - self.moved_floor) + (1 - share) * images.name_fit
-        return novelty, scores * self.weights.blend.sum(), name_fit
+        return novelty, scores * self.scale.logits, name_fit
 
 
 def check_refinable(model: ImageModel) -> None:
@@ -111,37 +126,49 @@ def check_refinable(model: ImageModel) -> None:
         )
 
 
-def refine(model: ImageModel, features: Array, keep_seen: float | None = None) -> ImageModel:
-    """The model, adapted to the batch of which `features` is a sample.
-
-    With `keep_seen`, the threshold again leaves that share of seen images unflagged.
-    """
+def refine(model: ImageModel, features: Array) -> ImageModel:
+    """The model, adapted to the batch of which `features` is a sample."""
     check_refinable(model)
     head, examples = model.require_training_sample("--refine")
+    assert model.profile is not None
+    assert model.sample_novelty is not None
+    held = list(out_of_fold(head.space, examples))
+    usual = model.sample_novelty[np.concatenate([rows for rows, _ in held])]
+    spread = moments(np.concatenate([images.best_cosine for _, images in held]))[1]
+    scale = _Scale(
+        max(float(head.weights.name_blend.sum()), _MIN_LOGITS),
+        model.profile.novelty_deviation / spread,
+        float(np.quantile(usual, _MIDPOINT_QUANTILE)),
+    )
 
-    def gather(parts: Iterable[Projection]) -> _Unrefined:
-        return _Unrefined(*concat_columns(_Unrefined.of(part, head, model.threshold) for part in parts))
+    def gather(parts: Iterable[tuple[Projection, Scores]]) -> _Unrefined:
+        return _Unrefined(*concat_columns(_Unrefined.of(*part, scale) for part in parts))
 
-    batch = gather(head.space.project(model.standardise(rows)) for rows in row_chunks(features))
-    known = gather(images for _, images in out_of_fold(head.space, examples))
+    projected = (head.space.project(model.standardise(rows)) for rows in row_chunks(features))
+    batch = gather((images, head.score(images)) for images in projected)
+    known = gather((x, head.score(x)._replace(novelty=model.sample_novelty[rows])) for rows, x in held)
     weights, _ = class_weights(
         (batch.best_class, batch.best_cosine), (known.best_class, known.best_cosine), len(model.seen_class)
     )
-    predicted = head.scorers.prototype_map.T @ head.space.seen_prototype
+    predicted = head.scorers.zero_shot.prototype_map.T @ head.space.seen_prototype
     sums, moved, z_scores = _soft_k_means(batch, known, weights[known.best_class], predicted)
 
-    trust = np.interp(z_scores, _TRUST_RAMP, (0, _MAX_TRUST)).astype(np.float32)
+    trust = (np.interp(z_scores, _TRUST_RAMP, (0, _MAX_TRUST)) * _distinctness(sums)).astype(np.float32)
     log.info("Refined %s of %s names: the batch shows too little of any other", (trust > 0).sum(), len(trust))
     if not trust.any():
         return model
     has_floor = head.weights.name_floor != NO_NAME_FLOOR
     floor = float(np.quantile(known.best_cosine, _FLOOR_QUANTILE)) if has_floor else NO_NAME_FLOOR
-    clarity = _clarity(unit(sums), predicted)
+    clarity = _clarity(unit(sums), predicted) * np.minimum.outer(trust, trust) / _MAX_TRUST
     refined = RefinedHead(
-        **vars(head), moved=moved, trust=trust, clarity=clarity, offset=model.threshold, moved_floor=floor
+        **vars(head), moved=moved, trust=trust, clarity=clarity, scale=scale, moved_floor=floor
     )
-    threshold = threshold_keeping(refined.rescore(known)[0], keep_seen) if keep_seen else 0.0
-    return replace(model, head=refined, threshold=threshold)
+    novelty = refined.rescore(known)[0]
+    before, after = (np.quantile(values, _MATCHED_QUANTILES).tolist() for values in (usual, novelty))
+    slope = (before[1] - before[0]) / max(after[1] - after[0], 1e-6)
+    line = slope, before[0] - slope * after[0]
+    threshold = threshold_keeping(line[0] * novelty + line[1], model.keep_seen)
+    return replace(model, head=replace(refined, novelty_line=line), threshold=threshold)
 
 
 def _soft_k_means(batch: _Unrefined, known: _Unrefined, weights: Array, predicted: Array) -> list[Array]:
@@ -167,6 +194,16 @@ def _soft_k_means(batch: _Unrefined, known: _Unrefined, weights: Array, predicte
         known_scores = known.refined_scores(known_cosines, _MAX_TRUST) + prior
     variance = np.square(shares).sum(axis=0) + np.square(known_shares).sum(axis=0) + 1
     return [sums, unit(moved), excess / np.sqrt(variance)]
+
+
+def _distinctness(sums: Array) -> Array:
+    """For each name: 1, or down to 0 as its images look like those of another name that has more of them.
+
+    Two such names have split one class between them, so the smaller has not found its own.
+    """
+    lengths = np.linalg.norm(sums, axis=1)
+    cosines = np.where(lengths > lengths[:, None], unit(sums) @ unit(sums).T, -1)
+    return np.asarray(np.interp(cosines.max(axis=1), _SAME_CLASS_RAMP, (1, 0)))
 
 
 def _clarity(found: Array, predicted: Array) -> Array:

@@ -1,0 +1,1 @@
+"""`images predict`: surveying the batches, refining the names, and labelling every image."""
