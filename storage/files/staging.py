@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import fsspec
 import webencodings
@@ -23,7 +23,7 @@ MAX_LINE_BYTES = 16 << 20  # a judgement: far above any post or row, and small e
 NOT_UTF8 = "it is not UTF-8 text (save the file as UTF-8, or give `trends ingest` its --encoding)"
 
 _BUFFER = 1 << 20
-_LONG_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}  # as written by `zstd --long=31`
+_LONG_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}  # as by `zstd --long=31`
 
 
 def stage(file: Location, scratch: Path, encoding: str = "utf-8") -> Path:
@@ -107,7 +107,7 @@ def open_bytes(file: Location, path: Path) -> Iterator[IO[bytes]]:
             if path.suffix == ".zst"
             else fsspec.open(str(path), compression="infer")
         ) as stream:
-            yield stream
+            yield cast(IO[bytes], stream)
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         if getattr(error, "errno", None):  # the disk's fault, not the file's
             raise

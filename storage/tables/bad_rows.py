@@ -55,7 +55,7 @@ class BadRows:
             check = checks[fault]
             column = check.columns[cell % len(check.columns)]
             if not self._set_aside:
-                others = [other for other, _ in located]
+                others = list(dict.fromkeys(other for other, _ in located if other != place))
                 also = ", ".join(others[: _SHOWN - 1]) + (" and more" if len(others) >= _SHOWN else "")
                 has_good = table.db.execute(
                     f"FROM {source} WHERE CASE {which} END IS NULL LIMIT 1"

@@ -120,7 +120,7 @@ def sniff(text: Iterable[str], header_words: Collection[str]) -> Dialect:
     )
     words = {*_COMMON_HEADER_WORDS, *header_words}
     skip, header = _header_below_title(rows, skip, full, words) or (skip, header)
-    return Dialect(separator, tuple(cell.strip() for cell in header), skip, quoted)
+    return Dialect(separator, tuple(cell.replace("\0", "").strip() for cell in header), skip, quoted)
 
 
 def _header_below_title(

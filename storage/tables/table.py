@@ -146,6 +146,7 @@ class Table:
 
     def _view(self, query: str) -> None:
         self._query = query
+        self._samples: dict[str, list[str]] = {}
         self.db.execute(f"CREATE OR REPLACE VIEW rows AS {query}")
         self.rows = self.db.view("rows")
         self.types = dict(zip(self.rows.columns, map(str, self.rows.types), strict=True))
@@ -184,9 +185,11 @@ class Table:
 
     def sample(self, column: str) -> list[str]:
         """The first values of a column that are not null, as text."""
-        name = identifier(column)
-        query = f"SELECT trim({self.text(column)}) FROM rows WHERE {name} IS NOT NULL LIMIT {_SAMPLE_ROWS}"
-        return [value for (value,) in self.db.execute(query).fetchall()]
+        if column not in self._samples:
+            cells = f"SELECT trim({self.text(column)}) FROM rows WHERE {identifier(column)} IS NOT NULL"
+            found = self.db.execute(f"{cells} LIMIT {_SAMPLE_ROWS}").fetchall()
+            self._samples[column] = [value for (value,) in found]
+        return self._samples[column]
 
     def cell(self, row: int, column: str) -> str:
         """A value, for a message."""
@@ -231,6 +234,8 @@ class Table:
                 f"{self.file} holds a JSON object that is too long: save its rows as JSON Lines"
             )
         message = f"{self.file} is damaged or cut short ({reason}): mend it or fetch it again"
+        if "JSON transform error" in reason:
+            message = f"{self.file} has a value of another type than its key should have ({reason}): mend it"
         may_tidy = self.format in ("delimited", "json lines") and not self._tidied
         return UntidyError(message) if may_tidy else InputError(message)
 

@@ -24,6 +24,7 @@ _TAG = rf"^(?P<tag>[\pL\p{{Nd}}_](?:[{TAG_CHARACTERS}]*[{_WORD}\x{{5F3}}])?)"
 _AFTER_TAG = rf"(?s)[^{TAG_CHARACTERS}].*"
 # Matches a word with a # inside it. Tags that follow each other match first, as a group that can be kept.
 _TAGS_OR_WORD = rf"((?:#[{TAG_CHARACTERS}]+)+)|[\pL\p{{Nd}}_]\pM*(?:#[{TAG_CHARACTERS}]*)+"
+_CHANNEL = r"<#[A-Z0-9]+(\|[^<>]*)?>"  # as Slack and Discord mention one
 _WIDE_SIGN = "\N{FULLWIDTH NUMBER SIGN}"
 
 
@@ -43,7 +44,7 @@ def hashtags(texts: pa.Array) -> pa.Array:
     glued = np.zeros(len(texts), bool)
     glued[rows[(data[signs - 1] > ord(" ")) & (signs > offsets[rows])]] = True
     if glued.any():
-        some = pc.replace_substring_regex(texts.filter(glued), URL, " ")
+        some = pc.replace_substring_regex(texts.filter(glued), f"{URL}|{_CHANNEL}", " ")
         some = pc.replace_substring_regex(some, _TAGS_OR_WORD, r" \1 ")
         data, offsets, signs, rows = _signs(pc.replace_with_mask(texts, glued, some))
 
@@ -68,15 +69,18 @@ def folded_tags(lists: pa.Array) -> pa.Array:
     tags = pa.array(
         [fold(tag).strip().removeprefix("#") for tag in coded.dictionary.to_pylist()], pa.string()
     )
-    starts = lists.offsets.to_numpy()
-    return pa.ListArray.from_arrays(starts - starts[0], tags.take(coded.indices))
+    return pa.ListArray.from_arrays(list_starts(lists), tags.take(coded.indices))
+
+
+def list_starts(lists: pa.Array) -> NDArray[np.int64]:
+    """Where each list starts among the flattened items, and where the last one ends."""
+    return np.append(0, pc.list_value_length(lists).fill_null(0).to_numpy().cumsum())
 
 
 def merge_lists(*lists: pa.Array) -> pa.Array:
     """For each row, the distinct names that any of the arrays of lists gives it. An empty name is none."""
     names = pa.concat_arrays([one.flatten().cast(pa.large_string()) for one in lists]).dictionary_encode()
-    lengths = [pc.list_value_length(one).fill_null(0).to_numpy() for one in lists]
-    rows = np.concatenate([np.repeat(np.arange(len(one)), one) for one in lengths])
+    rows = np.concatenate([np.repeat(np.arange(len(one)), np.diff(list_starts(one))) for one in lists])
     return _lists(rows, names.indices.to_numpy(), names.dictionary, len(lists[0]))
 
 

@@ -16,6 +16,10 @@ from firstsight.storage.trends.time_columns import DUMP_TIME_NAMES
 
 def open_json(table: Table, reading: ReadOptions) -> bool:
     """Make the view of a JSON dump's rows. False if it has none, because its pages are empty."""
+    if not table.objects and table.rows.limit(1).fetchall():
+        raise InputError(
+            f"{table.file} holds no valid JSON objects: look for a stray comma, or fetch it again"
+        )
     times = _keys(reading.time_column, DUMP_TIME_NAMES)
     is_known = not (reading.records or table.long_document) and find_platform(table.objects)
     if (is_inside := False if is_known else _open_envelope(table, reading, times)) is None:
@@ -64,12 +68,12 @@ def _open_envelope(table: Table, reading: ReadOptions, times: set[str]) -> bool 
     is_sampled = table.rows.count("*").fetchall()[0][0] > len(objects)
     if not is_sampled and all(is_empty_page(entry, reading.records) or is_error(entry) for entry in objects):
         return None
-    if reading.records or any(isinstance(value, dict | list) for value in objects[0].values() if objects):
+    if reading.records or any(isinstance(value, dict | list) for value in objects[0].values()):
         where = f'under --records "{reading.records}"' if reading.records else "at any depth"
         raise InputError(
             f'{table.file} has no objects with a "{reading.time_column or "time"}" key {where}, and its own '
             f"keys are {format_list(table.columns, 12)}: name the key with --time-column and the list of "
-            "rows with --records. Rows that are bare arrays must first be saved as objects, or as CSV"
+            "rows with --records. Bare arrays and columns must first be saved as an object for each row"
         )
     return False
 
@@ -85,7 +89,7 @@ def _look_ahead(table: Table, times: set[str], errors: Objects, has_text: bool) 
     if has_text and not table.find(ID_NAMES):
         own["id"] = "VARCHAR"
     columns, late = {key: identifier(key) for key in own}, error_keys(own)
-    if {"created_at", "text"} <= own.keys() and not LONG_TEXT_KEYS.keys() & map(str.lower, own):
+    if "text" in own and not LONG_TEXT_KEYS.keys() & map(str.lower, own):
         columns["text"], late = f"{LONG_TEXT_SQL} AS text", late | LONG_TEXT_KEYS
     table.declare(own | late)
     undated = "".join(f"{identifier(key)} IS NULL AND " for key in own if plain_name(key) in times)

@@ -56,8 +56,8 @@ def _row(columns: Mapping[str, str]) -> str:
     return "{" + ", ".join(f"{identifier(name)}: {value}" for name, value in columns.items()) + "}"
 
 
-_FACETS = "STRUCT(features STRUCT(tag VARCHAR)[])[]"
-_RECORD = f"STRUCT(text VARCHAR, langs VARCHAR, tags VARCHAR[], facets {_FACETS})"
+# Lists of tags are read as JSON of any shape, since other apps' records use the same keys in other ways.
+_RECORD = "STRUCT(text VARCHAR, langs VARCHAR, tags JSON, facets JSON)"
 _COMMIT = _text("operation", "collection", "rkey") | {"record": _RECORD}
 _FRAME = _COMMIT | _text("did", "time", "witnessedAt")
 
@@ -69,7 +69,7 @@ _V1_KEYS = (
     | {
         "user": "STRUCT(id VARCHAR, id_str VARCHAR, screen_name VARCHAR)",
         "retweeted_status": _struct(_V1_TEXT),
-        "entities": "STRUCT(hashtags STRUCT(text VARCHAR)[])",
+        "entities": "JSON",
     }
 )
 _V1_MARKS = {"id_str", "retweeted_status", "extended_tweet"}
@@ -80,12 +80,12 @@ _V2_KEYS = (
     | _V2_TEXT
     | {
         "referenced_tweets": f"{_struct(_text('type') | _V2_TEXT)}[]",
-        "entities": "STRUCT(hashtags STRUCT(tag VARCHAR)[])",
+        "entities": "JSON",
     }
 )
 _V2_INCLUDES = f"STRUCT(tweets {_struct(_V2_TEXT)}[])"
 _RETWEETED = "list_filter({}referenced_tweets, lambda link: link.type = 'retweeted')[1]"
-_TOOT = _text("content", "language", "url") | {"tags": "STRUCT(name VARCHAR)[]"}
+_TOOT = _text("content", "language", "url") | {"tags": "JSON"}
 
 LONG_TEXT_KEYS = {key: _V1_KEYS[key] for key in ("full_text", "extended_tweet", "retweeted_status")} | {
     key: _V2_KEYS[key] for key in ("note_tweet", "referenced_tweets")
@@ -108,7 +108,7 @@ LONG_TEXT_SQL = f"coalesce({_v2_texts(_RETWEETED.format(''), '')}, {_v1_texts(''
 def _tweet(post: str, known_as: str, text: str, author: str, own_text: str, tag: str) -> str:
     # The entities of a text that was cut may end in part of a tag.
     is_cut = f"contains({own_text}, '…') OR suffix({own_text}, '...')"
-    tags = f"list_transform({post}entities.hashtags, lambda found: found.{tag})"
+    tags = f"json_extract_string({post}entities, '$.hashtags[*].{tag}')"
     return _row(
         {
             "created_at": f"{post}created_at",
@@ -139,13 +139,12 @@ def _v2_post(post: str) -> str:
 
 def _bluesky_post(time: str, did: str, rkey: str, record: str) -> str:
     """A post's own createdAt is whatever its author's app claims, so `time` is when a server saw it."""
-    features = f"flatten(list_transform({record}.facets, lambda facet: facet.features))"
     columns = {
         "time": time,
         GLOBAL_ID: f"{did} || '/' || {rkey}",
         "text": f"{record}.text",
-        INLINE_TAGS: f"list_distinct(list_transform({features}, lambda feature: feature.tag))",
-        MORE_TAGS: f"{record}.tags",
+        INLINE_TAGS: f"json_extract_string({record}.facets, '$[*].features[*].tag')",
+        MORE_TAGS: f"json_extract_string({record}.tags, '$[*]')",
         "author": did,
         "language": f"{record}.langs",
         "link": f"'https://bsky.app/profile/' || {did} || '/post/' || {rkey}",
@@ -239,15 +238,16 @@ _PLATFORMS = (
         },
         f"""created_at, if(contains(uri, ':'), uri, id) AS id, regexp_replace(regexp_replace(
             coalesce(reblog.content, content), '</?span[^>]*>', '', 'g'), '<[^>]*>', ' ', 'g') AS text,
-            list_transform(coalesce(reblog.tags, tags), lambda tag: tag.name) AS {identifier(INLINE_TAGS)},
+            json_extract_string(coalesce(reblog.tags, tags), '$[*].name') AS {identifier(INLINE_TAGS)},
             coalesce(account.url, account.acct, account.id) AS author,
             coalesce(reblog.language, language) AS language, coalesce(reblog.url, url) AS link""",
         "coalesce(created_at, content) IS NULL",
     ),
     Platform(  # Telegram's exports. A text with links or tags is a list of strings and objects.
-        lambda entry: {"date_unixtime", "type"} <= entry.keys(),
-        _text("id", "type", "date_unixtime", "from_id", "text"),
-        """date_unixtime, id, from_id AS author, CASE WHEN prefix(text, '[') AND json_valid(text)
+        lambda entry: {"date", "type"} <= entry.keys() and bool({"date_unixtime", "from_id"} & entry.keys()),
+        _text("id", "type", "date", "date_unixtime", "from_id", "text"),
+        """coalesce(date_unixtime, date) AS time, id, from_id AS author,
+            CASE WHEN prefix(text, '[') AND json_valid(text)
             THEN array_to_string(list_transform(
                 json_extract(text, '$[*]'), lambda piece: coalesce(piece ->> 'text', piece ->> '$')), '')
             ELSE text END AS text""",

@@ -75,7 +75,8 @@ def _read_posts(
     elif reading.watchlist:
         watched = watched_sql(table.db, text, reading.watchlist, lambda texts: restore_texts(texts)[0])
         columns.append(f"{watched} AS listed")
-    columns += [identifier(name) for name in (INLINE_TAGS, MORE_TAGS) if name in table.types]
+    tag_lists = [identifier(name) for name in (INLINE_TAGS, MORE_TAGS) if name in table.types]
+    columns += [f"CASE WHEN NOT {event} THEN {tags} END AS {tags}" for tags in tag_lists]
     columns += [f"{table.text(layout.channel)} AS channel"] if layout.channel else []
     length = max(map(len, table.sample(layout.text)), default=1) if layout.text else 1
     size, first = min(max(_BATCH_CHARACTERS // max(length, 1), 2048), 131_072), 0

@@ -29,21 +29,27 @@ _MAX_OFFSET_HOURS = 14  # of any zone from UTC
 
 def refuse_missing_header(table: Table) -> None:
     """Refuse text whose first row has a time like that in the second, where a column's name should be."""
-    if not (table.dialect and table.has_header) or table.find(DUMP_TIME_NAMES):
+    if not (table.dialect and table.has_header):
+        return
+    if (usual := table.find(DUMP_TIME_NAMES)) and re.search(r"\d|^$", "".join(table.sample(usual)[:1])):
         return
 
     def shape(cell: str) -> str:
         return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", cell.strip()))
 
-    for row in table.rows.limit(1).fetchall():
-        for at, (name, cell) in enumerate(zip(table.columns, row, strict=True), 1):
-            is_alike = shape(name) == shape(cell or "") and shape(name).count("0") > 2
-            if is_alike or (looks_like_time(name) and looks_like_time(cell or "")):
-                raise InputError(
-                    f'{table.file} has no header row, as "{name}" in its first row is a time: pass '
-                    f"--no-header and name the columns by number, with --time-column {at} and then "
-                    "--text-column for posts, or --topic-column and --count-column for counts"
-                )
+    below = table.rows.limit(1).fetchall()
+    if not below and len(dated_columns(table)) != 1:
+        return
+    for at, (name, cell) in enumerate(
+        zip(table.columns, below[0] if below else table.columns, strict=True), 1
+    ):
+        is_alike = shape(name) == shape(cell or "") and shape(name).count("0") > 2
+        if is_alike or (looks_like_time(name) and looks_like_time(cell or "")):
+            raise InputError(
+                f'{table.file} has no header row, as "{name}" in its first row is a time: pass '
+                f"--no-header and name the columns by number, with --time-column {at} and then "
+                "--text-column for posts, or --topic-column and --count-column for counts"
+            )
 
 
 def dated_columns(table: Table) -> list[str]:

@@ -14,7 +14,7 @@ from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.text import tidy_name
 from firstsight.storage.trends.column_names import TAG_LIST_NAMES
-from firstsight.storage.trends.hashtags import merge_lists
+from firstsight.storage.trends.hashtags import list_starts, merge_lists
 
 _NAME_KEYS = ("tag", "text", "name", "hashtag", "topic", "label", "title", "value")
 _BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|(?:c|list|set|character)\((.*)\)|\((['\"].*)\)", re.DOTALL)
@@ -44,8 +44,7 @@ def topics_in_cells(cells: pa.Array, column: str) -> pa.Array:
     distinct = pa.array([list(map(tidy_name, names)) for names in read], pa.list_(pa.string()))
     lists = distinct.take(coded.indices)
     if is_list:  # an item may give no name or several, so each cell starts where its first item does
-        starts = cells.offsets.to_numpy()
-        lists = pa.ListArray.from_arrays(lists.offsets.take(starts - starts[0]), lists.values)
+        lists = pa.ListArray.from_arrays(lists.offsets.take(list_starts(cells)), lists.values)
     return merge_lists(lists)
 
 

@@ -27,7 +27,7 @@ def test_hashtags_are_folded_and_count_once_a_post(tmp_path):
     expected = {
         "#Rain #RAIN, #rain!": {"rain"},
         "#2024 #a_b #a-b # #": {"a_b", "a"},
-        "C#sharp x#y#z <#42> #1st #__": {"1st"},
+        "C#sharp x#y#z <#42> <#C42|news> #1st #__": {"1st"},
         "#l\u00b7l #ドン・キホーテ・ #ח״כ これは#だめ": {"l\u00b7l", "ドン・キホーテ", "ח״כ"},
         "#whole\u2026 so #cu\u2026 https://t.co/x": {"whole"},
         "RT @a: #one #tw...": {"one"},
@@ -115,6 +115,7 @@ def test_a_platform_s_own_tags_are_used(tmp_path):
         {"text": "#plain", "tags": ["books"]},
     ]
     posts = [_JET | {"commit": _POST | {"rkey": str(n), "record": one}} for n, one in enumerate(records)]
+    posts.append(_JET | {"commit": {"collection": "other.app", "record": {"tags": "a", "facets": 1}}})
     expected = {"sci-fi": [1], "books": [2], "plain": [1]}
     assert series(ingest(save_json(tmp_path / "x.jsonl", posts), min_count=1)) == expected
 

@@ -47,8 +47,10 @@ def test_records_chooses_among_several_lists(tmp_path):
     assert series(ingest(file, records="now.rows")) == {"owl": [4, 6]}
     with pytest.raises(InputError, match='under --records "soon"'):
         ingest(file, records="soon")
-    with pytest.raises(InputError, match="bare arrays"):
+    with pytest.raises(InputError, match="Bare arrays"):
         ingest(save(file, json.dumps({"data": {"values": [[1710288000, 4]]}})))
+    with pytest.raises(InputError, match="stray comma"):
+        ingest(save(file, json.dumps({"rows": COUNTS}).replace("]", ",]")))
 
 
 @pytest.mark.parametrize(
@@ -109,6 +111,12 @@ def test_a_table_with_no_header_keeps_its_first_row(tmp_path, times):
             ingest(file, **options)
     counts = ingest(file, no_header=True, time_column="2", topic_column="1", count_column="3")
     assert series(counts) == {"owl": [3, 4]}
+
+
+@pytest.mark.parametrize("text", ["2024-03-13,owl,3\n", "2024-03-13,week,3\n2024-03-14,owl,4\n"])
+def test_one_row_or_a_topic_called_like_a_column_is_no_header(tmp_path, text):
+    with pytest.raises(InputError, match="no header row"):
+        ingest(save(tmp_path / "x.csv", text))
 
 
 def test_dates_may_be_the_columns(tmp_path):
