@@ -9,7 +9,7 @@ import xarray as xr
 
 from firstsight.storage.errors import InputError, format_list
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def portable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

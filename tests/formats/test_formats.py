@@ -1,5 +1,6 @@
 """What each format version stored opens whole, and its models and stores still work."""
 
+import shlex
 import shutil
 from pathlib import Path
 
@@ -28,10 +29,24 @@ def test_every_kind_opens_with_plain_xarray_and_with_show(old):
     assert len(kinds) == 11
 
 
-def test_stored_models_give_the_results_that_were_stored_with_them(old):
-    scores = firstsight.trends.scan(old / "counts.zarr", old / "trend-model.zarr")
-    np.testing.assert_allclose(scores["score"], xr.open_zarr(old / "scores.zarr")["score"], 1e-3, 1e-3)
-    assert len(firstsight.trends.alerts(old / "scores.zarr")) == scores["alert"].sum() > 0
+def test_a_stored_trend_model_scans_as_before_or_names_the_command_that_refits_it(old, cli):
+    counts, model, stored = old / "counts.zarr", old / "trend-model.zarr", xr.open_zarr(old / "scores.zarr")
+    assert len(firstsight.trends.alerts(old / "scores.zarr")) == stored["alert"].sum() > 0
+    if stored.attrs["format_version"] > 1:
+        np.testing.assert_allclose(
+            firstsight.trends.scan(counts, model)["score"], stored["score"], 1e-3, 1e-3
+        )
+        return
+    refused = cli("trends", "scan", counts, "--model", model, "--out", old / "new.zarr")
+    command = refused.err.partition("Fit it again: firstsight ")[2]
+    onsets = pd.DataFrame({"topic": stored["topic"].values[1::2], "onset": stored["time"].values[-1]})
+    onsets.to_csv(old / "onsets.csv", index=False)
+    paths = {"COUNTS": counts, "ONSETS": old / "onsets.csv"}
+    assert cli(*(paths.get(word, word) for word in shlex.split(command))).code == 0
+    assert firstsight.trends.scan(counts, model)["alert"].any()
+
+
+def test_a_stored_image_model_gives_the_labels_that_were_stored_with_it(old):
     labels = firstsight.images.predict(old / "features.zarr", old / "image-model.zarr")["label"]
     assert labels.values.tolist() == xr.open_zarr(old / "predictions.zarr")["label"].values.tolist()
 

@@ -210,7 +210,7 @@ class TrendModel:
     def read(cls, given: DatasetLike) -> Self:
         source = Input(given, MODEL)
         attrs = source.dataset.attrs
-        if "mix" in attrs:  # only models of format version 1 have it
+        if attrs.get("format_version") == 1:
             raise OutdatedModelError(
                 f"{source.name} is from an earlier release, and has no library of windows to vote. Fit it "
                 f"again: {_refit_command(source)}"
