@@ -47,7 +47,7 @@ def test_folders_made_in_a_console_are_only_folders(bucket):
 def test_an_outage_is_no_missing_file_and_costs_no_finished_part(bucket, faults, tmp_path):
     for day in (1, 2):
         Location(f"{bucket}/in/{day}.csv").write(dump(day))
-    for fault in (Fault("GET .*/2.csv"), Fault("HEAD .*/2.csv"), Fault("HEAD .*/2.csv", skip=1)):
+    for fault in (Fault("GET .*csv", skip=1), Fault("HEAD .*/2.csv"), Fault("HEAD .*/2.csv", skip=1)):
         faults[:] = [fault]
         with pytest.raises(OSError, match=r"Service ?Unavailable") as caught:
             trends.ingest(f"{bucket}/in", tmp_path / "out", workers=1)
