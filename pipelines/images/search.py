@@ -98,7 +98,7 @@ def _like_image(like: str, source: Input, given: DatasetLike | None) -> Array:
     features, rows = found
     # A file may have changed since it was encoded, so only its id stands for the stored image.
     file = Location.of(like)
-    if row < 0 and file.fs.isfile(file.url):
+    if row < 0 and file.is_file():
         return _cosines(features, "feature", _encoded(file, features))[rows]
     [own] = [rows[row]] if row >= 0 else find_files(features, [like])
     if own < 0:

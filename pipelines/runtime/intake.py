@@ -18,7 +18,7 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.contents import Content, LocalCopy, bring, measure, unpack, whole_lines
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.listing import find_files
-from firstsight.storage.files.locations import Location, PathLike, s3_error_code
+from firstsight.storage.files.locations import Location, PathLike, is_own_fault
 from firstsight.storage.store.manifest import (
     UNMEASURED,
     Dump,
@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 PARTIAL_NAME = re.compile(r"(?i)\.(part|partial|filepart|crdownload|download|tmp|temp)$")
 """The suffixes that downloaders and uploaders give a file until it is whole."""
 
-_DENIED = ("AccessDenied", "InvalidObjectState")  # S3's answers for an object that is private, or archived
 _MAX_SIZED = 100  # files. A judgement: with more, each gets one thread, so their sizes are not looked up
 _MAX_SHOWN = 10  # problems in one run's messages: about a screenful
 
@@ -290,7 +289,7 @@ class _FileReading:
         try:
             source = bring(self.file, self.scratch)
         except OSError as error:
-            if s3_error_code(error) in _DENIED or (self.file.is_local and isinstance(error, PermissionError)):
+            if isinstance(error, PermissionError) and is_own_fault(error):
                 raise _DeniedError(str(error)) from error
             raise
         if not isinstance(source, LocalCopy):

@@ -130,7 +130,7 @@ def _copy_pictures(rows: pd.DataFrame, folder: Location, overwrite: bool) -> Non
             "if they came from pictures, pass their store with --features"
         )
     listing = (folder / _LISTING).read()
-    if folder.fs.isfile(folder.url) or (listing is None and folder.children() and not overwrite):
+    if folder.is_file() or (listing is None and folder.children() and not overwrite):
         raise InputError(f"{folder} exists and is not an earlier export: choose another --out")
     wanted = dict(zip(_file_names(rows), rows["path"], strict=True))
     earlier = {name for name in json.loads(listing or b"[]") if _is_ours(name)}

@@ -71,7 +71,7 @@ def _columns(table: PathLike | pd.DataFrame) -> tuple[str, dict[str, list[str]]]
         cells = pa.table({str(n): as_text(c.to_numpy(object), file).tolist() for n, c in frame.items()})
     else:
         file = Location.of(table)
-        if not file.fs.isfile(file.url):
+        if not file.is_file():
             raise InputError(f"{file}: no such file")
         cells = read_table(file, header_words=(*HEADER_WORDS, "group", "cluster", "verdict"))
     found = {role: find_column(cells.column_names, usual, file) for role, usual in _COLUMNS.items()}

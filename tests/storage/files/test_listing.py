@@ -78,14 +78,23 @@ def test_ingest_follows_linked_folders_once(dumps, pattern, tmp_path):
     assert trends.ingest(dumps / pattern, tmp_path / "out")["count"].sum() == 1110
 
 
-@pytest.mark.parametrize("pattern", ["", "*/counts.csv", "**/*.csv"])
-def test_a_subfolder_that_cannot_be_listed_is_refused_or_reported(dumps, pattern, monkeypatch):
+@pytest.fixture
+def locked(dumps, monkeypatch):
     def scandir(folder, allowed=os.scandir):
         if folder == str(dumps / "sub"):  # modes would not stop the root user
             raise PermissionError(errno.EACCES, "Permission denied")
         return allowed(folder)
 
     monkeypatch.setattr(os, "scandir", scandir)
+
+
+def test_a_run_that_keeps_going_names_a_locked_subfolder_and_takes_the_rest(dumps, locked, tmp_path, caplog):
+    assert trends.ingest(dumps, tmp_path / "out", keep_going=True)["count"].sum() == 1010
+    assert "sub cannot be listed" in caplog.text
+
+
+@pytest.mark.parametrize("pattern", ["", "*/counts.csv", "**/*.csv"])
+def test_a_subfolder_that_cannot_be_listed_is_refused_or_reported(dumps, locked, pattern):
     with pytest.raises(InputError, match=r"sub cannot be listed \(Permission denied\)"):
         find_files(dumps / pattern)
     skipped = []

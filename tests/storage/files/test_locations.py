@@ -94,6 +94,15 @@ def test_refused_credentials_are_named_with_the_path(refused, code, bucket, faul
     assert "AWS_SECRET_ACCESS_KEY" in result.err
 
 
+def test_an_archived_dump_holds_back_no_other_in_a_run_that_keeps_going(bucket, faults, tmp_path):
+    for day in (1, 2):
+        Location(f"{bucket}/in/{day}.csv").write(dump(day))
+    faults.append(Fault("GET .*/2.csv", "InvalidObjectState"))
+    assert trends.ingest(f"{bucket}/in", tmp_path / "out", keep_going=True)["count"].sum() == 2
+    faults.clear()
+    assert trends.ingest(f"{bucket}/in", tmp_path / "out", keep_going=True)["count"].sum() == 5
+
+
 def test_a_picture_that_s3_withheld_is_not_unreadable_for_good(bucket, faults, tmp_path, monkeypatch):
     monkeypatch.setattr("firstsight.pipelines.images.ingest.encoding.picture_encoder", Colours)
     for red in (1, 2):
