@@ -3,6 +3,7 @@ from .pipelines.trends.backtest.step import backtest as backtest
 from .pipelines.trends.backtest.step import backtest_table as backtest_table
 from .pipelines.trends.fit.step import fit as fit
 from .pipelines.trends.ingest.step import ingest as ingest
+from .pipelines.trends.mark import mark as mark
 from .pipelines.trends.report.plots import plot_alert as plot_alert
 from .pipelines.trends.report.plots import plot_backtest as plot_backtest
 from .pipelines.trends.report.plots import plot_shapes as plot_shapes

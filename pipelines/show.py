@@ -14,7 +14,7 @@ from firstsight.storage.store.inputs import DatasetLike, open_any
 
 # The dimension that a kind's rows lie along, and the column that ranks them.
 _ROWS = {
-    "scores": ("alert", "score"),
+    "scores": ("alert", "forecast"),
     "predictions": ("image", "novelty"),
     "image clusters": ("cluster", "excess"),
     "features": ("image", None),
@@ -25,6 +25,7 @@ _ROWS = {
 }
 # Attributes that `describe` gives a line of their own, or leaves out.
 _HIDDEN_ATTRS = {"kind", "bin_seconds", "format_version", "fingerprint", "settings", "signals", "calibration"}
+_HIDDEN_ATTRS |= {"stories"}
 
 
 def describe(store: DatasetLike) -> str:
@@ -64,6 +65,8 @@ def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
         if "neighbor_topic" in rows:
             rows["looks_like"] = rows["neighbor_topic"].str[0]
         rows = rows.loc[:, ~rows.columns.str.startswith("neighbor_")]
+        if settings.top:  # alerts from format version 1 have no forecast
+            rows, rank = rows.sort_values("score", ascending=False), rank if rank in rows else None
     elif kind == "image clusters":
         rows = cluster_rows(dataset)
     else:
@@ -74,6 +77,27 @@ def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
         rows = rows[sorted(rows.columns, key=lambda name: (name != dim, str(name)))]
 
     return short_list(rows, settings, rank)
+
+
+def list_stories(scores: DatasetLike, most: int, **options: Any) -> str:
+    """The stories with the largest forecasts as text: `most` of them, unless the options have ``top``.
+
+    A story is left out if all its alerts are muted.
+    """
+    from firstsight.pipelines.trends.scan.stories import stories
+    from firstsight.pipelines.trends.stories.listing import as_list
+
+    settings, attrs = ShowSettings.parse(options), open_any(scores).attrs
+    rows = stories(scores, settings.since).sort_values(["forecast", "score"], ascending=False)
+    if settings.mute or settings.mute_file:
+        rows = rows[rows["id"].isin(show(scores, **options | {"top": None})["story"])]
+    if not len(rows):
+        return "No stories."
+    horizon = timedelta(seconds=attrs["bin_seconds"] * attrs.get("horizon", 0))
+    text, left = as_list(rows.head(top := settings.top or most), horizon), len(rows) - top
+    return text + f"\n\n... and {left:,} more: use --top or --since, or --format csv for every alert" * (
+        left > 0
+    )
 
 
 def _format(value: Any) -> str:

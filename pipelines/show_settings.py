@@ -8,7 +8,9 @@ from firstsight.pipelines.runtime.settings import Moment, Names, Settings
 class ShortList(Settings):
     """Which rows to list."""
 
-    top: int | None = Field(None, ge=1, description="List this many: the highest scores, or the most novel.")
+    top: int | None = Field(
+        None, ge=1, description="List this many: the largest forecasts, or the most novel."
+    )
     mute: Names = Field((), description="Topics to leave out of the list.")
     mute_file: str | None = Field(None, description="A file of such topics, one a line.")
 

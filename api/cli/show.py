@@ -8,7 +8,7 @@ import typer
 from firstsight.cli.options import with_options
 from firstsight.pipelines.show_settings import ShowSettings
 
-_ROWS_IN_A_TABLE = 20  # a judgement of what fits in a terminal
+_ROWS_IN_A_TABLE, _STORIES = 20, 10  # judgements of what fits in a terminal
 
 app = typer.Typer()
 
@@ -20,7 +20,9 @@ def show(
     form: Annotated[
         Literal["table", "csv", "json"],
         typer.Option(
-            "--format", case_sensitive=False, help="A table shows the top 20; CSV and JSON, every row."
+            "--format",
+            case_sensitive=False,
+            help="A table shows the top stories or rows; CSV and JSON, every row.",
         ),
     ] = "table",
     **options: Any,
@@ -32,8 +34,11 @@ def show(
         rows = step.show(store, **options)
         sys.stdout.write(exports.as_text(rows, form))
         return
+    if (summary := step.describe(store)).startswith("scores"):
+        print(f"{summary}\n\n{step.list_stories(store, _STORIES, **options)}")
+        return
     rows = step.show(store, **options | {"top": options.get("top", sys.maxsize)})
-    print(step.describe(store))
+    print(summary)
     if len(rows.columns):
         shown = rows if "top" in options else rows.head(_ROWS_IN_A_TABLE)
         print("\n" + (exports.as_table(shown) if len(rows) else "No rows."))

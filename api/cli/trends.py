@@ -6,6 +6,7 @@ import typer
 
 from firstsight import trends
 from firstsight.cli.options import Folder, Sources, Store, with_options
+from firstsight.pipelines.show_settings import ShortList
 from firstsight.pipelines.trends.settings import (
     BacktestSettings,
     ReportSettings,
@@ -16,7 +17,7 @@ from firstsight.pipelines.trends.settings import (
     TrendRunSettings,
 )
 
-_TOP = 10  # alerts printed after a run; a judgement of what fits in a terminal
+_TOP = 5  # stories printed after a run; a judgement of what fits in a terminal
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -91,12 +92,28 @@ def run(
     from firstsight.flows.server.launcher import start_early
 
     start_early()
-    from firstsight.pipelines.reports.exports import as_table
     from firstsight.pipelines.runtime.run_folder import RunFolder
-    from firstsight.pipelines.show import show
+    from firstsight.pipelines.show import list_stories
 
     trends.run(sources, onsets, model, out, **options)
     folder = RunFolder(out)
-    if count := len(show(folder.store("scores"))):
-        print(as_table(show(folder.store("scores"), top=_TOP)))
-    print(f"{count:,} alerts in all. Open {folder.report}")
+    print(
+        list_stories(
+            scores := folder.store("scores"),
+            _TOP,
+            **{name: options[name] for name in options.keys() & ShortList.model_fields},
+        )
+    )
+    found = trends.stories(scores)
+    print(f"\n{len(found):,} stories from {found['alerts'].sum():,} alerts in all. Open {folder.report}")
+
+
+@app.command(epilog="Example: firstsight trends mark run/ 3fa29c0b71de --wrong")
+def mark(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The folder of a run or a deployment.")],
+    id: Annotated[str, typer.Argument(metavar="ID", help="A story's or an alert's, as `show` lists it.")],
+    right: Annotated[bool, typer.Option("--right", help="It was a real trend.")] = False,
+    wrong: Annotated[bool, typer.Option("--wrong", help="It was not.")] = False,
+) -> None:
+    """Record a verdict on a story or an alert, for the next fit to learn from."""
+    trends.mark(run, id, right or None, wrong or None)

@@ -112,7 +112,13 @@ class ScanSettings(Settings):
     until: Moment | None = Field(None, description="Leave out buckets from here on; given as --since is.")
 
 
-class ScanOutputSettings(ScanSettings):
+class StorySettings(Settings):
+    """What stories hold. A scores store remembers it."""
+
+    examples: bool = Field(True, description="Keep example posts with the scores, and take titles from them.")
+
+
+class ScanOutputSettings(StorySettings, ScanSettings):
     """How counts are scored, and what becomes of the scores that the output holds."""
 
     keep_past: bool = Field(
@@ -128,6 +134,7 @@ class TrendFitSettings(ScanSettings):
         None, description="False alerts to allow per topic and day. Default: suits how often topics trend."
     )
     alerts_per_day: Positive | None = Field(None, description="Or a budget of all alerts, over all topics.")
+    stories_per_day: Positive | None = Field(None, description="Or a budget of stories.")
     horizon: Duration | None = Field(None, description="How long before an onset an alert counts as right.")
 
     onset_rate: Positive | None = Field(
@@ -169,7 +176,8 @@ class TrendFitSettings(ScanSettings):
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        for rivals in (self.named("false_alarms", "alerts_per_day", "theta"), self.outcomes):
+        budgets = self.named("false_alarms", "alerts_per_day", "stories_per_day", "theta")
+        for rivals in (budgets, self.outcomes):
             if len(rivals) > 1:
                 raise ValueError(f"{' and '.join(rivals)} set the same thing: give one of them")
         if self.method != "paper" and (stray := self.named("theta", "smoothing", "alpha", "beta")):

@@ -94,6 +94,7 @@ ALERTS = Kind(
     "trends scan",
     {
         "id": Variable(_ROW, "depends on the topic and time alone, so it is the same in every run"),
+        "story": Variable(_ROW, "the id of its story"),
         "topic": Variable(_ROW, "name of the topic"),
         "time": Variable(_ROW, "start of the bucket at whose end the alert is known, in UTC"),
         "score": Variable(_ROW, "the score there"),

@@ -17,6 +17,7 @@ from firstsight.pipelines.trends.fit.validation import (
     Tuned,
     calibrated_threshold,
     choose,
+    final_threshold,
     is_clear,
     utility,
 )
@@ -84,7 +85,7 @@ class Auto:
 
         curve = validation.curve(chosen)
         is_asked = settings.false_alarms or settings.alerts_per_day
-        threshold = max(calibrated_threshold(curve), NOTABLE if is_asked else _MIN_DEFAULT_THRESHOLD)
+        threshold = max(final_threshold(curve), NOTABLE if is_asked else _MIN_DEFAULT_THRESHOLD)
         final = self.training(subset, validation.lead_weight).scorer(chosen.free_terms)
 
         def score(windows: Indices) -> list[NDArray[Any]]:

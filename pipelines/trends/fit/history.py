@@ -17,6 +17,7 @@ from firstsight.pipelines.trends.fit.outcomes import (
     run_ups,
 )
 from firstsight.pipelines.trends.fit.sample import WindowSampler
+from firstsight.pipelines.trends.fit.story_budget import alerts_per_story
 from firstsight.pipelines.trends.fit.verdicts import apply_verdicts, topic_penalties
 from firstsight.pipelines.trends.model.signals import SPANS, SignalConfig
 from firstsight.pipelines.trends.settings import TrendFitSettings
@@ -148,6 +149,11 @@ class History:
             log.info("Using a random %s of the %s past trends", f"{MAX_ONSETS:,}", f"{len(inside):,}")
         studied = np.zeros(len(onsets), bool)
         studied[np.random.default_rng(settings.seed).permutation(inside)[:MAX_ONSETS]] = True
+        if settings.stories_per_day:  # a first guess to tune with, from how the past trends group
+            rate = settings.stories_per_day * alerts_per_story(
+                counts, onsets.flat_index[studied] - 1, horizon
+            )
+            settings = settings.model_copy(update={"alerts_per_day": rate})
         return cls(counts, settings, config, onsets, studied, horizon, topic_penalties(verdicts, counts))
 
     @property

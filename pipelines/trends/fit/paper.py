@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
 from firstsight.pipelines.trends.fit.history import History, Subset
 from firstsight.pipelines.trends.fit.sample import Keys, read_lead_ups
-from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, calibrated_threshold, utility
+from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, final_threshold, utility
 from firstsight.pipelines.trends.model.paper import PaperSettings, PaperVoter, active_windows
 from firstsight.pipelines.trends.model.signals import SignalConfig
 from firstsight.pipelines.trends.tiles import Cells
@@ -76,7 +76,7 @@ class Paper:
             options = (replace(lengths, **{name: value}) for value in values)
             lengths = max(map(self._long_enough, options), key=lambda option: best(option)[0])
         _, settings, rule, curve = best(lengths)
-        threshold = float(np.float32(np.log(given.theta))) if given.theta else calibrated_threshold(curve)
+        threshold = float(np.float32(np.log(given.theta))) if given.theta else final_threshold(curve)
         references = self._reference_windows(subset)
 
         def score(windows: Indices) -> list[NDArray[Any]]:

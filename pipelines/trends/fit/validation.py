@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.fit.curves import MIN_FALSE_ALERTS, AlertCurve, WindowLabels
 from firstsight.pipelines.trends.fit.history import Split, Subset, TooLittleError
+from firstsight.pipelines.trends.fit.story_budget import alerts_per_story
 
 Learned = TypeVar("Learned")
 Choice = TypeVar("Choice")
 
 _STANDARD_ERRORS = 1.5  # by which a setting must beat the one before; a judgement
+_STORY_ROUNDS = 3  # a judgement: the alerts in a story change slowly with the threshold
 _BUDGET_MULTIPLES = (0.5, 0.7, 1, 1.4, 2)  # utility is averaged over these, so that no one threshold decides
 
 
@@ -65,6 +67,18 @@ def calibrated_threshold(curve: AlertCurve, times: float = 1.0, fewest: float = 
     counts_all = bool(curve.labels.history.settings.alerts_per_day)
     # Scores are stored as float32, and compare with it as such.
     return float(np.float32(curve.threshold(times * max(curve.budget, fewest), counts_all)))
+
+
+def final_threshold(curve: AlertCurve) -> float:
+    """As `calibrated_threshold`. For a budget of stories, it is corrected by how the alerts really group."""
+    history, threshold = curve.labels.history, calibrated_threshold(curve)
+    settings = history.settings
+    if settings.stories_per_day and settings.alerts_per_day:
+        for _ in range(_STORY_ROUNDS):
+            raised = curve.labels.sample.flat_index[curve.windows[curve.raised(threshold)]]
+            rate = settings.stories_per_day * alerts_per_story(history.counts, raised, history.horizon)
+            threshold = calibrated_threshold(curve, rate / settings.alerts_per_day)
+    return threshold
 
 
 def utility(curve: AlertCurve) -> NDArray[np.float64]:

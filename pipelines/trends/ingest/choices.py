@@ -7,7 +7,7 @@ from typing import Any
 
 from firstsight.pipelines.runtime.settings import parse_duration
 from firstsight.pipelines.trends.settings import TrendIngestSettings
-from firstsight.storage.errors import InputError
+from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.outputs import Output
 from firstsight.storage.tables.times import TimeOptions
@@ -24,11 +24,15 @@ _AFTER_READING = {"bin", "min_count", "overlap"}
 
 @dataclass(frozen=True)
 class Choices:
-    """`changed` names the settings and hints in which a store that is being rebuilt differs."""
+    """`changed` names the settings and hints in which a store that is being rebuilt differs.
+
+    `watches_more` says that its watchlist has only grown, which leaves what the parts hold true.
+    """
 
     settings: dict[str, Any]
     hints: dict[str, Any]
     changed: frozenset[str] = frozenset()
+    watches_more: bool = False
 
     @property
     def bin(self) -> timedelta | None:
@@ -41,7 +45,7 @@ class Choices:
     @property
     def outdates_parts(self) -> bool:
         """Whether the parts are of no more use. `cumulative` changes them only where a reading repeats."""
-        return not self.changed <= _AFTER_READING | {"cumulative"}
+        return not self.changed <= _AFTER_READING | {"cumulative", *["watchlist"] * self.watches_more}
 
     def read_options(self, encoding: str, hash_key: str) -> ReadOptions:
         values = self.settings | self.hints | {"encoding": encoding, "hash_key": hash_key}
@@ -70,11 +74,16 @@ def merge_settings(settings: TrendIngestSettings, output: Output) -> Choices:
     given = {name: value for name, value in given.items() if value != old[name]}
     changed = given | {name: value for name, value in hints.items() if old_hints.get(name, value) != value}
     changes = "; ".join(f"{name} {old[name]}, now {value}" for name, value in sorted(changed.items()))
-    if changed and not settings.rebuild:
+    is_searched = bool(old["watchlist"]) or old["topics"] == "words"
+    watches_more = is_searched and set(old["watchlist"] or ()) < set(changed.get("watchlist", ()))
+    if watches_more and changed.keys() == {"watchlist"}:
+        added = format_list(sorted(set(changed["watchlist"]) - set(old["watchlist"] or ())), 3)
+        log.info("Searching the dumps again for %s, which count as 0 in any that are gone", added)
+    elif changed and not settings.rebuild:
         raise InputError(
             f"{output.store} was made with other settings ({changes}): pass --rebuild to apply them to all "
             "that it holds, or --overwrite to start afresh, or choose another --out"
         )
-    if changed:
+    elif changed:
         log.info("Rebuilding %s with other settings (%s)", output.store, changes)
-    return Choices(stored | given | free, old_hints | hints, frozenset(changed))
+    return Choices(stored | given | free, old_hints | hints, frozenset(changed), watches_more)

@@ -24,7 +24,7 @@ _BATCH = 1024  # alerts whose distances to every past trend are held at once
 
 # Each variable's value where a row lacks it, which also gives its type. Any other is a float, and NaN.
 _MISSING: dict[str, NDArray[Any]] = {
-    **dict.fromkeys(["id", "topic", "neighbor_topic"], np.array("", object)),
+    **dict.fromkeys(["id", "story", "topic", "neighbor_topic"], np.array("", object)),
     **dict.fromkeys(["time", "neighbor_onset"], np.array("NaT", "M8[ns]")),
     **dict.fromkeys(["time_to_onset", "time_to_onset_low", "time_to_onset_high"], np.array("NaT", "m8[ns]")),
     "neighbor_reference": np.array(NO_TREND),

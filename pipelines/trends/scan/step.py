@@ -1,5 +1,6 @@
 """`trends scan`: every topic's score at every time, and the alerts."""
 
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -15,13 +16,15 @@ from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.scan.block import Place, alert_reach, score_block
 from firstsight.pipelines.trends.scan.explain import alerts_group
 from firstsight.pipelines.trends.scan.past import with_all_blocks, write_scores
-from firstsight.pipelines.trends.settings import ScanOutputSettings
+from firstsight.pipelines.trends.settings import ScanOutputSettings, ScanSettings
+from firstsight.pipelines.trends.stories.archive import Archive
+from firstsight.pipelines.trends.stories.update import StoryWriter
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import PathLike
 from firstsight.storage.schemas.trends import SCORES
 from firstsight.storage.store.inputs import DatasetLike
-from firstsight.storage.store.outputs import open_output
+from firstsight.storage.store.outputs import Output, open_output
 from firstsight.storage.store.plans import Block, Grid, Plan, TableGroup
 
 
@@ -31,7 +34,8 @@ def scan(counts: DatasetLike, model: DatasetLike, out: PathLike | None = None, *
     Args:
         counts: A counts dataset, or its path.
         model: A model from `fit`, or its path.
-        out: Where to write the scores, and the group ``alerts``. With none, the result is lazy.
+        out: Where to write the scores, and the groups ``alerts`` and ``stories``.
+            With none, the result is lazy.
         options: The fields of `ScanOutputSettings`.
     """
     settings = ScanOutputSettings.parse(options)
@@ -44,7 +48,20 @@ def scan(counts: DatasetLike, model: DatasetLike, out: PathLike | None = None, *
         if out is None:
             return deliver(with_all_blocks(plan, make_block), out, settings.overwrite, "Scanning")
         with open_output(out, SCORES, settings.overwrite) as output:
-            return write_scores(output, plan, make_block, settings.keep_past)
+            stories = StoryWriter(
+                output.store, Archive(source), _keeps_examples(settings, output), alerts_group
+            )
+            table = TableGroup("alerts", alerts_group, ["stories"], stories.tables)
+            plan = replace(plan, frame=plan.frame.assign_attrs(stories.attrs), table=table)
+            scores = write_scores(output, plan, make_block, settings.keep_past)
+            stories.commit()
+            return scores
+
+
+def _keeps_examples(settings: ScanOutputSettings, output: Output) -> bool:
+    """A store that was told to keep no text keeps none, until it is told otherwise."""
+    is_given = "examples" in settings.model_fields_set
+    return settings.examples if is_given else bool((output.attrs or {}).get("examples", True))
 
 
 def _check(counts: Counts, model: TrendModel) -> None:
@@ -69,7 +86,7 @@ def _check(counts: Counts, model: TrendModel) -> None:
 
 
 def _plan(counts: Counts, model: TrendModel, settings: ScanOutputSettings) -> Plan:
-    """All of the scan's plan but its blocks."""
+    """All of the scan's plan but its blocks and tables."""
     grid = Grid({"topic": len(counts.topics), "time": counts.stop - counts.start}, counts.chunks)
     times = counts.input.dataset["time"].values[counts.start : counts.stop]
     frame = SCORES.dataset(
@@ -81,14 +98,15 @@ def _plan(counts: Counts, model: TrendModel, settings: ScanOutputSettings) -> Pl
         persistence=model.persistence,
         cooldown=model.cooldown,
     )
-    recorded = {name: value for name, value in settings.recorded().items() if name != "keep_past"}
+    recorded = {
+        name: value for name, value in settings.recorded().items() if name in ScanSettings.model_fields
+    }
     return Plan(
         SCORES,
         recorded | {"model": model.fingerprint()},
         frame,
         grid,
         {"score": np.float32, "alert": np.bool_},
-        table=TableGroup("alerts", alerts_group),
         incremental=True,
     )
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from firstsight.pipelines.trends.scan.alerts import _start, alerts
-from firstsight.pipelines.trends.stories.rows import from_dataset, story_id, summarise
+from firstsight.pipelines.trends.scan.alerts import alerts, start_time
+from firstsight.pipelines.trends.stories.rows import from_dataset, summarise
 from firstsight.storage.schemas.trends import SCORES
 from firstsight.storage.store.inputs import DatasetLike, Input, open_store
 
@@ -19,10 +19,9 @@ def stories(scores: DatasetLike, since: Any = None) -> pd.DataFrame:
     """
     source = Input(scores, SCORES)
     if not (source.store and "stories" in source.dataset.attrs):
-        found = alerts(scores, since)
-        return summarise(found.assign(story=found["id"].map(story_id)))
+        return summarise(alerts(scores, since))
     group = open_store(source.store, "stories", lazy=False)
-    recent = np.flatnonzero(group["last_alert"].values >= _start(source.dataset, since))
+    recent = np.flatnonzero(group["last_alert"].values >= start_time(source.dataset, since))
     first = recent[0] if len(recent) else group.sizes["story"]
     rows = from_dataset(group.isel(story=slice(first, None)).load().isel(story=recent - first))
     return rows.sort_values(["time", "id"], ignore_index=True)

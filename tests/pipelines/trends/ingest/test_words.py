@@ -94,3 +94,12 @@ def test_ingest_advises_words_and_larger_buckets(tmp_path, caplog):
     caplog.clear()
     ingest(file, topics="words", bin="1h")
     assert "--" not in caplog.text
+
+
+def test_a_new_watchlist_word_gets_its_past_and_the_others_keep_theirs(tmp_path):
+    files = [save_posts(tmp_path / f"{n}.jsonl", [(2 * n, "rain and snow")]) for n in range(3)]
+    store, watched = tmp_path / "counts.zarr", save(tmp_path / "words.txt", "rain\n")
+    ingest(files[:2], store, watchlist=watched)
+    files[0].unlink()
+    save(watched, "rain\nsnow\n")
+    assert series(ingest(files[2], store, watchlist=watched)) == {"rain": [1, 1, 1], "snow": [0, 1, 1]}
