@@ -44,7 +44,7 @@ def images_flow(
     """
     settings, folder = settings or ImageRunSettings(), RunFolder(out)
     model = ingest_and_fit(train, words, folder, settings, rebuild=True)
-    features = ingest_new(new, model, folder, settings.for_new_images())
+    features = ingest_new(new, model, folder, {"rebuild": True} | settings.for_new_images())
     label_images(features, model, folder, settings)
 
 
@@ -61,7 +61,8 @@ def ingest_and_fit(
     """
     model = folder.store("model")
     refuse_to_forget(model, settings)
-    features = run_ingest(ingest, sources, folder.store("train"), **settings.given(ImageIngestSettings))
+    options = {"rebuild": rebuild} | settings.given(ImageIngestSettings)
+    features = run_ingest(ingest, sources, folder.store("train"), **options)
     run_step(
         "fit", rebuilding(fit) if rebuild else fit, features, words, model, **settings.given(ImageFitSettings)
     )

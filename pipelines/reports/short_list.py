@@ -6,7 +6,7 @@ from firstsight.pipelines.show_settings import ShortList
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import read_lines
-from firstsight.storage.trends.topics import fold
+from firstsight.storage.trends.topics import fold_typed
 
 
 def short_list(rows: pd.DataFrame, settings: ShortList, rank: str | None) -> pd.DataFrame:
@@ -19,11 +19,7 @@ def short_list(rows: pd.DataFrame, settings: ShortList, rank: str | None) -> pd.
     if muted:
         if "topic" not in rows:
             raise InputError("--mute leaves out topics, and this store has none: leave the option out")
-        rows = rows[~rows["topic"].map(_bare_topic).isin(set(map(_bare_topic, muted)))]
+        rows = rows[~rows["topic"].map(fold_typed).isin(set(map(fold_typed, muted)))]
     if settings.top:
         rows = (rows.sort_values(rank, ascending=False, kind="stable") if rank else rows).head(settings.top)
     return rows.reset_index(drop=True)
-
-
-def _bare_topic(topic: str) -> str:
-    return fold(topic.strip().removeprefix("#"))

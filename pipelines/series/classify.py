@@ -22,7 +22,7 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.matrices.axes import labels_for, matched
-from firstsight.storage.matrices.class_names import as_text
+from firstsight.storage.matrices.class_names import as_array, as_text
 from firstsight.storage.matrices.labels import read_labels
 from firstsight.storage.matrices.series import LabelHints
 from firstsight.storage.schemas.series import SERIES_LABELS
@@ -89,9 +89,9 @@ def _training_labels(known: SeriesSet, given: Any, train: Any) -> Array:
             if len(twice := table["id"][table["id"].duplicated()]):
                 raise InputError(f"{given} gives {format_list(twice.tolist())} two labels: keep one")
             by_id = table.set_index("id")["label"]
-            labels = by_id.reindex(known.labels.astype(str), fill_value="").to_numpy()
+            labels = by_id.reindex(as_text(known.labels, "ids").tolist(), fill_value="").to_numpy()
     elif given is not None:
-        labels = as_text(np.asarray(given).ravel(), "labels")
+        labels = as_text(as_array(given).ravel(), "labels")
     elif known.classes is not None:
         labels = known.classes
     else:
@@ -100,7 +100,7 @@ def _training_labels(known: SeriesSet, given: Any, train: Any) -> Array:
         raise InputError(f"{where} has {known.shape[0]:,} series and {len(labels):,} labels: give one each")
     if (missing := labels == "").any():
         raise InputError(
-            f"{where} has no label for series {format_list(known.labels[missing].astype(str))}: "
+            f"{where} has no label for series {format_list(as_text(known.labels[missing], 'ids'))}: "
             "label or delete it"
         )
     if len(labels) > 2 and len(set(labels.tolist())) == len(labels) and "." in "".join(_canonical(labels)):

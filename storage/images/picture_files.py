@@ -68,7 +68,7 @@ def find_pictures(sources: Iterable[PathLike], sides: Iterable[Location] = ()) -
         if _BESIDE.search(path):
             result.others.append(path)
         else:
-            result.files.append(Picture(path, root, stamp(Location(path), info), info["size"]))
+            result.files.append(Picture(path, root, stamp(info), info["size"]))
     return result
 
 

@@ -40,6 +40,12 @@ def spelled_like(names: Iterable[str], classes: Collection[str]) -> list[str]:
     return [name if name in exact else spellings.get(name_key(name), name) for name in names]
 
 
+def as_array(values: Any) -> NDArray[Any]:
+    """`numpy.asarray`, except that a list of text stays objects, in place of being padded to its longest."""
+    is_text = isinstance(values, list | tuple) and values and all(isinstance(v, str) for v in values)
+    return np.array(values, object) if is_text else np.asarray(values)
+
+
 def as_text(values: NDArray[Any], where: object) -> NDArray[Any]:
     """Labels or ids of any type as text. A missing one is empty, and 3.0 becomes ``3``."""
     if values.dtype.kind in "UTiub":

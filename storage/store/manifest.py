@@ -177,8 +177,8 @@ def refuse_loss(store: Location, lost: Sequence[FileRecord], what: str) -> None:
         )
 
 
-def stamp(file: Location, info: Mapping[str, Any]) -> str:
-    """A fingerprint of a file's metadata, `info`, that changes whenever the file does."""
+def stamp(info: Mapping[str, Any]) -> str:
+    """A fingerprint of a file's metadata that changes whenever the file does."""
     # S3 gives times more exactly in a listing than for one object, so they cannot be part of its stamps.
     marks = (
         ("size", "ETag")
@@ -190,7 +190,7 @@ def stamp(file: Location, info: Mapping[str, Any]) -> str:
 
 def stamp_now(file: Location) -> str | None:
     """A file's stamp, or None if it is gone."""
-    return None if (info := file.info()) is None else stamp(file, info)
+    return None if (info := file.info()) is None else stamp(info)
 
 
 def stamps(files: Collection[Location]) -> dict[Location, str | None]:
@@ -202,7 +202,7 @@ def stamps(files: Collection[Location]) -> dict[Location, str | None]:
         if count > _LIST_FROM
         for name, info in Location(folder).entries().items()
     }
-    return {file: stamp(file, listed[file.url]) if file.url in listed else stamp_now(file) for file in files}
+    return {file: stamp(listed[file.url]) if file.url in listed else stamp_now(file) for file in files}
 
 
 def sweep_parts(output: Output, keep: Collection[str]) -> None:

@@ -29,6 +29,15 @@ def fold(text: str) -> str:
     return folded.replace("i\u0307", "i").replace("\ufe0f", "")
 
 
+def fold_typed(name: str) -> str:
+    """A topic as someone has typed it, as it is stored.
+
+    >>> fold_typed(" #\\u0130stanbul")
+    'istanbul'
+    """
+    return fold(name).strip().lstrip("#")
+
+
 def watched_sql(
     db: Database, text: str, watchlist: Sequence[str], restore: Callable[[pa.Array], pa.Array]
 ) -> str:

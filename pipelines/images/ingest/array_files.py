@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import xarray as xr
 
 from firstsight.pipelines.images.arrays import Array
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
-from firstsight.storage.matrices.class_names import as_text
+from firstsight.storage.matrices.class_names import as_array, as_text
 
 _PER_IMAGE = ("ids", "labels", "group_column")  # the options that may be given as a value for each image
+_MAX_PADDED = 256  # characters. A judgement: an .npz file pads every name to the longest
 
 
 def is_array(sources: object) -> bool:
@@ -37,11 +40,11 @@ def per_image_options(sources: Any, options: Mapping[str, Any]) -> dict[str, Arr
     found = {}
     for name, values in given.items():
         if values is not None and not isinstance(values, str | os.PathLike):
-            if np.shape(values) != (len(sources),):
+            if (array := as_array(values)).shape != (len(sources),):
                 raise InputError(
-                    f"`{name}` has shape {np.shape(values)}, for {len(sources):,} images: give one for each"
+                    f"`{name}` has shape {array.shape}, for {len(sources):,} images: give one for each"
                 )
-            found[name] = as_text(np.asarray(values), name).astype(object).astype(str)
+            found[name] = as_text(array, name).astype(object)
     return found
 
 
@@ -65,9 +68,8 @@ def write_array(
     place = folder / f"array-{fingerprint(values)[:8]}"
     options = {"group_column": "group_column"} if "group_column" in texts else {}
     if not is_pixels:
-        file = Location(f"{place.url}.npz")
-        np.savez(content := io.BytesIO(), features=values, allow_pickle=False, **texts)
-        file.write_if_changed(content.getvalue())
+        suffix, dump = _as_dump(values, texts)
+        (file := Location(place.url + suffix)).write_if_changed(dump)
         return file, options
     if "ids" in texts:
         raise InputError("pictures take their ids from their files: leave out `ids`, or save them as files")
@@ -84,3 +86,16 @@ def write_array(
     table = Location(f"{place.url}.parquet")
     table.write(pd.DataFrame({"id": names, **texts}).to_parquet())
     return place, options | {"labels": table.url}
+
+
+def _as_dump(features: Array, texts: Mapping[str, Array]) -> tuple[str, bytes]:
+    """The suffix and the bytes of a file that holds the features and their names."""
+    content = io.BytesIO()
+    if all(len(name) <= _MAX_PADDED for names in texts.values() for name in names):
+        padded = {role: names.astype(str) for role, names in texts.items()}
+        np.savez(content, features=features, allow_pickle=False, **padded)
+        return ".npz", content.getvalue()
+    flat = features.astype(np.result_type(features, np.float32)).ravel()
+    rows = pa.FixedSizeListArray.from_arrays(flat, features.shape[1])
+    pq.write_table(pa.table({"features": rows, **texts}), content)
+    return ".parquet", content.getvalue()

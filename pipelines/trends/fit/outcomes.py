@@ -20,7 +20,7 @@ from firstsight.storage.files.locations import PathLike
 from firstsight.storage.schemas.trends import AUTHOR_SPANS
 from firstsight.storage.tables.times import TimeOptions
 from firstsight.storage.trends.onsets import read_onsets
-from firstsight.storage.trends.topics import fold
+from firstsight.storage.trends.topics import fold_typed
 
 log = logging.getLogger(__name__)
 
@@ -106,14 +106,10 @@ def find_topics(names: "pd.Index[Any]", typed: "pd.Index[Any]") -> NDArray[np.in
     """The position among the `names` of each typed one, or -1. Case and a # are ignored where one fits."""
     topic = names.get_indexer(typed)
     if (topic < 0).any():
-        folded = pd.Series(np.arange(len(names)), names.map(_folded))
+        folded = pd.Series(np.arange(len(names)), names.map(fold_typed))
         folded = folded[~folded.index.duplicated(keep=False)]
-        topic = np.where(topic < 0, folded.reindex(typed.map(_folded), fill_value=-1), topic)
+        topic = np.where(topic < 0, folded.reindex(typed.map(fold_typed), fill_value=-1), topic)
     return topic
-
-
-def _folded(name: str) -> str:
-    return fold(name.strip().lstrip("#"))
 
 
 def in_order(topic: NDArray[Any], step: NDArray[Any], source: str, given: bool = False) -> Onsets:
