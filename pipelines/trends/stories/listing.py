@@ -1,4 +1,7 @@
-"""Stories as a few lines of text each, for a terminal."""
+"""Stories in words, so that the terminal, the chat and the report read alike.
+
+Each phrase takes the row of a story or of an alert, and is empty where its figures are unknown.
+"""
 
 from datetime import timedelta
 from typing import Any
@@ -8,35 +11,69 @@ import pandas as pd
 from firstsight.pipelines.reports.exports import printable
 from firstsight.pipelines.runtime.settings import format_duration
 
+_MOST_TOPICS = 12  # a judgement of what fits on a line
+
 
 def as_list(stories: pd.DataFrame, horizon: timedelta) -> str:
-    """The stories in their order, with a blank line between them."""
+    """The stories in their order, a few lines each, with a blank line between them."""
     return "\n\n".join(
         "\n    ".join(map(printable, _lines(story, horizon))) for story in stories.itertuples()
     )
 
 
 def _lines(story: Any, horizon: timedelta) -> list[str]:
-    lines = [f"{story.id}  {story.time:%Y-%m-%d %H:%M}  {story.title}"]
-    if story.topics != story.title:
-        lines.append(story.topics)
-    if pd.notna(story.posts):
-        who = f" by {_count(story.authors, 'author')}" if pd.notna(story.authors) else ""
-        what = f", {_count(story.texts, 'distinct text')}" if pd.notna(story.texts) else ""
-        usual = "fewer than 1" if story.usual < 1 else f"{story.usual:,.0f}"
-        lines.append(
-            f"{_count(story.posts, 'post')}{who}{what}" + f"; usually {usual}" * pd.notna(story.usual)
-        )
-    outlook = []
-    if pd.notna(story.forecast):
-        outlook.append(
-            f"{_count(story.forecast, 'post')} forecast in the {format_duration(horizon)} after the alert "
-            f"({story.forecast_low:,.0f} to {story.forecast_high:,.0f})"
-        )
-    if pd.notna(story.probability):
-        outlook.append(f"{min(max(story.probability, 0.01), 0.99):.0%} chance of a trend")
-    return [*lines, "; ".join(outlook)] if outlook else lines
+    lines = [
+        f"{story.id}  {story.time:%Y-%m-%d %H:%M}  {story.title}",
+        first_topics(story) if story.topics != story.title else "",
+        size(story),
+        "; ".join(filter(None, [forecast(story, horizon), chance(story)])),
+    ]
+    return list(filter(None, lines))
 
 
-def _count(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'s' * (round(number) != 1)}"
+def first_topics(story: Any) -> str:
+    """As in "fire, docks and 20 more"."""
+    names = story.topics.split(", ")
+    left = len(names) - _MOST_TOPICS
+    return f"{', '.join(names[:_MOST_TOPICS])} and {left:,} more" if left > 1 else str(story.topics)
+
+
+def size(story: Any) -> str:
+    """As in "45 posts by 30 authors, 40 distinct texts; usually 3 posts"."""
+    if pd.isna(story.posts):
+        return ""
+    phrase = counted(story.posts, "post")
+    if pd.notna(story.authors):
+        phrase += f" by {counted(story.authors, 'author')}"
+    if pd.notna(texts := getattr(story, "texts", None)):
+        phrase += f", {counted(texts, 'distinct text')}"
+    if pd.notna(story.usual):
+        phrase += f"; usually {'fewer than 1 post' if story.usual < 1 else counted(story.usual, 'post')}"
+    return phrase
+
+
+def forecast(story: Any, horizon: timedelta) -> str:
+    """As in "60 posts forecast in the 6h after the alert (30 to 110)"."""
+    if pd.isna(story.forecast):
+        return ""
+    return (
+        f"{counted(story.forecast, 'post')} forecast in the {format_duration(horizon)} after the alert "
+        f"({story.forecast_low:,.0f} to {story.forecast_high:,.0f})"
+    )
+
+
+def chance(story: Any) -> str:
+    """As in "80% chance of a trend". It never claims to be certain."""
+    if pd.isna(story.probability):
+        return ""
+    return f"{min(max(story.probability, 0.01), 0.99):.0%} chance of a trend"
+
+
+def counted(number: float, noun: str) -> str:
+    """The rounded number with its noun.
+
+    >>> counted(1.2, "post"), counted(1200, "post"), counted(2, "story")
+    ('1 post', '1,200 posts', '2 stories')
+    """
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number:,.0f} {noun if round(number) == 1 else plural}"
