@@ -8,9 +8,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.settings import spell_seconds
+from firstsight.pipelines.trends.accuracy import backtest_answer
 from firstsight.pipelines.trends.backtest.detectors import run_detectors
 from firstsight.pipelines.trends.fit.curves import AlertCurve
-from firstsight.pipelines.trends.fit.figures import figures, mean, spell_rate
+from firstsight.pipelines.trends.fit.figures import figures
 from firstsight.pipelines.trends.fit.history import History
 from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
 from firstsight.pipelines.trends.fit.study import study
@@ -19,7 +20,6 @@ from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import BACKTEST
 from firstsight.storage.store.inputs import DatasetLike
 
-_TITLES = {"auto": "the model", "paper": "the paper's method", "boosting": "gradient boosting"}
 _INTERVAL = "  95% interval"
 _RATES = 2.0 ** np.arange(-4, 5.5, 0.5)  # times the rate asked for
 
@@ -77,38 +77,6 @@ def _points(curve: AlertCurve, rates: NDArray[Any]) -> list[list[float]]:
     """FPR, TPR and mean lead at the lowest threshold that keeps within each rate."""
     points = (figures(curve, curve.hindsight(rate * curve.quiet_days)) for rate in rates)
     return [[point[name][0] for name in ("fpr", "tpr", "mean_lead")] for point in points]
-
-
-def backtest_answer(dataset: xr.Dataset) -> str:
-    """Which detector gives the most warning, and whether there are enough trends to tell, in two sentences.
-
-    The first detector is the model. It is compared, trend by trend, with the best of its peers.
-    """
-    names = [str(name) for name in dataset["detector"].values]
-    leads, value = dataset["lead"].fillna(0).clip(0).values, dataset.sel(bound="value")
-    peers = [at for at, name in enumerate(names) if at and name != "no vote"]
-    rival = max(peers, key=lambda at: leads[at].mean())
-    winner, loser = (0, rival) if leads[0].mean() >= leads[rival].mean() else (rival, 0)
-
-    def name(at: int) -> str:
-        return _TITLES.get(names[at], f"the {names[at]} rule")
-
-    def outcome(at: int) -> str:
-        row = value.isel(detector=at)
-        rate = (
-            f" and {spell_rate(row['false_alerts_per_day'].item())}" if "false_alerts_per_day" in row else ""
-        )
-        lead = spell_seconds(leads[at].mean())
-        return f"{row['tpr'].item():.0%} of trends flagged in time, {lead} of mean lead{rate}"
-
-    trends, title = f"{dataset.sizes['event']:,} held-out trends", name(winner)[0].upper() + name(winner)[1:]
-    if mean(leads[winner] - leads[loser])[1] > 0:
-        verdict = f"{title} wins, and {trends} are enough to tell."
-    else:
-        verdict = (
-            f"{title} is ahead of or level with {name(loser)}, but {trends} are too few to tell them apart."
-        )
-    return f"{verdict} It has {outcome(winner)}; {name(loser)} has {outcome(loser)}."
 
 
 def backtest_table(dataset: xr.Dataset) -> str:

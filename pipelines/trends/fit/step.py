@@ -8,8 +8,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.settings import spell_seconds
+from firstsight.pipelines.trends.accuracy import spell_rate
 from firstsight.pipelines.trends.fit.auto import LEAD_WEIGHTS, Auto
-from firstsight.pipelines.trends.fit.figures import figures, spell_rate
+from firstsight.pipelines.trends.fit.figures import figures
 from firstsight.pipelines.trends.fit.history import History
 from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
 from firstsight.pipelines.trends.fit.paper import Paper

@@ -1,0 +1,101 @@
+"""Figures of accuracy with their 95% intervals, and how the terminal and the report put them in words."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import gammaincinv
+
+from firstsight.pipelines.runtime.settings import spell_seconds
+
+Figure = tuple[float, float, float]
+"""A value, and the low and high ends of its interval."""
+
+_Z = 1.96  # standard errors either side, for 95%
+_UNKNOWN = (np.nan, np.nan, np.nan)
+_TITLES = {
+    "auto": "the model",
+    "paper": "the paper's method",
+    "no vote": "the model without its vote",
+    "boosting": "gradient boosting",
+}
+
+
+def share(count: float, total: float) -> Figure:
+    """With Wilson's interval."""
+    if not total:
+        return _UNKNOWN
+    from scipy.stats import binomtest  # here, since the import takes half a second
+
+    low, high = binomtest(min(round(count), trials := math.ceil(total)), trials).proportion_ci(
+        method="wilson"
+    )
+    return (value := min(count / total, 1.0)), min(low, value), max(high, value)
+
+
+def rate(count: int, exposure: float) -> Figure:
+    """With the exact Poisson interval."""
+    if not exposure:
+        return _UNKNOWN
+    low, high = gammaincinv(count, 0.025) if count else 0.0, gammaincinv(count + 1, 0.975)
+    return count / exposure, low / exposure, high / exposure
+
+
+def mean(values: Any) -> Figure:
+    """With the normal interval, cut off at 0."""
+    if len(values) < 2:
+        return (values[0], np.nan, np.nan) if len(values) else _UNKNOWN
+    radius = _Z * values.std(ddof=1) / np.sqrt(len(values))
+    return values.mean(), max(values.mean() - radius, 0), values.mean() + radius
+
+
+def spell_rate(per_day: float) -> str:
+    """A rate of false alerts over all topics, for people.
+
+    >>> spell_rate(4.7), spell_rate(0.1), spell_rate(0)
+    ('about 5 false alerts a day', 'about one false alert in 10 days', 'no false alerts')
+    """
+    if not per_day > 0:
+        return "no false alerts"
+    if round(per_day) > 1:
+        return f"about {float(f'{round(per_day):.2g}'):,.0f} false alerts a day"
+    days = round(1 / per_day)
+    return f"about one false alert {f'in {days:,} days' if days > 1 else 'a day'}"
+
+
+def detector_title(name: str) -> str:
+    """What a sentence calls a detector of a backtest."""
+    return _TITLES.get(name, f"the {name} rule")
+
+
+def backtest_answer(dataset: xr.Dataset) -> str:
+    """Which detector gives the most warning, and whether there are enough trends to tell, in two sentences.
+
+    The first detector is the model. It is compared, trend by trend, with the best of its peers.
+    """
+    names = [str(name) for name in dataset["detector"].values]
+    leads, value = dataset["lead"].fillna(0).clip(0).values, dataset.sel(bound="value")
+    peers = [at for at, name in enumerate(names) if at and name != "no vote"]
+    rival = max(peers, key=lambda at: leads[at].mean())
+    winner, loser = (0, rival) if leads[0].mean() >= leads[rival].mean() else (rival, 0)
+
+    def name(at: int) -> str:
+        return detector_title(names[at])
+
+    def outcome(at: int) -> str:
+        row = value.isel(detector=at)
+        rate = (
+            f" and {spell_rate(row['false_alerts_per_day'].item())}" if "false_alerts_per_day" in row else ""
+        )
+        lead = spell_seconds(leads[at].mean())
+        return f"{row['tpr'].item():.0%} of trends flagged in time, {lead} of mean lead{rate}"
+
+    trends, title = f"{dataset.sizes['event']:,} held-out trends", name(winner)[0].upper() + name(winner)[1:]
+    if mean(leads[winner] - leads[loser])[1] > 0:
+        verdict = f"{title} wins, and {trends} are enough to tell."
+    else:
+        verdict = (
+            f"{title} is ahead of or level with {name(loser)}, but {trends} are too few to tell them apart."
+        )
+    return f"{verdict} It has {outcome(winner)}; {name(loser)} has {outcome(loser)}."
