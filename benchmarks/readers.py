@@ -22,9 +22,9 @@ from firstsight.storage.files.locations import Location
 from firstsight.storage.images.class_vectors import class_vectors
 from firstsight.storage.matrices import features, series
 from firstsight.storage.matrices.labels import read_labels
-from firstsight.storage.trends.dump_reader import write_part
+from firstsight.storage.trends.dumps.dump_reader import write_part
+from firstsight.storage.trends.dumps.read_options import ReadOptions
 from firstsight.storage.trends.onsets import read_onsets
-from firstsight.storage.trends.read_options import ReadOptions
 
 STAMP = "TIMESTAMP '2024-03-04' + to_minutes({})"
 

@@ -6,7 +6,7 @@ from firstsight.pipelines.show_settings import ShortList
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import read_lines
-from firstsight.storage.trends.topics import fold_typed
+from firstsight.storage.trends.text.topics import fold_typed
 
 
 def short_list(rows: pd.DataFrame, settings: ShortList, rank: str | None) -> pd.DataFrame:

@@ -20,8 +20,8 @@ from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.schemas.trends import COUNTS
 from firstsight.storage.store.inputs import DatasetLike, Input
 from firstsight.storage.store.plans import Grid
-from firstsight.storage.trends.cells import AUTHOR_TYPES, StoredCells
-from firstsight.storage.trends.steps import DAY
+from firstsight.storage.trends.stored.cells import AUTHOR_TYPES, StoredCells
+from firstsight.storage.trends.stored.steps import DAY
 
 _CHUNKS = {"topic": 512, "time": 2048}  # for a dataset that has no blocks of its own; a judgement
 _MIN_PASS_STEPS = 8192  # in a tile of a whole pass, so that its look-back is the smaller part of it

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from firstsight.kernels.trends.signals import trailing_sums
 from firstsight.storage.errors import InputError
-from firstsight.storage.trends.cells import CellSlab
+from firstsight.storage.trends.stored.cells import CellSlab
 
 TOPIC_STRIDE = 1 << 32
 """``topic * TOPIC_STRIDE + step`` is a cell's flat index, which keeps topics too far apart to interact."""

@@ -1,1 +1,1 @@
-"""Reading the inputs of the trends job: dumps of posts, tables of counts, and onsets."""
+"""The files of the trends job: its dumps, what ingest keeps of them, and tables of onsets and verdicts."""

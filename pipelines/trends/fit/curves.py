@@ -13,7 +13,7 @@ from firstsight.pipelines.trends.fit.history import History, Subset, TooLittleEr
 from firstsight.pipelines.trends.fit.sample import Sample
 from firstsight.pipelines.trends.model.library import NO_TREND
 from firstsight.pipelines.trends.tiles import TOPIC_STRIDE
-from firstsight.storage.trends.steps import DAY
+from firstsight.storage.trends.stored.steps import DAY
 
 MIN_FALSE_ALERTS = 4
 """The fewest false alerts that settings are learned and compared at. With fewer, single outliers decide."""

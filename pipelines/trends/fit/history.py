@@ -23,7 +23,7 @@ from firstsight.pipelines.trends.model.signals import SPANS, SignalConfig
 from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells, Tile
 from firstsight.storage.errors import InputError
-from firstsight.storage.trends.steps import DAY
+from firstsight.storage.trends.stored.steps import DAY
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from firstsight.storage.files.locations import PathLike
 from firstsight.storage.schemas.trends import AUTHOR_SPANS
 from firstsight.storage.tables.times import TimeOptions
 from firstsight.storage.trends.onsets import read_onsets
-from firstsight.storage.trends.topics import fold_typed
+from firstsight.storage.trends.text.topics import fold_typed
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import xarray as xr
 
 from firstsight.pipelines.runtime.settings import parse_duration
-from firstsight.storage.trends.parts import DumpSummary
+from firstsight.storage.trends.stored.parts import DumpSummary
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from firstsight.pipelines.runtime.settings import format_duration
 from firstsight.pipelines.trends.ingest.sources import Source, format_time
 from firstsight.pipelines.trends.ingest.strays import main_range
 from firstsight.storage.errors import InputError
-from firstsight.storage.trends.steps import DAY, FIRM_GAPS, Step, find_nudge, find_step
+from firstsight.storage.trends.stored.steps import DAY, FIRM_GAPS, Step, find_nudge, find_step
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """The last stage of ingest: tallies are merged into sparse blocks, which become the store's dense chunks.
 
-A sparse block is a file with a row for each cell that has posts; `storage.trends.cells` gives its columns.
+A sparse block is a file with a row for each cell that has posts (see `storage.trends.stored.cells`).
 Its name is a digest of its content, and serves as the block's fingerprint.
 """
 
@@ -26,7 +26,7 @@ from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.plans import Block, Grid
-from firstsight.storage.trends.cells import AUTHOR_COLUMNS, Cells, as_variables
+from firstsight.storage.trends.stored.cells import AUTHOR_COLUMNS, Cells, as_variables
 
 Shape = tuple[int, int]
 

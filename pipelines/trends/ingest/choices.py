@@ -11,8 +11,8 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.outputs import Output
 from firstsight.storage.tables.times import TimeOptions
-from firstsight.storage.trends.read_options import ReadOptions
-from firstsight.storage.trends.topics import read_watchlist
+from firstsight.storage.trends.dumps.read_options import ReadOptions
+from firstsight.storage.trends.text.topics import read_watchlist
 
 log = logging.getLogger(__name__)
 

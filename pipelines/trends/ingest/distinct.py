@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from firstsight.storage.schemas.trends import AUTHOR_SPANS
-from firstsight.storage.trends.cells import RECENT_COLUMNS
+from firstsight.storage.trends.stored.cells import RECENT_COLUMNS
 
 LOOK_BACK = max(AUTHOR_SPANS)
 """How many buckets before a cell its figures depend on."""

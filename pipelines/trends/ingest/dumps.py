@@ -22,9 +22,9 @@ from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.manifest import UNMEASURED, Dump
 from firstsight.storage.tables.bad_rows import HEADER
-from firstsight.storage.trends.dump_reader import write_part
-from firstsight.storage.trends.read_options import ReadOptions
-from firstsight.storage.trends.stretches import Stretch, find_stretches
+from firstsight.storage.trends.dumps.dump_reader import write_part
+from firstsight.storage.trends.dumps.read_options import ReadOptions
+from firstsight.storage.trends.stored.stretches import Stretch, find_stretches
 
 # These four are judgements.
 _OVERLAP = 0.05  # share of times or ids. Two logs share less where one ends and the next begins

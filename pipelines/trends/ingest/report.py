@@ -10,7 +10,7 @@ from firstsight.pipelines.trends.ingest.advice import advise
 from firstsight.pipelines.trends.ingest.sources import Source, format_time
 from firstsight.storage.errors import format_list
 from firstsight.storage.files.locations import Location
-from firstsight.storage.trends.topics import fold
+from firstsight.storage.trends.text.topics import fold
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from firstsight.pipelines.trends.ingest.strays import MAX_GAP, MAX_GAP_YEARS, MI
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.manifest import Dump, Problem
-from firstsight.storage.trends.parts import DumpSummary
-from firstsight.storage.trends.steps import Step
-from firstsight.storage.trends.stretches import Stretch
+from firstsight.storage.trends.stored.parts import DumpSummary
+from firstsight.storage.trends.stored.steps import Step
+from firstsight.storage.trends.stored.stretches import Stretch
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from firstsight.pipelines.trends.ingest.workspace import Range
 from firstsight.storage.store.outputs import Output
-from firstsight.storage.trends.cells import COUNTS_RECORD
+from firstsight.storage.trends.stored.cells import COUNTS_RECORD
 
 
 class PendingCounts(NamedTuple):

@@ -41,8 +41,8 @@ from firstsight.storage.schemas.trends import AUTHOR_SPANS, COUNTS
 from firstsight.storage.store.manifest import Dump, Manifest, Problem, mark_new, refuse_loss, sweep_parts
 from firstsight.storage.store.outputs import Output, open_output
 from firstsight.storage.store.plans import Plan
-from firstsight.storage.trends.cells import AUTHOR_TYPES
-from firstsight.storage.trends.hashing import store_key
+from firstsight.storage.trends.stored.cells import AUTHOR_TYPES
+from firstsight.storage.trends.stored.hashing import store_key
 
 _MIN_HASHTAG_POSTS = 5  # a judgement: most hashtags are used once or twice, and would only fill the store
 

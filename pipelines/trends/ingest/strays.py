@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.storage.trends.steps import DAY
-from firstsight.storage.trends.stretches import PAUSE, Stretch
+from firstsight.storage.trends.stored.steps import DAY
+from firstsight.storage.trends.stored.stretches import PAUSE, Stretch
 
 MAX_GAP_YEARS = 10  # a judgement: a longer gap points to wrong times, such as zeros read as 1970
 MAX_GAP = MAX_GAP_YEARS * 365 * DAY

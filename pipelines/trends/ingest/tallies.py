@@ -25,9 +25,9 @@ from firstsight.pipelines.trends.ingest.workspace import Range, merge_ranges, wo
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.tables.sql import Database
-from firstsight.storage.trends.cells import AUTHOR_COLUMNS, RECENT_COLUMNS
-from firstsight.storage.trends.distinct_posts import distinct_posts
-from firstsight.storage.trends.steps import DAY
+from firstsight.storage.trends.stored.cells import AUTHOR_COLUMNS, RECENT_COLUMNS
+from firstsight.storage.trends.stored.distinct_posts import distinct_posts
+from firstsight.storage.trends.stored.steps import DAY
 
 log = logging.getLogger(__name__)
 

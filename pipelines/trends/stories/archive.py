@@ -18,9 +18,9 @@ from firstsight.pipelines.trends.stories.posts import Posts
 from firstsight.storage.errors import format_list
 from firstsight.storage.store.ledger import PRIVATE
 from firstsight.storage.store.manifest import Dump, Manifest
-from firstsight.storage.trends.distinct_posts import distinct_posts
-from firstsight.storage.trends.hashing import read_key
-from firstsight.storage.trends.post_lookup import look_up
+from firstsight.storage.trends.dumps.post_lookup import look_up
+from firstsight.storage.trends.stored.distinct_posts import distinct_posts
+from firstsight.storage.trends.stored.hashing import read_key
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ import xarray as xr
 from firstsight.pipelines.trends.ingest import distinct
 from firstsight.storage.schemas.trends import COUNTS
 from firstsight.storage.store.inputs import Input
-from firstsight.storage.trends.cells import StoredCells
+from firstsight.storage.trends.stored.cells import StoredCells
 from firstsight.trends import ingest
 
 from support.dump_files import at, save, save_json

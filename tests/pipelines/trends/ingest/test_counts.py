@@ -13,7 +13,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from firstsight import InputError
-from firstsight.storage.trends import count_parts
+from firstsight.storage.trends.dumps import count_parts
 from firstsight.trends import ingest
 
 from support.dump_files import at, cells, save, save_counts, save_json, save_posts, series

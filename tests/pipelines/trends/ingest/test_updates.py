@@ -16,7 +16,7 @@ import xarray as xr
 from firstsight import InputError
 from firstsight.pipelines.trends.ingest import blocks, dumps, rows, tallies, workspace
 from firstsight.storage.files.locations import Location
-from firstsight.storage.trends import distinct_posts
+from firstsight.storage.trends.stored import distinct_posts
 from firstsight.trends import ingest
 
 from support.dump_files import at, cells, save, save_counts, save_posts, series

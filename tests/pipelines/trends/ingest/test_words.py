@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from firstsight import InputError
-from firstsight.storage.trends.words import SplitTexts
+from firstsight.storage.trends.text.words import SplitTexts
 from firstsight.trends import ingest
 
 from support.dump_files import at, save, save_json, save_posts, series

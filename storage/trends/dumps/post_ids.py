@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from firstsight.storage.errors import InputError
 from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table
-from firstsight.storage.trends.hashing import keyed_hashes
+from firstsight.storage.trends.stored.hashing import keyed_hashes
 
 _MAX_LOCAL_DIGITS = 9  # a judgement: row numbers and a channel's counters are shorter, platforms' ids longer
 

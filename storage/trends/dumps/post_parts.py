@@ -12,19 +12,19 @@ from firstsight.storage.tables.bad_rows import BadRows
 from firstsight.storage.tables.sql import copy_to, identifier, literal, thread_count
 from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.times import time_sql
-from firstsight.storage.trends.api_answers import IS_EVENT, lost_periods
-from firstsight.storage.trends.authors import author_sql, other_language_sql
-from firstsight.storage.trends.hashing import keyed_hashes
-from firstsight.storage.trends.hashtags import folded_tags, hashtags, merge_lists
-from firstsight.storage.trends.layouts import PostColumns
-from firstsight.storage.trends.parts import DumpSummary, save_batches, seconds_sql, sift_parsed
-from firstsight.storage.trends.platforms import GLOBAL_ID, INLINE_TAGS, MORE_TAGS
-from firstsight.storage.trends.post_ids import id_sql, identity_marks, refuse_rounded_ids
-from firstsight.storage.trends.post_texts import restore_texts
-from firstsight.storage.trends.read_options import ReadOptions
-from firstsight.storage.trends.topic_cells import cells_sql, topics_in_cells
-from firstsight.storage.trends.topics import watched_sql
-from firstsight.storage.trends.words import SplitTexts
+from firstsight.storage.trends.dumps.api_answers import IS_EVENT, lost_periods
+from firstsight.storage.trends.dumps.authors import author_sql, other_language_sql
+from firstsight.storage.trends.dumps.layouts import PostColumns
+from firstsight.storage.trends.dumps.platforms import GLOBAL_ID, INLINE_TAGS, MORE_TAGS
+from firstsight.storage.trends.dumps.post_ids import id_sql, identity_marks, refuse_rounded_ids
+from firstsight.storage.trends.dumps.read_options import ReadOptions
+from firstsight.storage.trends.stored.hashing import keyed_hashes
+from firstsight.storage.trends.stored.parts import DumpSummary, save_batches, seconds_sql, sift_parsed
+from firstsight.storage.trends.text.hashtags import folded_tags, hashtags, merge_lists
+from firstsight.storage.trends.text.post_texts import restore_texts
+from firstsight.storage.trends.text.topic_cells import cells_sql, topics_in_cells
+from firstsight.storage.trends.text.topics import watched_sql
+from firstsight.storage.trends.text.words import SplitTexts
 
 _BATCH_CHARACTERS = 32 << 20  # of text searched for topics at once; a judgement
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from firstsight.storage.tables.sql import Database
-from firstsight.storage.trends.hashing import keyed_hashes
+from firstsight.storage.trends.stored.hashing import keyed_hashes
 
 _IDS_AT_ONCE = 16_000_000  # a judgement: 128 MB of hashes to sort
 

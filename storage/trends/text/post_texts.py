@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from firstsight.storage.trends.hashtags import TAG_CHARACTERS, text_bytes
+from firstsight.storage.trends.text.hashtags import TAG_CHARACTERS, text_bytes
 
 # A text that was cut ends in an ellipsis, and perhaps a link to the rest. Three full stops count in retweets.
 _CUT = r"…(\s+https?://\S+)?\s*$"

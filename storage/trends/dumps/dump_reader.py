@@ -9,14 +9,14 @@ from firstsight.storage.tables.bad_rows import BadRows
 from firstsight.storage.tables.sql import literal
 from firstsight.storage.tables.table import Table, scan_table
 from firstsight.storage.tables.times import unsettled_pass
-from firstsight.storage.trends.api_answers import IS_EVENT
-from firstsight.storage.trends.count_parts import write_counts
-from firstsight.storage.trends.layouts import CountColumns, PostColumns, recognise
+from firstsight.storage.trends.dumps.api_answers import IS_EVENT
+from firstsight.storage.trends.dumps.count_parts import write_counts
+from firstsight.storage.trends.dumps.layouts import CountColumns, PostColumns, recognise
+from firstsight.storage.trends.dumps.post_parts import write_posts
+from firstsight.storage.trends.dumps.read_options import ReadOptions
 from firstsight.storage.trends.onsets import HEADER_WORDS
-from firstsight.storage.trends.parts import DumpSummary
-from firstsight.storage.trends.post_parts import write_posts
-from firstsight.storage.trends.read_options import ReadOptions
-from firstsight.storage.trends.stretches import find_stretches
+from firstsight.storage.trends.stored.parts import DumpSummary
+from firstsight.storage.trends.stored.stretches import find_stretches
 
 
 def write_part(

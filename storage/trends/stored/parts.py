@@ -20,8 +20,8 @@ from firstsight.storage.tables.bad_rows import BadRows, Check
 from firstsight.storage.tables.sql import literal
 from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.times import not_a_time
-from firstsight.storage.trends.steps import Step
-from firstsight.storage.trends.stretches import Stretch
+from firstsight.storage.trends.stored.steps import Step
+from firstsight.storage.trends.stored.stretches import Stretch
 
 
 @dataclass(frozen=True)

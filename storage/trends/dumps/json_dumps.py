@@ -7,11 +7,17 @@ from firstsight.storage.tables.columns import plain_name
 from firstsight.storage.tables.envelopes import Objects, find_records, open_records
 from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table
-from firstsight.storage.trends.api_answers import IS_EVENT, error_keys, error_sql, is_empty_page, is_error
 from firstsight.storage.trends.column_names import COUNT_NAMES, ID_NAMES, TEXT_NAMES, TOPIC_NAMES
-from firstsight.storage.trends.platforms import LONG_TEXT_KEYS, LONG_TEXT_SQL, find_platform, unwrap
-from firstsight.storage.trends.read_options import ReadOptions
-from firstsight.storage.trends.time_columns import DUMP_TIME_NAMES
+from firstsight.storage.trends.dumps.api_answers import (
+    IS_EVENT,
+    error_keys,
+    error_sql,
+    is_empty_page,
+    is_error,
+)
+from firstsight.storage.trends.dumps.platforms import LONG_TEXT_KEYS, LONG_TEXT_SQL, find_platform, unwrap
+from firstsight.storage.trends.dumps.read_options import ReadOptions
+from firstsight.storage.trends.dumps.time_columns import DUMP_TIME_NAMES
 
 
 def open_json(table: Table, reading: ReadOptions) -> bool:

@@ -8,8 +8,6 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.tables.columns import find_column
 from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table
-from firstsight.storage.trends.api_answers import IS_EVENT
-from firstsight.storage.trends.authors import AUTHOR_NAMES
 from firstsight.storage.trends.column_names import (
     CHANNEL_NAMES,
     COUNT_NAMES,
@@ -19,10 +17,12 @@ from firstsight.storage.trends.column_names import (
     TOPIC_NAMES,
     WHOLE_TEXT_NAMES,
 )
-from firstsight.storage.trends.json_dumps import open_json
-from firstsight.storage.trends.platforms import GLOBAL_ID
-from firstsight.storage.trends.read_options import ReadOptions
-from firstsight.storage.trends.time_columns import (
+from firstsight.storage.trends.dumps.api_answers import IS_EVENT
+from firstsight.storage.trends.dumps.authors import AUTHOR_NAMES
+from firstsight.storage.trends.dumps.json_dumps import open_json
+from firstsight.storage.trends.dumps.platforms import GLOBAL_ID
+from firstsight.storage.trends.dumps.read_options import ReadOptions
+from firstsight.storage.trends.dumps.time_columns import (
     dated_columns,
     refuse_missing_header,
     time_column,

@@ -6,8 +6,8 @@ from itertools import takewhile
 
 import pyarrow as pa
 
-from firstsight.storage.trends.hashtags import hashtags
-from firstsight.storage.trends.topics import fold
+from firstsight.storage.trends.text.hashtags import hashtags
+from firstsight.storage.trends.text.topics import fold
 
 
 def walked(text):

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from firstsight.storage.trends.hashtags import hashtags, text_bytes
-from firstsight.storage.trends.topics import fold
+from firstsight.storage.trends.text.hashtags import hashtags, text_bytes
+from firstsight.storage.trends.text.topics import fold
 
 MIN_LETTERS = 3  # a judgement: shorter words are mostly particles, or what is left after an apostrophe
 

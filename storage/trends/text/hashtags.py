@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from firstsight.storage.trends.topics import URL, fold
+from firstsight.storage.trends.text.topics import URL, fold
 
 # Zero-width joiners, and the punctuation that Catalan, Hebrew, Japanese and Tibetan write inside words.
 _JOINERS = "\u200c\u200d\ua67e\u05be\u05f3\u05f4\uff5e\u301c\u309b\u309c\u30a0\u30fb\u3003\u0f0b\u0f0c\u00b7"

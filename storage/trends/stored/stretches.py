@@ -3,7 +3,7 @@
 import numpy as np
 
 from firstsight.storage.tables.sql import Database
-from firstsight.storage.trends.steps import Step
+from firstsight.storage.trends.stored.steps import Step
 
 Stretch = tuple[int, int, int]
 """A run of rows with no pause between them: its first time, its last, and how many posts it weighs."""

@@ -7,7 +7,7 @@ from typing import Any
 from firstsight.storage.errors import InputError
 from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table
-from firstsight.storage.trends.api_answers import IS_EVENT, error_keys, error_sql
+from firstsight.storage.trends.dumps.api_answers import IS_EVENT, error_keys, error_sql
 
 INLINE_TAGS = "tags in the text"
 """A column with the platform's list of the hashtags in a text. Where it is empty, the text is searched."""

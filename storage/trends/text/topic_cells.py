@@ -14,7 +14,7 @@ from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.text import tidy_name
 from firstsight.storage.trends.column_names import TAG_LIST_NAMES
-from firstsight.storage.trends.hashtags import list_starts, merge_lists
+from firstsight.storage.trends.text.hashtags import list_starts, merge_lists
 
 _NAME_KEYS = ("tag", "text", "name", "hashtag", "topic", "label", "title", "value")
 _BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|(?:c|list|set|character)\((.*)\)|\((['\"].*)\)", re.DOTALL)

@@ -11,12 +11,12 @@ from firstsight.storage.errors import InputError
 from firstsight.storage.files.contents import bring, measure, whole_lines
 from firstsight.storage.files.locations import Location
 from firstsight.storage.tables.table import Table, scan_table
-from firstsight.storage.trends.hashing import keyed_hashes
-from firstsight.storage.trends.layouts import PostColumns, recognise
+from firstsight.storage.trends.dumps.layouts import PostColumns, recognise
+from firstsight.storage.trends.dumps.read_options import ReadOptions
 from firstsight.storage.trends.onsets import HEADER_WORDS
-from firstsight.storage.trends.post_texts import restore_texts
-from firstsight.storage.trends.read_options import ReadOptions
-from firstsight.storage.trends.words import SplitTexts
+from firstsight.storage.trends.stored.hashing import keyed_hashes
+from firstsight.storage.trends.text.post_texts import restore_texts
+from firstsight.storage.trends.text.words import SplitTexts
 
 _LINK_NAMES = ("link", "permalink", "url", "post_url", "tweet_url", "web_url", "href", "uri")
 _LINK = r"(?i)https?://[^\s\x00-\x1f\x7f<>\"]{1,2000}"  # no other scheme is safe to click

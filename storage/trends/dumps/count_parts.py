@@ -18,11 +18,11 @@ from firstsight.storage.tables.sql import copy_to, identifier, literal
 from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.text import as_names, name_sql
 from firstsight.storage.tables.times import time_sql
-from firstsight.storage.trends.api_answers import IS_EVENT, lost_periods
-from firstsight.storage.trends.layouts import BELOW_ONE, NO_COUNT, CountColumns
-from firstsight.storage.trends.parts import DumpSummary, save_batches, seconds_sql, sift_parsed
-from firstsight.storage.trends.read_options import ReadOptions
-from firstsight.storage.trends.steps import find_step
+from firstsight.storage.trends.dumps.api_answers import IS_EVENT, lost_periods
+from firstsight.storage.trends.dumps.layouts import BELOW_ONE, NO_COUNT, CountColumns
+from firstsight.storage.trends.dumps.read_options import ReadOptions
+from firstsight.storage.trends.stored.parts import DumpSummary, save_batches, seconds_sql, sift_parsed
+from firstsight.storage.trends.stored.steps import find_step
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Finding topics in text: hashtags, words, watchlists, and lists in a cell."""
