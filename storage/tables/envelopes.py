@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from firstsight.storage.errors import InputError, format_list
@@ -18,6 +19,10 @@ KeyPath = tuple[str | None, ...]
 MAX_DOCUMENT_MB = 512  # a judgement: a document is parsed whole
 _MEMORY_PER_BYTE = 12  # a judgement, for a document's text, its parsed form and its rows
 _MAX_DEPTH = 5  # a judgement; Reddit's listings take three keys
+
+
+class _Quoted(dict[str, Any]):
+    """An object that was written inside a string. It may be a row, but no path leads further into it."""
 
 
 def find_records(
@@ -58,8 +63,10 @@ def open_records(table: Table, path: KeyPath, inherited: Sequence[str] = (), kee
     size = min(size, MAX_DOCUMENT_MB << 20)
     limit_memory(table.db, extra_mb=_MEMORY_PER_BYTE * size >> 20)
     steps = "".join("[*]" if key is None else f".{json.dumps(key, ensure_ascii=False)}" for key in path)
-    rows = f"json_extract(json, {literal('$' + steps)})"
-    rows = rows if None in path else f"list_filter([{rows}], lambda found: found IS NOT NULL)"
+    # Taking each as text also opens an object that was written inside a string.
+    texts = f"json_extract_string(json, {literal('$' + steps)})"
+    objects = f"list_filter({texts if None in path else f'[{texts}]'}, lambda text: prefix(text, '{{'))"
+    rows = f"list_transform({objects}, lambda text: json(text))"
     rows = f"list_transform([{rows}], lambda found: if(len(found) = 0 AND ({keep}), [json(json)], found))[1]"
     shared = ", ".join(f"{literal(key)}, json -> {literal('/' + key)}" for key in inherited)
     documents = objects_sql(table.path, table.format, max(size, MAX_LINE_BYTES))
@@ -74,8 +81,11 @@ def _deeper(level: dict[KeyPath, Objects]) -> dict[KeyPath, Objects]:
     """The objects that are one key further down."""
     found: dict[KeyPath, Objects] = {}
     for path, objects in level.items():
-        for key, value in (item for entry in objects for item in entry.items()):
-            if isinstance(value, dict):
+        for key, value in (item for entry in objects if type(entry) is dict for item in entry.items()):
+            if isinstance(value, str) and value.startswith("{"):  # as Mastodon's stream and queues send one
+                with suppress(ValueError, RecursionError):
+                    found.setdefault((*path, key), []).append(_Quoted(json.loads(value)))
+            elif isinstance(value, dict):
                 found.setdefault((*path, key), []).append(value)
             elif isinstance(value, list) and (items := [item for item in value if isinstance(item, dict)]):
                 found.setdefault((*path, key, None), []).extend(items)

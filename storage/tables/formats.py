@@ -13,13 +13,14 @@ from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.staging import MAX_LINE_BYTES, open_bytes
 
-Format = Literal["parquet", "json lines", "json", "json pages", "script", "delimited"]
+Format = Literal["parquet", "json lines", "json", "json pages", "script", "events", "delimited"]
 """JSON pages are arrays of objects, one after another, as an API's answers are saved. A script is JSON behind
-a JavaScript assignment, as in Twitter's archives."""
+a JavaScript assignment or call, as in Twitter's archives. Events are a stream of server-sent events."""
 
 SAMPLE_BYTES = 1 << 20  # enough to tell the format by; a judgement
 
-_ASSIGNMENT = r"(?a)\s*((var|let|const) +)?[A-Za-z_$][\w$.]*\s*=\s*(?=\[\s*[{\]]|\{\s*\")"
+_ASSIGNMENT = r"(?a)((export|var|let|const) +)*(default |[A-Za-z_$][\w$.]*\s*[=(])\s*(\[\s*[{\]]|\{\s*\")"
+_EVENTS = r"((event|id|retry|data)?:[^\r\n]*+\s+){0,100}?data: ?\{"
 _ERROR_PAGE = r'<(!doctype|html|head|body|\?xml|error|h1)|\{\s*"error"\s*:\s*"[^{}]*\}\s*$'
 
 
@@ -45,6 +46,8 @@ def find_format(file: Location, path: Path) -> Format:
         )
     if re.match(_ASSIGNMENT, text):
         return "script"
+    if re.match(_EVENTS, text):
+        return "events"
     if re.match(r"\[\s*[{\]]", text):
         with suppress(ValueError, RecursionError):
             if text[json.JSONDecoder().raw_decode(text)[1] :].lstrip().startswith("["):
@@ -57,14 +60,16 @@ def find_format(file: Location, path: Path) -> Format:
     return "json lines" if starts[0] or 2 * sum(starts) > len(starts) else "delimited"
 
 
-def strip_assignment(file: Location, path: Path) -> Path:
-    """A copy of a script with only its JSON."""
+def bare_json(file: Location, path: Path, form: Format) -> Path:
+    """A copy of a script or of events with only their JSON. Each event keeps its line's number."""
     with open_bytes(file, path) as source, (path := path.with_name("json")).open("w+b") as target:
-        start = source.read(SAMPLE_BYTES)
-        target.write(start[start.index(b"=") + 1 :])
-        shutil.copyfileobj(source, target)
-        end = target.seek(max(target.tell() - 64, 0))
-        target.truncate(end + len(target.read().rstrip(b"; \t\r\n")))
+        if form == "events":
+            target.writelines(line[5:] if re.match(rb"data: ?\{", line) else b"\n" for line in source)
+        else:
+            target.write(re.sub(rb"^[^\[{]*", b"", source.read(SAMPLE_BYTES)))
+            shutil.copyfileobj(source, target)
+            end = target.seek(max(target.tell() - 64, 0))
+            target.truncate(end + len(target.read().rstrip(b"); \t\r\n")))
     return path
 
 

@@ -33,10 +33,10 @@ from firstsight.storage.tables.dialects import (
 )
 from firstsight.storage.tables.formats import (
     SAMPLE_BYTES,
+    bare_json,
     find_format,
     json_types,
     long_document,
-    strip_assignment,
 )
 from firstsight.storage.tables.sql import Database, connect, identifier, limit_memory
 from firstsight.storage.tables.table_sql import delimited_sql, json_sql, objects_sql, parquet_sql
@@ -67,8 +67,8 @@ class Table:
     ) -> None:
         self.file, self.scratch, self.db = file, path.parent, db
         self.format = find_format(file, path)
-        if self.format == "script":
-            self.format = find_format(file, path := strip_assignment(file, path))
+        if self.format in ("script", "events"):
+            self.format = find_format(file, path := bare_json(file, path, self.format))
         self._source = self.path = path
         self.long_document = long_document(file, path) if self.format.startswith("json") else None
         self.dialect = sniff(text_lines(file, path), header_words) if self.format == "delimited" else None

@@ -140,8 +140,8 @@ def _with_offsets(table: Table, text: str, timezone: str) -> str:
 def _parse_pattern(table: Table, text: str, pattern: str) -> tuple[str, str]:
     """As `stated_time_sql`, for the times that match a strptime pattern."""
     codes, trimmed = set(re.findall("%-?(.)", pattern)), f"trim({text})"
-    if "Z" in codes:  # DuckDB would pick one of the zones that share an abbreviation
-        trimmed = rf"regexp_replace({trimmed}, '\b(UTC|GMT)\b', '+0000')"
+    if codes & set("zZ"):  # only offsets are read: DuckDB would pick one of the zones that share a name
+        trimmed = rf"regexp_replace({trimmed}, '\b(UTC|GMT)\b|(\d)Z\b', '\2+0000')"
     try:
         table.db.execute(f"SELECT try_strptime('', {literal(pattern)})").fetchall()
     except duckdb.Error as error:
@@ -152,7 +152,7 @@ def _parse_pattern(table: Table, text: str, pattern: str) -> tuple[str, str]:
             f'--time-format "{pattern}" has no year: give the whole date, as in "%d.%m.%Y %Hh%M"'
         )
     parsed = f"try_strptime({trimmed}, {literal(pattern.replace('%Z', '%z'))})"
-    is_local = codes & set("HITXc") and not codes & set("zZ")
+    is_local = codes & set("HITXc") and not re.search("%[zZ]|%[MSf]Z|UTC|GMT", pattern)
     return _in_range(_naive_utc(parsed)), "true" if is_local else "false"
 
 

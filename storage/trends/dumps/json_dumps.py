@@ -61,6 +61,8 @@ def _open_envelope(table: Table, reading: ReadOptions, times: set[str]) -> bool 
         if is_row or None not in (path := find_records(table, are_rows) or ()):
             return False
     elif not (path or reading.records):
+        if _has(objects, texts) and table.find(list(times)):
+            return False  # rows whose times are objects, which the time's own message will show
         path = find_records(table, are_rows) or find_records(table, are_dated)
     if path:
         # A query's name, beside its counts, tells them from those of other queries in the file.

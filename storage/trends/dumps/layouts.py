@@ -44,7 +44,10 @@ _SUFFIXES = r"(?i)(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|gz|gzip|zstd?|bz2|xz)
 
 @dataclass(frozen=True)
 class PostColumns:
-    """A table with a row for each post. The topics are in the column `topic`, or else come from `text`."""
+    """A table with a row for each post. The topics are in the column `topic`, or else come from `text`.
+
+    `tags` is a column that lists each post's hashtags, which are added to those of its text.
+    """
 
     time: str
     text: str | None
@@ -52,6 +55,7 @@ class PostColumns:
     id: str | None
     author: str | None = None
     channel: str | None = None
+    tags: str | None = None
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,7 @@ def recognise(table: Table, reading: ReadOptions) -> PostColumns | CountColumns 
     if text and (reading.text_column or not is_plain):
         if not reading.text_column:
             _prefer_whole_text(table, text)
-        return PostColumns(time, text, topic if reading.topic_column else None, *post)
+        return PostColumns(time, text, topic if reading.topic_column else None, *post, _tag_lists(table))
     rest = _without_flags(table, rest)
     others = [name for name in rest if name not in (topic, count, post[0]) and name.casefold() != "end"]
     if topic and count:
@@ -156,6 +160,13 @@ def _post_uris(table: Table) -> list[str]:
     pattern = r"https?://.+/(statuses|notes|objects)/.+"
     column = table.find(["uri"])
     return [column] if column and any(re.fullmatch(pattern, uri) for uri in table.sample(column)) else []
+
+
+def _tag_lists(table: Table) -> str | None:
+    """The column of lists of hashtags, if any. One of that name may also hold their number, or a flag."""
+    column = table.find(["hashtags", "entities.hashtags"])
+    cells = _head(table, [column])[column] if column else []
+    return column if all(cell.startswith(("[", "{", "#", "c(")) for cell in cells) else None
 
 
 def _prefer_whole_text(table: Table, text: str) -> None:

@@ -226,7 +226,7 @@ _PLATFORMS = (
         f"unnest({_v1_post('')})",
         "coalesce(created_at, id_str, id, text, full_text) IS NULL",
     ),
-    Platform(  # Mastodon. Its text is HTML, with markup between a # and its word. An id is one server's.
+    Platform(  # Mastodon. An id is one server's.
         lambda entry: (
             {"created_at", "content"} <= entry.keys() and bool({"account", "reblog"} & entry.keys())
         ),
@@ -236,8 +236,7 @@ _PLATFORMS = (
             "reblog": _struct(_TOOT),
             "account": "STRUCT(url VARCHAR, acct VARCHAR, id VARCHAR)",  # only the URL is the same everywhere
         },
-        f"""created_at, if(contains(uri, ':'), uri, id) AS id, regexp_replace(regexp_replace(
-            coalesce(reblog.content, content), '</?span[^>]*>', '', 'g'), '<[^>]*>', ' ', 'g') AS text,
+        f"""created_at, if(contains(uri, ':'), uri, id) AS id, coalesce(reblog.content, content) AS text,
             json_extract_string(coalesce(reblog.tags, tags), '$[*].name') AS {identifier(INLINE_TAGS)},
             coalesce(account.url, account.acct, account.id) AS author,
             coalesce(reblog.language, language) AS language, coalesce(reblog.url, url) AS link""",

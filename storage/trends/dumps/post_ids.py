@@ -1,7 +1,12 @@
 """Posts' ids, and what tells apart two posts that have the same one."""
 
+import re
+from decimal import Decimal
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.tables.sql import identifier
@@ -9,6 +14,7 @@ from firstsight.storage.tables.table import Table
 from firstsight.storage.trends.stored.hashing import keyed_hashes
 
 _MAX_LOCAL_DIGITS = 9  # a judgement: row numbers and a channel's counters are shorter, platforms' ids longer
+_FLOAT_DIGITS = 15  # float64 holds every number of this many digits
 
 
 def id_sql(column: str | None) -> str:
@@ -33,20 +39,27 @@ def refuse_rounded_ids(table: Table, column: str | None, ids: pa.Array, first: i
 
 
 def identity_marks(
-    posts: pa.RecordBatch, may_be_local: bool, wording: pa.Array, is_cut: pa.Array, key: str
+    posts: pa.RecordBatch, hashes: pa.Array, may_be_local: bool, wording: pa.Array, is_cut: pa.Array, key: str
 ) -> dict[str, pa.Array]:
     """The columns that must also agree for two posts with one id to be copies. Null agrees with anything.
 
     A short number may be a row number or start again in each channel, and a long one that ends in zeros may
     have been rounded. Such an id is ``local``: it holds only with the post's second, author and ``content``.
+    So is any other that is short or may be rounded, where it comes twice in a batch.
 
     Args:
         posts: With the columns ``time, id, text``, and ``channel`` if the dump has one.
+        hashes: The hash of each id.
         wording: The hash of each text, for the posts that have a topic.
     """
     ids, nulls = posts["id"], pa.nulls(len(posts), pa.uint64())
     is_doubtful = pc.or_(pc.less_equal(pc.binary_length(ids), _MAX_LOCAL_DIGITS), pc.ends_with(ids, "000"))
-    local = pc.and_(pc.and_(pc.ascii_is_decimal(ids), is_doubtful), may_be_local).fill_null(False)
+    is_doubtful = pc.and_(pc.ascii_is_decimal(ids), is_doubtful).fill_null(False)
+    if len(rows := _repeated_rows(hashes)):
+        marked = is_doubtful.to_numpy(zero_copy_only=False)
+        marked[rows] = list(map(_may_be_shared, ids.take(rows).to_pylist()))
+        is_doubtful = pc.or_(is_doubtful, pa.array(marked))
+    local = pc.and_(is_doubtful, may_be_local)
     compared, channel = pc.and_not(local, is_cut), nulls
     if "channel" in posts.column_names:
         names = posts["channel"].dictionary_encode()
@@ -59,3 +72,21 @@ def identity_marks(
     others = keyed_hashes(pc.if_else(pc.and_(compared, wording.is_null()), posts["text"], None), key)
     content = pc.if_else(compared, pc.coalesce(wording, others), None)
     return {"local": local, "channel": channel, "content": content}
+
+
+def _repeated_rows(hashes: pa.Array) -> NDArray[np.intp]:
+    ordered = np.sort(hashes.drop_null().to_numpy())
+    twice = pa.array(ordered[1:][ordered[1:] == ordered[:-1]])
+    return np.flatnonzero(pc.is_in(hashes, twice)) if len(twice) else np.empty(0, np.intp)
+
+
+def _may_be_shared(post_id: str) -> bool:
+    """Whether an id ends in a short counter, or is a long number that may have passed through a float.
+
+    >>> [_may_be_shared(text) for text in ("msg7", "1767900000000000256", "1767900000000000257")]
+    [True, True, False]
+    """
+    if not (post_id.isdecimal() and _FLOAT_DIGITS < len(post_id) < 2 * _FLOAT_DIGITS):
+        return bool(re.fullmatch(rf"\D*\d{{1,{_MAX_LOCAL_DIGITS}}}", post_id))
+    # Python writes a float's exact value, and JavaScript its shortest digits and then zeros.
+    return int(post_id) in (int(float(post_id)), Decimal(repr(float(post_id))))

@@ -75,6 +75,8 @@ def _read_posts(
     elif reading.watchlist:
         watched = watched_sql(table.db, text, reading.watchlist, lambda texts: restore_texts(texts)[0])
         columns.append(f"{watched} AS listed")
+    elif layout.tags:
+        columns.append(f"CASE WHEN NOT {event} THEN {cells_sql(table, layout.tags)} END AS tags")
     tag_lists = [identifier(name) for name in (INLINE_TAGS, MORE_TAGS) if name in table.types]
     columns += [f"CASE WHEN NOT {event} THEN {tags} END AS {tags}" for tags in tag_lists]
     columns += [f"{table.text(layout.channel)} AS channel"] if layout.channel else []
@@ -90,6 +92,8 @@ def _convert(first: int, posts: pa.RecordBatch, layout: PostColumns, kind: str, 
     texts, is_cut = restore_texts(posts["text"])
     names = posts.column_names
     given = [folded_tags(posts[name]) for name in (INLINE_TAGS, MORE_TAGS) if name in names]
+    if "tags" in names:  # the list of a text that was cut may end in part of a tag
+        given.append(folded_tags(topics_in_cells(pc.if_else(is_cut, None, posts["tags"]), "hashtags")))
     if layout.topic:
         topics = topics_in_cells(posts["cells"], layout.topic)
     elif kind == "posts":
@@ -107,16 +111,16 @@ def _convert(first: int, posts: pa.RecordBatch, layout: PostColumns, kind: str, 
     if kind != "words":
         split = SplitTexts(pc.if_else(has_topic, texts, None))
     wording = keyed_hashes(pc.if_else(has_topic, split.letters(), None), key)
-    authors = posts["author"].dictionary_encode()
+    ids, authors = keyed_hashes(posts["id"], key), posts["author"].dictionary_encode()
     return pa.record_batch(
         {
             "time": posts["time"],
             "event": posts["event"],
             "row": np.arange(first, first + len(posts)),
-            "post": keyed_hashes(posts["id"], key),
+            "post": ids,
             "author": keyed_hashes(authors.dictionary, key).take(authors.indices),
             "text": wording,
-            **identity_marks(posts, layout.id != GLOBAL_ID, wording, is_cut, key),
+            **identity_marks(posts, ids, layout.id != GLOBAL_ID, wording, is_cut, key),
             "has_topic": has_topic,
             "topics": topics,
         }

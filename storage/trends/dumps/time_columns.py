@@ -24,6 +24,7 @@ DUMP_TIME_NAMES = (*TIME_NAMES, *_INSTANT_NAMES, "start", "period", "minute", "h
 _INDEX_NAMES = ("column0", "Unnamed: 0", "__index_level_0__")  # of a data frame's unnamed index
 _TIME_OF_DAY = r"(?i)\d\d?(:\d\d.*| ?[ap]m)"
 _DATE_ALONE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
+_OFFSET, _ZONE_NAME = r"[+-]\d\d:?\d\d", r"[A-Z]{3,5}|[A-Z]\w+/[\w/+-]+"
 _MAX_OFFSET_HOURS = 14  # of any zone from UTC
 
 
@@ -40,16 +41,20 @@ def refuse_missing_header(table: Table) -> None:
     below = table.rows.limit(1).fetchall()
     if not below and len(dated_columns(table)) != 1:
         return
-    for at, (name, cell) in enumerate(
-        zip(table.columns, below[0] if below else table.columns, strict=True), 1
-    ):
-        is_alike = shape(name) == shape(cell or "") and shape(name).count("0") > 2
-        if is_alike or (looks_like_time(name) and looks_like_time(cell or "")):
-            raise InputError(
-                f'{table.file} has no header row, as "{name}" in its first row is a time: pass '
-                f"--no-header and name the columns by number, with --time-column {at} and then "
-                "--text-column for posts, or --topic-column and --count-column for counts"
-            )
+
+    def is_time(name: str, cell: str) -> bool:
+        is_alike = shape(name) == shape(cell) and shape(name).count("0") > 2
+        return is_alike or (looks_like_time(name) and looks_like_time(cell))
+
+    pairs = zip(table.columns, below[0] if below else table.columns, strict=True)
+    if times := [name for name, cell in pairs if is_time(name, cell or "")]:
+        # An id may pass for Unix time, so a written date is the safer advice.
+        name = min(times, key=lambda name: (not looks_like_time(name), name.isdecimal()))
+        raise InputError(
+            f'{table.file} has no header row, as "{name}" in its first row is a time: pass --no-header and '
+            f"name the columns by number, with --time-column {table.columns.index(name) + 1} and then "
+            "--text-column for posts, or --topic-column and --count-column for counts"
+        )
 
 
 def dated_columns(table: Table) -> list[str]:
@@ -78,18 +83,19 @@ def time_column(table: Table, given: str | None, clock: TimeOptions, is_wide: bo
         given,
         "--time-column",
     )
-    _join_date_and_time(table, time, is_wide)
+    is_joined = _join_date_and_time(table, time, is_wide)
     others = dict.fromkeys(
         found
         for name in (*TIME_NAMES, *_INSTANT_NAMES)
         if (found := find_column([c for c in table.columns if c != time], [name], table.file))
     )
-    if given or not others or gives_instants(table, time):
-        return time
-    for other in others:
-        if gives_instants(table, other) and _agree(table, time, other, clock):
-            table.reshape(f"* EXCLUDE ({identifier(time)})")
-            return other
+    if not (given or gives_instants(table, time)):
+        for other in others:
+            if gives_instants(table, other) and _agree(table, time, other, clock):
+                table.reshape(f"* EXCLUDE ({identifier(time)})")
+                return other
+    if is_joined:
+        _join_zone(table, time, _ZONE_NAME)
     return time
 
 
@@ -111,25 +117,32 @@ def _agree(table: Table, local: str, instant: str, clock: TimeOptions) -> bool:
     return False
 
 
-def _join_date_and_time(table: Table, time: str, is_wide: bool) -> None:
-    """Join a date, a time of day and an offset in separate columns into the column `time`."""
+def _join_date_and_time(table: Table, time: str, is_wide: bool) -> bool:
+    """Join a date, a time of day and an offset in separate columns into `time`. False if there are none."""
     date, hour = table.find(("date", "day")), table.find(("hour", "time_of_day"))
 
-    def looks_like(column: str, pattern: str) -> bool:
-        return any(re.fullmatch(pattern, value) for value in table.sample(column)[:1])
-
-    if date and date != time and looks_like(time, _TIME_OF_DAY):
+    if date and date != time and _starts_like(table, time, _TIME_OF_DAY):
         clock, parts = table.text(time), [date]
-    elif hour and hour != time and not is_wide and looks_like(time, _DATE_ALONE):
+    elif hour and hour != time and not is_wide and _starts_like(table, time, _DATE_ALONE):
         clock, parts, date = table.text(hour), [hour], time
-        if looks_like(hour, r"\d\d?"):
+        if _starts_like(table, hour, r"\d\d?"):
             minute = table.find(("minute",))
             clock += f" || ':' || lpad(trim({table.text(minute)}), 2, '0')" if minute else " || ':00'"
             parts += [minute] if minute else []
     else:
-        return
-    if (zone := table.find(("timezone", "tz"))) and looks_like(zone, r"[+-]\d\d:?\d\d"):
-        clock += f" || coalesce(' ' || {table.text(zone)}, '')"
-        parts.append(zone)
+        return False
     joined = f"trim({table.text(date)}) || ' ' || {clock}"
     table.reshape(f"* EXCLUDE ({', '.join(map(identifier, parts))}) REPLACE ({joined} AS {identifier(time)})")
+    _join_zone(table, time, _OFFSET)
+    return True
+
+
+def _join_zone(table: Table, time: str, pattern: str) -> None:
+    """Move a column of zones that are written in this pattern to the end of the column `time`."""
+    if (zone := table.find(("timezone", "tz"))) and _starts_like(table, zone, pattern):
+        zoned = f"{table.text(time)} || coalesce(' ' || {table.text(zone)}, '')"
+        table.reshape(f"* EXCLUDE ({identifier(zone)}) REPLACE ({zoned} AS {identifier(time)})")
+
+
+def _starts_like(table: Table, column: str, pattern: str) -> bool:
+    return any(re.fullmatch(pattern, value) for value in table.sample(column)[:1])

@@ -2,6 +2,7 @@
 
 import html
 import re
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +14,14 @@ from firstsight.storage.trends.text.hashtags import TAG_CHARACTERS, text_bytes
 _CUT = r"…(\s+https?://\S+)?\s*$"
 _CUT_TAG = rf"[#\x{{FF03}}][{TAG_CHARACTERS}]*{_CUT}"
 _QUOTES = {"'": "[\u2018\u2019]", '"': "[\u201c\u201d]"}
+_BYTES = r"""(?s)^b['"](.*)['"]$"""  # as Python prints an encoded text
+_HTML = r"</(p|a|span|div)>|<br ?/?>"
 _ENTITY = r"&(?:amp;)*(#?\w+;)"
 _ESCAPES = r"(?:\\(?:u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}))+|(?:\\x[0-9a-f]{2})+"
 
 
 def restore_texts(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Undo entities, written escapes and curly quotes, and drop a last hashtag that was cut short.
+    """Undo HTML, entities, written escapes and curly quotes, and drop a hashtag that was cut short.
 
     Returns:
         The texts, and which of them were cut short.
@@ -29,13 +32,17 @@ def restore_texts(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
     texts = texts.cast(pa.large_string()).fill_null("")
     data, offsets = text_bytes(texts)
     # Few posts need any of this. Quotes and the ellipsis all start with one byte in UTF-8.
-    marks = np.flatnonzero((data == ord("&")) | (data == ord("\\")) | (data == "…".encode()[0]))
+    marks = np.flatnonzero(reduce(np.logical_or, (data == sign.encode()[0] for sign in "&<\\…")))
     suspect = pc.ends_with(texts, "...").to_numpy(zero_copy_only=False)
     suspect[np.searchsorted(offsets, marks, "right") - 1] = True
     is_cut = pa.array(np.zeros(len(texts), bool))
     if not suspect.any():
         return texts, is_cut
     some = pc.replace_substring_regex(texts.filter(suspect), r"\\[nrt]", " ")
+    if (is_html := pc.match_substring_regex(some, _HTML)).true_count:
+        # Mastodon puts a span between a # and its word.
+        joined = pc.replace_substring_regex(some.filter(is_html), "</?span[^>]*>", "")
+        some = pc.replace_with_mask(some, is_html, pc.replace_substring_regex(joined, "<[^<>]*>", " "))
     some = pc.replace_substring(some, "&amp; ", "& ")
     if (escaped := pc.match_substring_regex(some, f"{_ENTITY}|\\\\")).true_count:
         undone = pa.array(map(_unescape, some.filter(escaped).to_pylist()), some.type)
@@ -51,7 +58,8 @@ def restore_texts(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 def _unescape(text: str) -> str:
     """Some feeds escape their entities twice."""
-    text = re.sub(r"""\\(['"/])""", r"\1", re.sub(_ESCAPES, _decode, text))
+    text = re.sub(_ESCAPES, _decode, re.sub(_BYTES, r"\1", text))
+    text = re.sub(r"""\\(['"/])""", r"\1", text)
     return re.sub(_ENTITY, lambda entity: html.unescape(f"&{entity[1]}"), text)
 
 

@@ -52,3 +52,18 @@ def test_ids_that_are_rounded_far_down_are_refused_and_the_advice_works(tmp_path
     with pytest.raises(InputError, match=r"1E\+18.*row 3,001.*rounded.*--ignore-columns"):
         ingest(file := save(tmp_path / "x.csv", "id,time,text\n" + "".join(rows)))
     assert ingest(file, ignore_columns="id")["total"].values.tolist() == [3002]
+
+
+@pytest.mark.parametrize(
+    ("post_id", "posts"),
+    [
+        ("1767900000000000256", 2),
+        ("1767900000000000300", 2),
+        ("msg1", 2),
+        ("-1", 2),
+        ("1767900000000000257", 1),
+    ],
+)
+def test_an_id_that_a_file_gives_to_two_texts_is_doubted_if_it_is_short_or_rounded(tmp_path, post_id, posts):
+    rows = "".join(f"{post_id},{at(0)},{text} #a\n" for text in ("red", "blue", "red"))
+    assert ingest(save(tmp_path / "x.csv", "id,time,text\n" + rows))["total"].values.tolist() == [posts]

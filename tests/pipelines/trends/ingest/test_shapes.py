@@ -28,6 +28,13 @@ def post(minutes, text="#owl", **more):
         "".join(json.dumps({"rows": [row]}) + '\n{"rows": []}\n' for row in COUNTS),
         json.dumps([{"row": row} for row in COUNTS]),
         f"const saved = {json.dumps({'query': 'owl', 'series': BARE})};\n",
+        f"export default {json.dumps(COUNTS)};",
+        f"callback({json.dumps({'rows': COUNTS})});",
+        ":)\n"
+        + "".join(f"event: update\ndata: {json.dumps(row)}\n\nevent: delete\ndata: 7\n\n" for row in COUNTS),
+        "".join(
+            json.dumps({"payload": json.dumps(row, indent=1)}) + '\n{"payload": "7"}\n' for row in COUNTS
+        ),
     ],
 )
 def test_rows_are_found_inside_an_envelope(tmp_path, text):
@@ -176,3 +183,44 @@ def test_a_column_that_gives_the_instant_beats_local_time(tmp_path, header, row,
 def test_a_no_break_space_does_not_split_a_topic(tmp_path):
     text = f"time,topic\n{at(0)},barn owl\n{at(0)},barn\u00a0owl\u00a0\n"
     assert series(ingest(save(tmp_path / "x.csv", text))) == {"barn owl": [2]}
+
+
+def test_the_advice_for_a_missing_header_takes_no_id_for_a_time(tmp_path):
+    rows = "".join(f"146781036{n},Mon Apr 06 22:19:4{n} +0000 2009,#owl\n" for n in range(2))
+    with pytest.raises(InputError, match="--time-column 2 "):
+        ingest(save(tmp_path / "x.csv", rows))
+
+
+def test_a_zone_s_name_in_a_column_of_its_own_is_followed(tmp_path):
+    def first_time(zone, **options):
+        file = save(tmp_path / "x.csv", f"date,time,timezone,text\n2024-07-01,10:00:00,{zone},#owl\n")
+        return ingest(file, **options)["time"].values[0]
+
+    assert first_time("America/New_York") == pd.Timestamp("2024-07-01 14:00")
+    assert first_time("EDT", timezone="America/New_York") == pd.Timestamp("2024-07-01 14:00")
+    with pytest.raises(InputError, match="abbreviation"):
+        first_time("EDT")
+
+
+def test_a_time_that_is_an_object_is_shown_and_can_be_read_by_its_format(tmp_path):
+    file = save_json(
+        tmp_path / "x.jsonl", [{"created_at": {"$date": "2024-03-13T14:00:00Z"}, "text": "#owl"}]
+    )
+    with pytest.raises(InputError, match=r"\$date.* is not a time.*--time-format"):
+        ingest(file)
+    assert series(ingest(file, time_format='{"$date":"%Y-%m-%dT%H:%M:%S%z"}', min_count=1)) == {"owl": [1]}
+
+
+@pytest.mark.parametrize(
+    ("text", "tags", "topics"),
+    [
+        ("a day with #rain", "['Rain', 'owl']", {"rain", "owl"}),
+        ("#rain and #ow…", "['rain', 'ow']", {"rain"}),
+        ("#rain", "1", {"rain"}),
+        ("<p><a href='x'>#<span>rain</span></a><span style='color:#ff0000'>!</span></p>", "", {"rain"}),
+        (r"b'#caf\xc3\xa9 #Wor\xe2\x80\xa6'", "", {"café"}),
+    ],
+)
+def test_a_table_s_list_of_hashtags_is_added_and_its_markup_undone(tmp_path, text, tags, topics):
+    file = save(tmp_path / "x.csv", f'time,text,hashtags\n{at(0)},"{text}","{tags}"\n')
+    assert set(series(ingest(file, min_count=1))) == topics
