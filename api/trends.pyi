@@ -1,4 +1,5 @@
 from .flows.trends import run as run
+from .pipelines.production.chat.webhook import check_webhook as check_webhook
 from .pipelines.trends.backtest.step import backtest as backtest
 from .pipelines.trends.backtest.step import backtest_table as backtest_table
 from .pipelines.trends.fit.step import fit as fit

@@ -15,8 +15,9 @@ from firstsight.flows.notices import (
     report_left_out,
 )
 from firstsight.flows.steps import run_step
-from firstsight.flows.trends import update_counts, update_scores, write_report
+from firstsight.flows.trends import post_to_chat, update_counts, update_scores, write_report
 from firstsight.pipelines.production import models
+from firstsight.pipelines.production.chat.notices import reporting_failure
 from firstsight.pipelines.production.health import check_health
 from firstsight.pipelines.production.sent import send_new_alerts
 from firstsight.pipelines.production.settings import RECENT, RefitSettings, UpdateSettings
@@ -50,7 +51,7 @@ def refit(
         cluster: A Dask cluster to start for this run.
     """
     settings, out = settings or RefitSettings(), full_path(out, "out")
-    with deployed_run(cluster, settings):
+    with reporting_failure(settings.webhook, out, "refit"), deployed_run(cluster, settings):
         counts = update_counts(sources, onsets, RunFolder(out), settings)
         problems = run_step("report bad input", report_left_out, out, counts)
         result = run_step("refit", models.refit, counts, onsets, out, settings)
@@ -68,7 +69,7 @@ def update(
     cluster: Cluster | None = None,
     onsets: Url | None = None,
 ) -> None:
-    """Take in new dumps, score them, and send each new alert as an event.
+    """Take in new dumps, score them, and send each new alert as an event and each new story to chat.
 
     Args:
         sources: Dumps of posts or counts, or one counts store.
@@ -81,11 +82,17 @@ def update(
     settings, out = settings or UpdateSettings(), full_path(out, "out")
     folder = RunFolder(out)
     scores = folder.store("scores")
-    with deployed_run(cluster, settings):
-        run_step("copy model", models.use_model, out, model)
+    with reporting_failure(settings.webhook, out, "update"), deployed_run(cluster, settings):
+        outdated = run_step("copy model", models.use_model, out, model)
         counts = update_counts(sources, onsets, folder, settings)
+        if outdated:
+            renewed = run_step("refit", models.renew_model, counts, onsets, out, outdated, settings)
+            announce("model.accepted", out, asdict(renewed))
+            run_step("copy model", models.use_model, out, renewed.model)
         update_scores(counts, folder, settings, keep_past=not settings.overwrite)
         sent = run_step("send alerts", send_new_alerts, out, partial(announce_alerts, out), settings)
+        if (posted := post_to_chat(folder, settings, is_live=True)) and posted.fault:
+            announce("webhook.failed", out, asdict(posted))
         problems = run_step("report bad input", report_left_out, out, counts)
         health = run_step("check health", check_health, counts, out, settings.stale_after)
         log.info("%s", health)

@@ -8,6 +8,11 @@ from prefect import flow
 
 from firstsight.flows.server.launcher import prefect_server
 from firstsight.flows.steps import rebuilding, run_ingest, run_step
+from firstsight.pipelines.production.chat.notices import report_staleness, reporting_failure
+from firstsight.pipelines.production.chat.stories import Posted, mark_history, post_new_stories
+from firstsight.pipelines.production.chat.webhook import Webhook
+from firstsight.pipelines.production.health import input_freshness
+from firstsight.pipelines.production.upgrade import inherited
 from firstsight.pipelines.runtime.run_folder import (
     PathLike,
     RunFolder,
@@ -15,19 +20,25 @@ from firstsight.pipelines.runtime.run_folder import (
     existing,
     existing_path,
     full_path,
+    recorded_settings,
 )
 from firstsight.pipelines.runtime.settings import Settings
+from firstsight.pipelines.trends.delivery_settings import DeliverySettings
+from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
 from firstsight.pipelines.trends.fit.step import fit
 from firstsight.pipelines.trends.run_steps import (
     backtest_if_possible,
     copy_model,
+    has_earlier_scores,
     ingest_dumps,
+    is_outdated,
     report_run,
+    with_verdicts,
 )
 from firstsight.pipelines.trends.scan.step import scan
 from firstsight.pipelines.trends.settings import (
     ReportSettings,
-    ScanSettings,
+    ScanOutputSettings,
     TrendIngestSettings,
     TrendRunSettings,
 )
@@ -52,32 +63,64 @@ def trends_flow(
     """
     settings, folder = settings or TrendRunSettings(), RunFolder(out)
     settings.check_sources(onsets, model)
-    counts, own_model = update_counts(sources, onsets, folder, settings, rebuild=True), folder.store("model")
-    if model:
-        run_step("copy model", copy_model, model, own_model, settings.overwrite)
-    else:
-        run_step("fit", rebuilding(fit), counts, onsets, own_model, **settings.for_fitting())
-    update_scores(counts, folder, settings)
+    is_upgrade, made_with = is_outdated(folder.store("model")), _recorded(folder)
+    counts = update_counts(sources, onsets, folder, settings, rebuild=True)
+    table, options = _update_model(counts, onsets, model, folder, settings)
+    # What earlier models scored stays, unless the user has asked for something else.
+    keep_past = is_upgrade or (has_earlier_scores(folder.store("scores")) and made_with == _recorded(folder))
+    update_scores(counts, folder, settings, keep_past and not settings.overwrite)
+    post_to_chat(folder, settings, is_live=False)
     if settings.backtest and not model:
-        options = settings.for_fitting() | {"overwrite": True}
-        run_step("backtest", backtest_if_possible, counts, onsets, out, **options)
+        run_step("backtest", backtest_if_possible, counts, table, out, **options | {"overwrite": True})
     write_report(counts, folder, settings)
+
+
+def _recorded(folder: RunFolder) -> list[dict[str, Any]]:
+    return [recorded_settings(folder.store(name)) for name in ("counts", "model")]
+
+
+def _update_model(
+    counts: str, onsets: str | None, model: str | None, folder: RunFolder, settings: TrendRunSettings
+) -> tuple[OnsetsLike, dict[str, Any]]:
+    """Give the folder a copy of `model`, or else fit one. Returns the onsets and options for fitting."""
+    own, options = folder.store("model"), with_verdicts(folder, settings.for_fitting())
+    table: OnsetsLike = onsets
+    if is_outdated(model or own):
+        table, options = inherited(model or own, folder, onsets, options)
+    elif model:
+        run_step("copy model", copy_model, model, own, settings.overwrite)
+        return table, options
+    run_step("fit", rebuilding(fit), counts, table, own, **options)
+    return table, options
 
 
 def update_counts(
     sources: list[str], onsets: str | None, folder: RunFolder, settings: Settings, **defaults: Any
 ) -> str:
     """Ingest the dumps that are new to the folder. Returns the path of the counts."""
-    ingest = partial(ingest_dumps, folder, onsets)
+    ingest = partial(ingest_dumps, folder, onsets, verdicts=getattr(settings, "verdicts", None))
     return run_ingest(
         ingest, sources, folder.store("counts"), **defaults | settings.given(TrendIngestSettings)
     )
 
 
-def update_scores(counts: str, folder: RunFolder, settings: Settings, keep_past: bool = False) -> None:
+def update_scores(counts: str, folder: RunFolder, settings: DeliverySettings, keep_past: bool) -> None:
     """Scan with the folder's model. A new model scores all history again, unless told to `keep_past`."""
-    options = settings.given(ScanSettings) | {"overwrite": True, "keep_past": keep_past}
+    if settings.webhook:  # before the scan, so that only what the folder held already is history
+        run_step("mark history", mark_history, folder.path)
+    options = settings.given(ScanOutputSettings) | {"overwrite": True, "keep_past": keep_past}
     run_step("scan", scan, counts, folder.store("model"), folder.store("scores"), **options)
+
+
+def post_to_chat(folder: RunFolder, settings: DeliverySettings, is_live: bool) -> Posted | None:
+    """Post new stories, and a notice if the input is stale, to the webhook if there is one."""
+    if not settings.webhook:
+        return None
+    webhook, out = Webhook(settings.webhook), str(folder.path)
+    posted = run_step("post stories", post_new_stories, out, webhook, settings)
+    freshness = input_freshness(folder.open("scores"), settings.stale_after)
+    run_step("report stale input", report_staleness, webhook, out, freshness, is_live)
+    return posted
 
 
 def write_report(counts: str, folder: RunFolder, settings: Settings, **defaults: Any) -> None:
@@ -97,9 +140,10 @@ def run(
     """
     settings, folder = TrendRunSettings.parse(options), full_path(out, "out")
     settings.check_sources(onsets, model)
-    table = None if onsets is None else existing_path(onsets, "onsets")
-    fitted = None if model is None else full_path(model, "model")
-    dumps = existing(sources)
-    with prefect_server():
-        trends_flow(dumps, folder, table, fitted, settings)
+    with reporting_failure(settings.webhook, folder, "run"):
+        table = None if onsets is None else existing_path(onsets, "onsets")
+        fitted = None if model is None else full_path(model, "model")
+        dumps = existing(sources)
+        with prefect_server():
+            trends_flow(dumps, folder, table, fitted, settings)
     return RunFolder(folder).open("scores")

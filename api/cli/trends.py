@@ -117,3 +117,12 @@ def mark(
 ) -> None:
     """Record a verdict on a story or an alert, for the next fit to learn from."""
     trends.mark(run, id, right or None, wrong or None)
+
+
+@app.command(epilog="Example: firstsight trends check-webhook CHAT_URL")
+def check_webhook(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The environment variable that holds the URL.")],
+) -> None:
+    """Post a test message to a chat webhook."""
+    trends.check_webhook(name)
+    print("The webhook took a test message.")

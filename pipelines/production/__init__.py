@@ -1,1 +1,1 @@
-"""What only scheduled runs need: refits, the log of alerts sent, and the health of a run."""
+"""What runs need once they repeat: refits, the log of alerts sent, chat messages, and health checks."""

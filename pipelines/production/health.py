@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import pandas as pd
+import xarray as xr
 
 from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.show import show
+from firstsight.pipelines.trends.accuracy import spell_rate
 from firstsight.storage.store.inputs import open_any
 
 _DAY = pd.Timedelta(days=1)
@@ -17,23 +19,18 @@ _STALE_AFTER, _STALE_BUCKETS = pd.Timedelta(minutes=30), 3
 
 @dataclass(frozen=True)
 class Health:
-    """The rate of alerts over the last day of data (or bucket, if longer), beside the rate asked for."""
+    """The rate of alerts over the last day of data (or bucket, if longer), beside the rates to expect."""
 
     alerts_per_day: float
-    alerts_per_topic_day: float
     asked_alerts_per_day: float | None
-    asked_false_alarms: float | None
+    false_alerts_per_day: float
     freshness: Freshness
 
     def __str__(self) -> str:
-        asked = "no rate, since the threshold was given"
-        if self.asked_alerts_per_day:
-            asked = f"{self.asked_alerts_per_day:.3g} a day"
-        elif self.asked_false_alarms is not None:
-            asked = f"{self.asked_false_alarms:.3g} false ones per topic and day, with true ones on top"
+        asked = f" Asked for: {self.asked_alerts_per_day:.3g} a day." if self.asked_alerts_per_day else ""
         return (
-            f"Alert rate: {self.alerts_per_day:,.0f} a day, or {self.alerts_per_topic_day:.3g} per topic and "
-            f"day. Asked for: {asked}."
+            f"Alert rate: {self.alerts_per_day:,.0f} a day.{asked} On held-out data the model raised "
+            f"{spell_rate(self.false_alerts_per_day)}, besides the true ones."
         )
 
 
@@ -50,8 +47,13 @@ def check_health(counts: str, out: str, stale_after: timedelta | None = None) ->
     per_day = len(show(scores_path, since=start)) / (max(covered, 1) * bucket / _DAY)
     return Health(
         per_day,
-        per_day / max(scores.sizes["topic"], 1),
         model["settings"]["alerts_per_day"],
-        model["validation"]["false_alarms_asked"],
-        Freshness.of(end, stale_after or max(_STALE_AFTER, _STALE_BUCKETS * bucket)),
+        model["validation"]["false_alerts_per_day"] or 0,
+        input_freshness(scores, stale_after),
     )
+
+
+def input_freshness(scores: xr.Dataset, stale_after: timedelta | None) -> Freshness:
+    bucket = pd.Timedelta(seconds=scores.attrs["bin_seconds"])
+    stale_after = stale_after or max(_STALE_AFTER, _STALE_BUCKETS * bucket)
+    return Freshness.of(scores.indexes["time"][-1] + bucket, stale_after)

@@ -16,6 +16,7 @@ from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.show import show
 from firstsight.pipelines.show_settings import ShortList
 from firstsight.pipelines.trends.run_steps import SENT_LOG
+from firstsight.pipelines.trends.stories.pages import keep_story_ids
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.inputs import open_any
@@ -46,6 +47,7 @@ def send_new_alerts(out: str, send: Callable[[pd.DataFrame], None], settings: Sh
         new = _unlogged(show(store, since=since), log, same_burst)
         wanted = short_list(new, settings.model_copy(update={"top": None}), None)
         if len(wanted):
+            keep_story_ids(store)
             send(wanted)
         # Muted alerts are logged too, or lifting a mute would send its whole past.
         muted = ~new["id"].isin(wanted["id"])

@@ -7,9 +7,11 @@ from pydantic import Field
 
 from firstsight.pipelines.images.settings import ImageFitSettings, ImageIngestSettings, LabellingSettings
 from firstsight.pipelines.runtime.settings import Duration, IngestSettings, Settings
+from firstsight.pipelines.trends.delivery_settings import DeliverySettings, WebhookSettings
 from firstsight.pipelines.trends.settings import (
     ReportSettings,
     ScanSettings,
+    StorySettings,
     TrendFitSettings,
     TrendIngestSettings,
 )
@@ -29,19 +31,18 @@ class ScheduledSettings(IngestSettings):
         )
 
 
-class RefitSettings(ScheduledSettings, TrendFitSettings, TrendIngestSettings):
+class RefitSettings(ScheduledSettings, WebhookSettings, TrendFitSettings, TrendIngestSettings):
     """How a trend model is fitted, and what it must reach on held-out trends."""
 
     min_trends: int = Field(5, ge=1, description="Held-out trends that a model must be judged on.")
     min_caught: float = Field(0.3, ge=0, le=1, description="Share of them that it must alert on.")
 
 
-class UpdateSettings(ScheduledSettings, ReportSettings, ScanSettings, TrendIngestSettings):
+class UpdateSettings(
+    ScheduledSettings, DeliverySettings, ReportSettings, StorySettings, ScanSettings, TrendIngestSettings
+):
     """How new dumps become alerts."""
 
-    stale_after: Duration | None = Field(
-        None, description="Input is stale once its end is this old. Default: 30min, or 3 buckets if longer."
-    )
     report: bool = Field(True, description="Write report.html.")
 
 

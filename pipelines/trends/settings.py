@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from firstsight.pipelines.runtime.settings import Duration, IngestSettings, Moment, Names, Settings
 from firstsight.pipelines.show_settings import ShortList
+from firstsight.pipelines.trends.delivery_settings import DeliverySettings
 from firstsight.storage.errors import InputError
 
 
@@ -207,7 +208,9 @@ class ReportSettings(ShortList, ShapesSettings):
     recent: Duration | None = Field(None, description="List only the alerts of so long before the end (1d).")
 
 
-class TrendRunSettings(ReportSettings, TrendFitSettings, TrendIngestSettings):
+class TrendRunSettings(
+    DeliverySettings, ReportSettings, StorySettings, TrendFitSettings, TrendIngestSettings
+):
     """The options of every step of a run."""
 
     fit_until: Moment | None = Field(None, description="Fit only on buckets before this time, but scan all.")

@@ -46,7 +46,7 @@ def test_an_option_takes_the_same_kind_of_value_in_every_command():
     assert {flag for flag, found in kinds.items() if len(found) > 1} <= {"--clusters"}
 
 
-@pytest.mark.parametrize("name", sorted(STEPS.keys() - {"show"}))
+@pytest.mark.parametrize("name", sorted(STEPS.keys() - {"show", "trends mark", "trends check-webhook"}))
 def test_every_step_takes_the_shared_options_and_shows_progress(cli, monkeypatch, name):
     def shown(description):
         raise InputError(f"shown: {description}")

@@ -2,6 +2,7 @@
 
 import io
 import time
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 import firstsight
+from firstsight.pipelines.production import models
 from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.production.health import check_health
 from firstsight.pipelines.production.models import objection, refit, use_model
@@ -25,7 +27,8 @@ def update(out, dump=None, send=lambda rows: None, **options):
     if dump:
         (file := out.parent / f"{len(dump)}.parquet").write_bytes(dump)
         firstsight.trends.ingest(file, out / "counts.zarr")
-    model = use_model(str(out), None)
+    assert use_model(str(out), None) is None
+    model = out / "model.zarr"
     firstsight.trends.scan(out / "counts.zarr", model, out / "scores.zarr", overwrite=True, keep_past=True)
     return send_new_alerts(str(out), send, UpdateSettings(**options))
 
@@ -141,6 +144,16 @@ def test_a_model_must_catch_trends_and_not_be_clearly_worse(tpr, late, reason):
     assert reason in found if reason else found is None
 
 
+@pytest.mark.parametrize(
+    ("options", "is_rejected"), [({}, True), ({"horizon": "20min"}, False), ({"false_alarms": 0.01}, False)]
+)
+def test_a_refit_is_compared_only_with_a_model_of_the_same_trends(
+    fitted, out, options, is_rejected, monkeypatch
+):
+    monkeypatch.setattr(models, "objection", lambda new, old, settings: old and "worse than the old one")
+    assert bool(refitted(fitted, out, **options).objection) == is_rejected
+
+
 def test_an_update_needs_a_model(tmp_path):
     with pytest.raises(firstsight.InputError, match="run the refit deployment"):
         use_model(str(tmp_path), None)
@@ -149,9 +162,9 @@ def test_an_update_needs_a_model(tmp_path):
 def test_health_gives_the_last_days_rate_and_the_age_of_the_input(fitted, out):
     sent = update(out, between(fitted.counts, 2, 3))
     health = check_health(str(out / "counts.zarr"), str(out))
-    assert (health.alerts_per_day, health.alerts_per_topic_day) == (len(sent), len(sent) / 60)
+    assert health.alerts_per_day == len(sent)
     assert "STALE: it ends at 2024-05-04T00:00:00" in str(health.freshness)
-    assert f"Asked for: {health.asked_false_alarms:.3g} false" in str(health)
+    assert "raised about 5 false alerts a day" in str(replace(health, false_alerts_per_day=4.7))
     assert not check_health(str(out / "counts.zarr"), str(out), timedelta(days=50_000)).freshness.stale
 
 

@@ -1,0 +1,1 @@
+"""Posting to a chat channel through `--webhook`: new stories, and notices about the runs."""

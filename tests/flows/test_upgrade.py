@@ -1,0 +1,77 @@
+"""Folders whose trend model is from format version 1."""
+
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import firstsight
+from firstsight.flows import deployed_trends
+from firstsight.pipelines.trends.model.model import TrendModel
+
+END = pd.Timestamp("2024-01-01 03:20")
+
+
+@pytest.fixture
+def old(tmp_path):
+    """A run's folder as the earlier release left it, and a new dump in which topic0 takes off."""
+    shutil.unpack_archive(Path(__file__).parents[1] / "formats/v1.zip", stores := tmp_path / "v1")
+    (out := tmp_path / "run").mkdir()
+    for name, own in {"counts": "counts", "trend-model": "model", "scores": "scores"}.items():
+        (stores / f"{name}.zarr").rename(out / f"{own}.zarr")
+    rates = np.full((150, 24), 2.0)
+    rates[:, 0] += 60 * np.exp((np.arange(150) - 149) / 8)
+    times = pd.date_range(END, periods=150, freq="2min", name="time")
+    new = pd.DataFrame(np.random.default_rng(0).poisson(rates), times).add_prefix("topic")
+    new.to_csv(dump := tmp_path / "new.csv")
+    onsets = pd.DataFrame({"topic": new.columns[1::2], "onset": END - pd.Timedelta("2min")})
+    onsets.to_csv(table := tmp_path / "onsets.csv", index=False)
+    return SimpleNamespace(
+        out=out,
+        sources=[str(dump)],
+        onsets=table,
+        scores=xr.open_zarr(out / "scores.zarr")["score"][:, :-1].load(),
+        alerts=list(firstsight.trends.alerts(out / "scores.zarr")["id"]),
+    )
+
+
+def check_renewed(old):
+    model = TrendModel.read(old.out / "model.zarr")
+    assert (model.history, xr.open_zarr(old.out / "model.zarr").outcome) == (16, "the onsets given")
+    np.testing.assert_array_equal(xr.open_zarr(old.out / "scores.zarr")["score"][:, :99], old.scores)
+    alerts = firstsight.trends.alerts(old.out / "scores.zarr")
+    assert list(alerts["id"][: len(old.alerts)]) == old.alerts
+
+
+@pytest.mark.parametrize("case", ["onsets kept", "onsets gone", "named model"])
+def test_an_update_fits_an_outdated_model_again_and_sends_only_what_is_new(old, prefect_server, case):
+    model = None
+    if case == "onsets kept":
+        (old.out / "_onsets.txt").write_text(str(old.onsets))
+    if case == "named model":
+        model = str(shutil.copytree(old.out / "model.zarr", old.out.parent / "named.zarr"))
+    for _ in range(2):
+        deployed_trends.update(old.sources, str(old.out), model)
+    check_renewed(old)
+    assert [path.name for path in (old.out / "models").iterdir()] == ["000001.zarr"]
+    sent = pd.read_parquet(old.out / "alerts_sent.parquet")
+    assert list(sent["topic"]).count("topic0") == 1
+    assert not set(sent["id"]) & set(old.alerts)
+
+
+def test_a_refit_replaces_an_outdated_model_whatever_its_figures(old, prefect_server):
+    deployed_trends.refit(old.sources, str(old.out), settings={"min_trends": 1000})
+    deployed_trends.update(old.sources, str(old.out), settings={"report": False})
+    check_renewed(old)
+
+
+def test_a_run_fits_an_outdated_model_again_and_later_runs_keep_the_past_too(old, prefect_server):
+    (old.out / "_onsets.txt").write_text(str(old.onsets))
+    firstsight.trends.run(old.sources, out=old.out, backtest=False)
+    check_renewed(old)
+    firstsight.trends.run(old.sources, old.onsets, out=old.out, backtest=False, history=16)
+    check_renewed(old)
