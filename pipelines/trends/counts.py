@@ -66,6 +66,11 @@ class Counts:
         return tuple(lag for lag in lags if 1 < lag <= _MAX_CYCLE)
 
     @property
+    def dropped_before(self) -> str | None:
+        """The time, in ISO 8601, before which retention has dropped the counts; None if it has not."""
+        return self.input.dataset.attrs.get("dropped_before")
+
+    @property
     def has_authors(self) -> bool:
         return all(name in self.input.dataset for name in AUTHOR_TYPES)
 

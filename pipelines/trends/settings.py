@@ -32,6 +32,9 @@ class TrendIngestSettings(IngestSettings):
         ge=1,
         description="Posts that a topic needs for a row. Default: 5 for hashtags and words, else 1.",
     )
+    keep: Duration | None = Field(
+        None, description="Drop the data from more than so long before its end, such as 30d. Default: none."
+    )
     time_column: str | None = Field(None, description="The column of times, if its name is unusual.")
     topic_column: str | None = Field(
         None, description="The column of topics. For posts, it takes the place of hashtags."

@@ -155,11 +155,6 @@ def mark_new(problems: Iterable[Problem], before: Iterable[Problem]) -> list[Pro
     return [replace(p, is_new=(p.file, p.kind, p.message) not in known) for p in problems]
 
 
-def only_copies(store: PathLike) -> list[str]:
-    """The files that are gone, and whose rows only this store still has."""
-    return [str(dump.file) for dump in without_file(Manifest.read(Location.of(store), Dump).files)]
-
-
 def without_file(records: Sequence[Record]) -> list[Record]:
     """One record for each content that is no longer at any of the paths from which it was read."""
     read = [record for record in records if record.gave_rows]

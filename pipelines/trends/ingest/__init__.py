@@ -7,4 +7,6 @@ Each stage hands Parquet files on to the next, and an update redoes only what it
 2. `tallies` counts the parts by topic and bucket.
 3. `rows` gives a row of the store to each topic that has enough posts.
 4. `blocks` merges the counts into the store's blocks.
+
+With `retention`, the parts are cut before the second stage, and the old counts are moved up or dropped.
 """

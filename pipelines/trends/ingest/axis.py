@@ -30,6 +30,7 @@ class TimeAxis:
     Attributes:
         step: The time between rows that the tables of counts have in common.
         is_guess: Whether `bin` comes from so few rows that later ones may show another.
+        before: How many buckets before the first have rows, which retention has taken off the axis.
     """
 
     origin: int
@@ -37,14 +38,16 @@ class TimeAxis:
     size: int
     step: Step
     is_guess: bool
+    before: int = 0
 
     def snap(self, source: Source) -> tuple[int, int]:
         """The seconds to add to a dump's times, and the unit to round them down to, to undo their jitter."""
         return _step_of(source, self.step).snap(self.bin)
 
     def buckets(self, source: Source) -> slice:
-        """The buckets from a dump's first row to its last."""
-        return slice(self._bucket(source, source.part.first), self._bucket(source, source.part.last) + 1)
+        """The buckets from a dump's first row to its last. A row before the axis bears on its first."""
+        first, last = (max(self._bucket(source, time), 0) for time in (source.part.first, source.part.last))
+        return slice(first, last + 1)
 
     def times(self) -> NDArray[np.datetime64]:
         return (self.origin + self.bin * np.arange(self.size)).astype("M8[s]").astype("M8[ns]")
@@ -54,6 +57,7 @@ class TimeAxis:
         covered = np.zeros(self.size, bool)
         for source in sources:
             first, last = (self._bucket(source, time) for time in main_range(source.part.stretches))
+            first, last = max(first, 0), max(last, -1)
             own = np.ones(last + 1 - first, bool)
             for gap in source.part.gaps:
                 before, after = (self._bucket(source, time) - first for time in gap)
@@ -66,27 +70,34 @@ class TimeAxis:
         return ((time + nudge) // unit * unit - self.origin) // self.bin
 
 
-def build_axis(sources: Sequence[Source], size: timedelta | None) -> TimeAxis:
+def build_axis(sources: Sequence[Source], size: timedelta | None, since: int | None) -> TimeAxis:
+    """As `span_axis`, without the buckets before the second `since`, and within the limit."""
+    axis = span_axis(sources, size)
+    if since is not None and (before := min((since - axis.origin) // axis.bin, axis.size - 1)) > 0:
+        axis = replace(axis, origin=axis.origin + before * axis.bin, size=axis.size - before, before=before)
+    if axis.size > MAX_BUCKETS:
+        early, late = min(sources, key=lambda s: s.part.first), max(sources, key=lambda s: s.part.last)
+        raise InputError(
+            f"from {format_time(early.part.first)} in {early.file} to {format_time(late.part.last)} in "
+            f"{late.file} are {axis.size:,} buckets of {_duration(axis.bin)}, and the limit is "
+            f"{MAX_BUCKETS:,}: choose a larger --bin"
+        )
+    return axis
+
+
+def span_axis(sources: Sequence[Source], size: timedelta | None) -> TimeAxis:
     """The axis that holds these dumps, in buckets of `size` or else of the size that suits them."""
     tables = [source for source in sources if source.part.kind == "counts"]
     step = _common_step(tables)
     seconds = _bin(tables, step, size)
-    early = min(sources, key=lambda source: _ends(source, step, seconds)[0])
-    late = max(sources, key=lambda source: _ends(source, step, seconds)[1])
-    first, last = _ends(early, step, seconds)[0], _ends(late, step, seconds)[1]
+    ends = [end for source in sources for end in _ends(source, step, seconds)]
+    first, last = min(ends), max(ends)
     origin = first - (first - (_MONDAY if seconds == 7 * DAY else 0)) % seconds
     if DAY % seconds and all(_step_of(source, step).seconds == seconds for source in sources):
         origin = first  # where buckets do not fit a day, as weeks do not, a table keeps its own
     is_regular = all(source.part.step.seconds or _is_snapshot(source) for source in sources)
     is_guess = size is None and is_regular and step.seen < FIRM_GAPS
-    axis = TimeAxis(origin, seconds, (last - origin) // seconds + 1, step, is_guess)
-    if axis.size > MAX_BUCKETS:
-        raise InputError(
-            f"from {format_time(first)} in {early.file} to {format_time(last)} in {late.file} are "
-            f"{axis.size:,} buckets of {_duration(seconds)}, and the limit is {MAX_BUCKETS:,}: "
-            "choose a larger --bin"
-        )
-    return axis
+    return TimeAxis(origin, seconds, (last - origin) // seconds + 1, step, is_guess)
 
 
 def _is_snapshot(source: Source) -> bool:

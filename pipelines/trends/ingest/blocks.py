@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.cluster import run_tasks, share_threads
 from firstsight.pipelines.trends.ingest.rows import MAX_TOPICS, STRETCH, TopicRows
@@ -29,6 +30,7 @@ from firstsight.storage.store.plans import Block, Grid
 from firstsight.storage.trends.stored.cells import AUTHOR_COLUMNS, Cells, as_variables
 
 Shape = tuple[int, int]
+Rows = NDArray[np.intp]
 
 # (most topics in the store, topics in a block, buckets in a block). The sizes are judgements. A store with
 # few topics has few in each block, so that every core gets one.
@@ -69,6 +71,26 @@ def merge_tallies(
     return blocks
 
 
+def active_rows(blocks: Mapping[str, SparseBlock], topics: int, since: int, folder: Location) -> Rows:
+    """The rows that have posts from bucket `since` on."""
+    shape = block_shape(topics)
+    bands = _by_band({key: cells for key, cells in blocks.items() if cells.stop > since})
+    tasks = [(_active_rows, (folder, band, shape, since)) for band in bands.values()]
+    return np.sort(np.concatenate([np.empty(0, np.intp), *run_tasks(tasks, "Dropping")]))
+
+
+def move_blocks(
+    blocks: Mapping[str, SparseBlock], old: Shape, new: Shape, rows: Rows, since: int, folder: Location
+) -> dict[str, SparseBlock]:
+    """Blocks of the `new` shape, with the cells of some rising `rows` from bucket `since` on."""
+    bands, tasks = _by_band({key: cells for key, cells in blocks.items() if cells.stop > since}), []
+    for band, first in enumerate(range(0, len(rows), new[0])):
+        own = rows[first : first + new[0]]
+        found = {key: cells for at in np.unique(own // old[0]) for key, cells in bands.get(at, {}).items()}
+        tasks.append((_move_band, (folder, found, old, new[1], band, own, since)))
+    return {key: cells for moved in run_tasks(tasks, "Moving") for key, cells in moved.items()}
+
+
 def dense_blocks(
     blocks: Mapping[str, SparseBlock], topics: int, buckets: int, folder: Location, dtype: type
 ) -> tuple[Grid, dict[str, Block]]:
@@ -80,6 +102,58 @@ def dense_blocks(
             blocks[key].name, _densify, (folder, blocks[key].name, size, width, dtype.__name__)
         )
     return grid, dense
+
+
+def _by_band(blocks: Mapping[str, SparseBlock]) -> dict[int, dict[str, SparseBlock]]:
+    """The blocks by their first index. Those of a band have the same topics."""
+    bands: dict[int, dict[str, SparseBlock]] = {}
+    for key, cells in blocks.items():
+        bands.setdefault(int(key.partition(".")[0]), {})[key] = cells
+    return bands
+
+
+def _locate(key: str, cells: Cells, shape: Shape) -> tuple[Rows, Rows]:
+    """The row of the store and the bucket of each of a block's cells."""
+    (band, column), (row, bucket) = map(int, key.split(".")), np.divmod(cells["cell"], shape[1])
+    return band * shape[0] + row, column * shape[1] + bucket
+
+
+def _active_rows(folder: Location, blocks: Mapping[str, SparseBlock], shape: Shape, since: int) -> Rows:
+    def active(key: str) -> Rows:
+        row, bucket = _locate(key, _read(folder, blocks[key].name, ["cell"]), shape)
+        return np.unique(row[bucket >= since])
+
+    return np.unique(np.concatenate(list(thread_map(active, blocks))))
+
+
+def _move_band(
+    folder: Location,
+    blocks: Mapping[str, SparseBlock],
+    shape: Shape,
+    width: int,
+    band: int,
+    rows: Rows,
+    since: int,
+) -> dict[str, SparseBlock]:
+    """One band of new blocks, from old ones of `shape`. They are read in order of time, and each once."""
+    pieces: dict[int, list[Cells]] = {}
+    moved = {}
+
+    def save_before(bucket: float) -> None:
+        for column in [column for column in pieces if (column + 1) * width <= bucket]:
+            cells = _in_order(pieces.pop(column))
+            moved[f"{band}.{column}"] = _save(folder, cells, column * width, width)
+
+    for key in sorted(blocks, key=lambda key: blocks[key].start):
+        save_before(blocks[key].start - since)
+        row, bucket = _locate(key, cells := _read(folder, blocks[key].name), shape)
+        place = np.searchsorted(rows, row)
+        column, step = np.divmod(bucket - since, width)
+        column[rows.take(place, mode="clip") != row] = -1
+        for at in np.unique(column[column >= 0]).tolist():
+            pieces.setdefault(at, []).append(_take(cells | {"cell": place * width + step}, column == at))
+    save_before(np.inf)
+    return moved
 
 
 def _merge_tallies(
@@ -100,14 +174,8 @@ def _merge_tallies(
         if key in old:
             before = _read(folder, old[key].name)
             holds = np.searchsorted(edges, start + np.arange(width), "right")[before["cell"] % width] % 2 == 0
-            cells = _concatenate([_take(before, holds), cells] if cells else [_take(before, holds)])
-            cells = _take(cells, np.argsort(cells["cell"], kind="stable"))
-        if not len(cells["cell"]):
-            return None
-        name, buckets = fingerprint(*cells.values()), cells["cell"] % width + start
-        if key not in old or name != old[key].name:
-            write_parquet(folder, name, pa.table(cells), **_ENCODING)
-        return SparseBlock(name, int(buckets.min()), int(buckets.max()) + 1, float(cells["count"].max()))
+            cells = _in_order([_take(before, holds), cells] if cells else [_take(before, holds)])
+        return _save(folder, cells, start, width, old.get(key)) if len(cells["cell"]) else None
 
     def changes() -> Iterator[tuple[str, Cells]]:
         left = dict(old)
@@ -157,8 +225,23 @@ def _concatenate(pieces: Sequence[Cells]) -> Cells:
     return {name: np.concatenate([cells[name] for cells in pieces]) for name in pieces[0]}
 
 
-def _read(folder: Location, name: str) -> Cells:
-    table = read_parquet(folder, name)
+def _in_order(pieces: Sequence[Cells]) -> Cells:
+    cells = _concatenate(pieces)
+    return _take(cells, np.argsort(cells["cell"], kind="stable"))
+
+
+def _save(
+    folder: Location, cells: Cells, start: int, width: int, old: SparseBlock | None = None
+) -> SparseBlock:
+    """Write the cells of a block that begins at bucket `start`, unless they are the `old` ones."""
+    name, buckets = fingerprint(*cells.values()), cells["cell"] % width + start
+    if not old or name != old.name:
+        write_parquet(folder, name, pa.table(cells), **_ENCODING)
+    return SparseBlock(name, int(buckets.min()), int(buckets.max()) + 1, float(cells["count"].max()))
+
+
+def _read(folder: Location, name: str, columns: list[str] | None = None) -> Cells:
+    table = read_parquet(folder, name, columns)
     return {column: table[column].to_numpy() for column in table.column_names}
 
 

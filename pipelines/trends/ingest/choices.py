@@ -5,7 +5,10 @@ from dataclasses import dataclass, fields
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
+
 from firstsight.pipelines.runtime.settings import parse_duration
+from firstsight.pipelines.trends.ingest.retention import Retention
 from firstsight.pipelines.trends.settings import TrendIngestSettings
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
@@ -56,10 +59,18 @@ class Choices:
         return ReadOptions(**own(ReadOptions), clock=TimeOptions(**own(TimeOptions)))
 
 
+def choose_retention(settings: TrendIngestSettings, output: Output) -> Retention:
+    """`keep` may change at any time, since what has been dropped stays dropped."""
+    attrs = {} if output.overwrite else output.attrs or {}
+    keep = settings.keep or (parse_duration(attrs["keep"]) if "keep" in attrs else None)
+    since = np.datetime64(attrs["dropped_before"], "s").astype(int) if "dropped_before" in attrs else None
+    return Retention(keep, None if since is None else int(since))
+
+
 def merge_settings(settings: TrendIngestSettings, output: Output) -> Choices:
     """Refuses settings that differ from the store's, unless it is to be rebuilt or overwritten."""
     values = settings.recorded()
-    del values["set_aside"], values["encoding"]
+    del values["set_aside"], values["encoding"], values["keep"]
     if settings.watchlist:
         values["watchlist"] = list(read_watchlist(Location.of(settings.watchlist)))
     hints = {name: value for name in _HINTS if (value := values.pop(name))}

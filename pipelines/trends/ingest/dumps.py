@@ -14,6 +14,7 @@ from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.pipelines.runtime.lineage import DumpReader
 from firstsight.pipelines.trends.ingest.autumn import SECOND_PASS, settle_passes
 from firstsight.pipelines.trends.ingest.axis import build_axis
+from firstsight.pipelines.trends.ingest.retention import Retention
 from firstsight.pipelines.trends.ingest.sources import Source, as_source, place_sources
 from firstsight.pipelines.trends.ingest.strays import middle
 from firstsight.pipelines.trends.ingest.workspace import workspace
@@ -35,12 +36,16 @@ _SAME_IN_V1 = 0.9  # share of a version 1 part's rows that today's reader gives 
 
 @dataclass(frozen=True)
 class TrendReader(DumpReader):
-    """Reads posts and counts into parts in `folder`, for buckets of `bin`, if given."""
+    """Reads posts and counts into parts in `folder`, for buckets of `bin`, if given.
+
+    A part is cut where the store's `retention` has cut the others, so that they can be compared.
+    """
 
     folder: Location
     reading: ReadOptions
     set_aside: bool
     bin: timedelta | None
+    retention: Retention
 
     takes_cut_streams = True  # a collector may write to one all day
 
@@ -59,7 +64,7 @@ class TrendReader(DumpReader):
                     moved = f"SELECT * EXCLUDE file_index REPLACE (time + {part.repeat} AS time) FROM part"
                     space.save(moved, name + SECOND_PASS)
             facts.write(content := json.dumps(asdict(part)).encode())
-        return {"name": name, "part": json.loads(content)}
+        return self.retention.cut({"name": name, "part": json.loads(content)}, self.folder)
 
     def scope(self, dump: Dump) -> str:
         return str(dump.facts["part"]["topic"] or "")
@@ -90,7 +95,8 @@ class TrendReader(DumpReader):
 
     def check(self, dumps: Sequence[Dump]) -> None:
         if sources := place_sources(dumps, self.bin)[0]:
-            build_axis(settle_passes(sources), self.bin)
+            since = self.retention.advanced(sources, dumps, self.bin).since
+            build_axis(settle_passes(sources), self.bin, since)
 
     def _shared(self, old: Source, new: Source, columns: Sequence[str], needed: str) -> int:
         """How many rows agree in those `columns` that both parts have. Rows with no `needed` value do not."""

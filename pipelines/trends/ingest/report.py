@@ -1,4 +1,4 @@
-"""What ingest tells the user when it is done."""
+"""What ingest tells the user when it is done, and which options would suit the posts better."""
 
 import logging
 from collections import Counter
@@ -6,13 +6,21 @@ from collections.abc import Collection, Sequence
 
 import xarray as xr
 
-from firstsight.pipelines.trends.ingest.advice import advise
+from firstsight.pipelines.runtime.settings import parse_duration
 from firstsight.pipelines.trends.ingest.sources import Source, format_time
 from firstsight.storage.errors import format_list
 from firstsight.storage.files.locations import Location
+from firstsight.storage.trends.stored.parts import DumpSummary
 from firstsight.storage.trends.text.topics import fold
 
 log = logging.getLogger(__name__)
+
+# These four are judgements.
+_FEW_WITH_HASHTAGS = 0.2
+_NEARLY_ALL_EMPTY = 0.8
+_MIN_BUCKETS = 100  # fewer say too little about the stream
+_POSTS_IN_A_BUCKET = 10  # on average, at the size that is advised
+_SIZES = ("5min", "15min", "30min", "1h", "3h", "6h", "1d")
 
 
 def report(
@@ -47,9 +55,15 @@ def report(
         start,
         end,
     )
-    advise(parts, counts)
-    if bare := [str(source.file) for source in new if not (source.part.rows or source.part.events)]:
+    _advise(parts, counts)
+    if bare := [str(s.file) for s in new if s.name and not (s.part.rows or s.part.events)]:
         log.warning("No rows are in %s: no bucket counts as covered by it", format_list(bare, 3))
+    if old := [str(source.file) for source in new if not source.name]:
+        log.warning(
+            "Left out %s: the store has dropped all before %s UTC, and there are no later rows",
+            format_list(old, 3),
+            _dropped_before(counts),
+        )
     if kept:
         names = format_list([str(file) for file in sorted(kept)], 3)
         log.info("It also keeps %s from earlier runs", names)
@@ -59,6 +73,38 @@ def report(
         spellings = Counter(map(fold, counts["topic"].values))
         if alike := [topic for topic, number in spellings.items() if number > 1]:
             log.warning("Topics that differ only in case are kept apart: %s", format_list(alike, 3))
+
+
+def report_drop(counts: xr.Dataset) -> None:
+    log.info("To keep %s, dropped what came before %s UTC", counts.attrs["keep"], _dropped_before(counts))
+
+
+def _dropped_before(counts: xr.Dataset) -> str:
+    return str(counts.attrs["dropped_before"]).replace("T", " ")
+
+
+def _advise(parts: Sequence[DumpSummary], counts: xr.Dataset) -> None:
+    """`parts` are the dumps that this run read, and `counts` the whole store."""
+    parts = [part for part in parts if part.kind != "counts"]
+    if not (posts := sum(part.rows for part in parts)):
+        return
+    topical, authored = sum(part.topical for part in parts), sum(part.authored for part in parts)
+    log.info("%s of the posts had a topic, and %s an author", _share(topical, posts), _share(authored, posts))
+    if topical < _FEW_WITH_HASHTAGS * posts and any(part.kind == "hashtags" for part in parts):
+        log.warning("Few posts have a hashtag: to count their words, pass --topics words --rebuild")
+
+    total, seconds = counts["total"].values[counts["covered"].values], counts.attrs["bin_seconds"]
+    if len(total) >= _MIN_BUCKETS and (empty := (total == 0).sum()) >= _NEARLY_ALL_EMPTY * len(total):
+        least = max(2, _POSTS_IN_A_BUCKET / total.mean()) * seconds
+        size = next((size for size in _SIZES if parse_duration(size).total_seconds() >= least), _SIZES[-1])
+        if parse_duration(size).total_seconds() > seconds:
+            share = _share(empty, len(total))
+            log.warning("%s of the buckets are empty: for larger ones, pass --bin %s --rebuild", share, size)
+
+
+def _share(some: int, whole: int) -> str:
+    """A percentage that is 0 or 100 only if it is so exactly."""
+    return f"{min(max(some / whole, 0.01), 0.99) if 0 < some < whole else some / whole:.0%}"
 
 
 def _plural(number: int, noun: str) -> str:

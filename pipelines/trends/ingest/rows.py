@@ -69,6 +69,20 @@ def assign_rows(old: IngestState, spans: Sequence[Span], folder: Location, min_c
     return rows
 
 
+def move_pending(old: IngestState, since: int, folder: Location) -> list[PendingCounts]:
+    """The pending counts from bucket `since` on, which becomes the first."""
+    tasks = [(_move_pending, (folder, file, old.topics, since)) for file in old.waiting]
+    return [file for file in run_tasks(tasks, "Moving") if file.size]
+
+
+def _move_pending(folder: Location, file: PendingCounts, topics: str, since: int) -> PendingCounts:
+    name = fingerprint(file, topics, since)
+    with workspace(folder, 1, waiting=[file.name], topics=[topics]) as space:
+        query = f"""SELECT * REPLACE (bucket - {since} AS bucket)
+            FROM ({_pending([file])}) ANTI JOIN topics USING (topic) WHERE bucket >= {since}"""
+        return PendingCounts(name, space.save(query, name), [])
+
+
 def _assign_rows(
     folder: Location,
     tallies: list[str],

@@ -1,10 +1,11 @@
 """The dumps that count, each with the times in which it does."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +28,11 @@ class Source:
 
 
 def as_source(dump: Dump) -> Source:
-    facts = dump.facts["part"]
-    return Source(dump.file, dump.facts["name"], DumpSummary(**facts | {"step": Step(**facts["step"])}))
+    return Source(dump.file, dump.facts["name"], as_summary(dump.facts))
+
+
+def as_summary(facts: Mapping[str, Any]) -> DumpSummary:
+    return DumpSummary(**facts["part"] | {"step": Step(**facts["part"]["step"])})
 
 
 def place_sources(dumps: Sequence[Dump], size: timedelta | None) -> tuple[list[Source], list[Problem]]:
@@ -36,9 +40,9 @@ def place_sources(dumps: Sequence[Dump], size: timedelta | None) -> tuple[list[S
 
     `size` is that of a bucket, if it is known. The problems tell of the stray times.
     """
-    ordered = map(as_source, sorted(dumps, key=lambda dump: (dump.digest, dump.facts["part"]["topic"] or "")))
-    if not (sources := [source for source in ordered if source.part.rows]):
+    if not (dumps := [dump for dump in dumps if dump.facts["part"]["rows"]]):
         return [], []
+    sources = list(map(as_source, sorted(dumps, key=lambda d: (d.digest, d.facts["part"]["topic"] or ""))))
     stretches = [(first, last, weight) for s in sources for first, last, weight in s.part.stretches]
     min_gap = max(MIN_GAP, 2 * int(size.total_seconds()) if size else 0)
     files = [(source.part.first, source.part.last) for source in sources]

@@ -38,7 +38,7 @@ class IngestState:
     """The files behind a counts store. Each is complete before it is recorded here, and never changes.
 
     Attributes:
-        basis: A fingerprint of all that every count depends on, such as the time axis' origin.
+        basis: A fingerprint of all that every count depends on, such as the time axis' `origin`.
         sources: The buckets of each part that is counted, by its name and the rounding of its times.
         topics: The file of the topics in the order of their rows.
         totals: The file of each bucket's total.
@@ -53,6 +53,7 @@ class IngestState:
     waiting: list[PendingCounts] = field(default_factory=list)
     blocks: dict[str, SparseBlock] = field(default_factory=dict)
     readings: LastReadings | None = None
+    origin: int = 0
 
     @classmethod
     def read(cls, output: Output) -> Self:

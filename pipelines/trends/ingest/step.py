@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xarray as xr
 
 from firstsight.pipelines.runtime.blocks import write
@@ -18,8 +19,14 @@ from firstsight.pipelines.runtime.intake import Intake, Listing, take_in, warn_o
 from firstsight.pipelines.runtime.settings import format_duration
 from firstsight.pipelines.trends.ingest.autumn import SECOND_PASS, settle_passes
 from firstsight.pipelines.trends.ingest.axis import TimeAxis, build_axis
-from firstsight.pipelines.trends.ingest.blocks import block_shape, dense_blocks, merge_tallies
-from firstsight.pipelines.trends.ingest.choices import Choices, merge_settings
+from firstsight.pipelines.trends.ingest.blocks import (
+    active_rows,
+    block_shape,
+    dense_blocks,
+    merge_tallies,
+    move_blocks,
+)
+from firstsight.pipelines.trends.ingest.choices import Choices, choose_retention, merge_settings
 from firstsight.pipelines.trends.ingest.dumps import (
     TrendReader,
     check_set_aside,
@@ -27,8 +34,9 @@ from firstsight.pipelines.trends.ingest.dumps import (
     with_stretches,
     write_set_aside,
 )
-from firstsight.pipelines.trends.ingest.report import report
-from firstsight.pipelines.trends.ingest.rows import assign_rows, write_topics
+from firstsight.pipelines.trends.ingest.report import report, report_drop
+from firstsight.pipelines.trends.ingest.retention import Retention, is_dropped
+from firstsight.pipelines.trends.ingest.rows import assign_rows, move_pending, write_topics
 from firstsight.pipelines.trends.ingest.sources import Source, as_source, format_time, place_sources
 from firstsight.pipelines.trends.ingest.state import IngestState
 from firstsight.pipelines.trends.ingest.tallies import cut_spans, last_readings, source_ranges, tally
@@ -75,16 +83,19 @@ def ingest_files(listing: Listing, out: PathLike | None, settings: TrendIngestSe
     with use_cluster(settings), open_output(out, COUNTS, settings.overwrite) as output:
         check_visible(output)
         choices, old = merge_settings(settings, output), Manifest.of(output, Dump)
-        before = set(output.parts.children())
+        before, earlier = set(output.parts.children()), choose_retention(settings, output)
         try:
-            intake = _take_in(listing, old, output, choices, settings)
+            intake = _take_in(listing, old, output, choices, earlier, settings)
             sources, strays = place_sources(intake.counted, choices.bin)
+            if (retention := earlier.advanced(sources, intake.counted, choices.bin)) != earlier:
+                intake = replace(intake, dumps=retention.drop(intake.dumps, output.parts))
+                sources, strays = place_sources(intake.counted, choices.bin)
             if not sources:
                 files = format_list([str(dump.file) for dump in intake.dumps])
                 raise InputError(f"no posts or counts are in {files or 'the sources'}")
             problems = [*intake.problems, *([] if aside else _bad_rows(intake, output.parts)), *strays]
             manifest = Manifest(intake.dumps, mark_new(problems, old.problems))
-            plan, state = _plan(output, settle_passes(sources), choices)
+            plan, state = _plan(output, settle_passes(sources), choices, retention)
         except InputError:
             sweep_parts(output, before)
             raise
@@ -97,18 +108,26 @@ def ingest_files(listing: Listing, out: PathLike | None, settings: TrendIngestSe
             output,
             {*state.files(), *(d.facts["name"] + end for d in intake.dumps for end in ("", SECOND_PASS))},
         )
-    kept = {dump.file for dump in intake.counted} - set(listing.files)
+    kept = {dump.file for dump in intake.counted if not is_dropped(dump)} - set(listing.files)
     report(output.store, counts, [as_source(dump) for dump in intake.new], kept, aside)
+    if retention != earlier:
+        report_drop(counts)
     warn_of(problems)
     return counts
 
 
 def _take_in(
-    listing: Listing, old: Manifest[Dump], output: Output, choices: Choices, settings: TrendIngestSettings
+    listing: Listing,
+    old: Manifest[Dump],
+    output: Output,
+    choices: Choices,
+    retention: Retention,
+    settings: TrendIngestSettings,
 ) -> Intake:
     """Read the new files, or all of them if the store starts afresh or is to read them in another way."""
     reading = choices.read_options(settings.encoding, store_key(output.store))
-    reader = TrendReader(output.parts, reading, bool(settings.set_aside) or settings.keep_going, choices.bin)
+    sets_aside = bool(settings.set_aside) or settings.keep_going
+    reader = TrendReader(output.parts, reading, sets_aside, choices.bin, retention)
     if choices.reads_again:
         listing = listing.with_files_of(old)
     afresh = settings.overwrite or choices.outdates_parts
@@ -131,10 +150,12 @@ def _bad_rows(intake: Intake, folder: Location) -> list[Problem]:
     ]
 
 
-def _plan(output: Output, sources: Sequence[Source], choices: Choices) -> tuple[Plan, IngestState]:
+def _plan(
+    output: Output, sources: Sequence[Source], choices: Choices, retention: Retention
+) -> tuple[Plan, IngestState]:
     """The store that holds these dumps."""
     chosen, hints = choices.settings, choices.hints
-    axis = build_axis(sources, choices.bin)
+    axis = build_axis(sources, choices.bin, retention.since)
     has_hashtags = any(source.part.kind in ("hashtags", "words") for source in sources)
     min_count = chosen["min_count"] or (_MIN_HASHTAG_POSTS if has_hashtags else 1)
     settings = {**chosen, "bin": format_duration(timedelta(seconds=axis.bin)), "min_count": min_count}
@@ -142,13 +163,21 @@ def _plan(output: Output, sources: Sequence[Source], choices: Choices) -> tuple[
 
     authored = any(source.part.authored for source in sources)
     state = IngestState() if choices.changed else IngestState.read(output)
-    basis = fingerprint(axis.origin, axis.bin, fractional, *["authors"] * authored)
+    rules, listed = (axis.bin, fractional, *["authors"] * authored), list(chosen["watchlist"] or [])
+    basis = fingerprint(axis.origin, *rules)
+    if retention.since is not None and state.origin < axis.origin:
+        since, offset = divmod(axis.origin - state.origin, axis.bin)
+        is_alike = state.basis == fingerprint(state.origin, *rules) and not offset
+        state = (
+            replace(_drop_buckets(state, since, listed, folder), basis=basis) if is_alike else IngestState()
+        )
     # A part may have rows past the end of an axis that has become shorter, and they must not be counted.
     if state.basis != basis or any(stop > axis.size for _, stop in state.sources.values()):
-        listed = list(chosen["watchlist"] or [])
         name = state.topics or write_topics(pa.array(listed, "string"), fingerprint("topics", listed), folder)
         state = IngestState(basis, topics=name)
     state = _update_counts(state, sources, axis, settings | {"hash_key": store_key(output.store)}, folder)
+
+    state = replace(state, origin=axis.origin)
 
     topics = read_parquet(folder, state.topics)["topic"].to_numpy()
     total = read_parquet(folder, state.totals)["total"].to_numpy()
@@ -158,9 +187,26 @@ def _plan(output: Output, sources: Sequence[Source], choices: Choices) -> tuple[
     values = {"topic": topics, "time": axis.times(), "covered": axis.covered(sources), "total": total}
     values |= {"span": np.array(AUTHOR_SPANS)} if authored else {}
     frame = COUNTS.dataset(values, bin_seconds=axis.bin, bin_is_guess=axis.is_guess, hints=dict(hints))
+    frame = frame.assign_attrs(retention.attrs)
     grid, blocks = dense_blocks(state.blocks, len(topics), axis.size, folder, dtype)
     types = {"count": dtype} | (AUTHOR_TYPES if authored else {})
     return Plan(COUNTS, settings, frame, grid, types, blocks, records=state.as_records()), state
+
+
+def _drop_buckets(old: IngestState, since: int, listed: Sequence[str], folder: Location) -> IngestState:
+    """The state from bucket `since` on, without the topics that have no post there and are not `listed`."""
+    names = read_parquet(folder, old.topics)["topic"]
+    watched = np.flatnonzero(pc.is_in(names, pa.array(listed, names.type)))
+    rows = np.union1d(active_rows(old.blocks, len(names), since, folder), watched)
+    write_parquet(folder, totals := fingerprint(old.totals, since), read_parquet(folder, old.totals)[since:])
+    return IngestState(
+        # Parts that have gone still bear on the first bucket, so it is counted again.
+        sources={key: (max(a - since, 0), max(b - since, 1)) for key, (a, b) in old.sources.items()},
+        topics=write_topics(names.take(rows), fingerprint(old.topics, rows), folder),
+        totals=totals,
+        waiting=move_pending(old, since, folder),
+        blocks=move_blocks(old.blocks, block_shape(len(names)), block_shape(len(rows)), rows, since, folder),
+    )
 
 
 def _update_counts(
@@ -176,10 +222,11 @@ def _update_counts(
         totals[: len(before)] = before
     tally(spans, folder, totals, settings["hash_key"])
     rows = assign_rows(old, spans, folder, settings["min_count"])
-    if old.blocks and block_shape(rows.size) != block_shape(len(read_parquet(folder, old.topics))):
-        return _update_counts(IngestState(old.basis, topics=rows.topics), sources, axis, settings, folder)
+    blocks, held = old.blocks, len(read_parquet(folder, old.topics, ["row"]))
+    if block_shape(held) != block_shape(rows.size):
+        blocks = move_blocks(blocks, block_shape(held), block_shape(rows.size), np.arange(held), 0, folder)
     write_parquet(folder, name := fingerprint(totals), pa.table({"total": totals}))
-    blocks = merge_tallies(old.blocks, spans, rows, folder)
+    blocks = merge_tallies(blocks, spans, rows, folder)
     ranges = source_ranges(sources, axis)
     readings = last_readings(spans[-1], max(start for start, _ in ranges.values()), old.readings, folder)
     return IngestState(old.basis, ranges, rows.topics, name, rows.waiting, blocks, readings)

@@ -44,6 +44,7 @@ class Span:
 
     `tables` gives the seconds to add to each table's times, and the unit to round them down to.
     `look_back` is how many earlier buckets are read to count authors; 0 if the store has none.
+    `earliest` is the second from which a table's rows are used, which may be before the `origin`.
     """
 
     origin: int
@@ -56,6 +57,7 @@ class Span:
     cumulative: bool
     fractional: bool
     look_back: int
+    earliest: int
 
     @cached_property
     def name(self) -> str:
@@ -100,7 +102,7 @@ def cut_spans(
         posts = tuple(source.name for source in found if source.part.kind != "counts")
         snaps = {s.name: axis.snap(s) for s in earlier if s.part.kind == "counts"}
         snaps |= {readings.name: (0, 1)} if readings else {}
-        rules = overlap, cumulative, fractional, look_back
+        rules = overlap, cumulative, fractional, look_back, axis.origin - axis.before * axis.bin
         spans.append(Span(axis.origin, axis.bin, start, stop, posts, snaps, *rules))
     return spans
 
@@ -220,8 +222,8 @@ def _table_rows(span: Span) -> str:
     nudge, unit = (
         f"{list(values)}[file_index::INT + 1]" for values in zip(*span.tables.values(), strict=True)
     )
-    snapped = f"time + {nudge} - (time + {nudge} - ({span.origin})) % {unit}"
-    since = span.origin if span.cumulative else start
+    snapped = f"time + {nudge} - (time + {nudge} - ({span.earliest})) % {unit}"
+    since = span.earliest if span.cumulative else start
     # The inner bounds let DuckDB skip most of a long file. No stamp moves by more than a day.
     rows = f"""FROM (
             SELECT {snapped} AS time, time AS stamp, topic, count, file_index

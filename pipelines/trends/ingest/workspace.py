@@ -62,11 +62,11 @@ def workspace(folder: Location, threads: int, **views: Sequence[str]) -> Iterato
         yield PartsDatabase(db, folder, Path(scratch))
 
 
-def read_parquet(folder: Location, name: str) -> pa.Table:
+def read_parquet(folder: Location, name: str, columns: list[str] | None = None) -> pa.Table:
     """A small file, whole."""
     if (content := (file := folder / f"{name}.parquet").read()) is None:
         raise InputError(f"{file} is missing from the store: ingest all the dumps again, with --overwrite")
-    return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    return pq.ParquetFile(pa.BufferReader(content)).read(columns, use_threads=False)
 
 
 def write_parquet(folder: Location, name: str, table: pa.Table, **options: Any) -> None:

@@ -2,6 +2,8 @@
 
 The buckets before the store's ``applies_from`` are never scored again, as their models may be gone. If the
 store's blocks or axes have to change, those scores are first copied into the new arrangement, by label.
+
+Scores are kept in the same way when retention has dropped the counts that they looked back on.
 """
 
 import logging
@@ -48,14 +50,21 @@ _V1_COLUMNS = {
 _V1_NEIGHBOR_COLUMNS = {"reference": "i", "topic": "T", "onset": "M", "shift": "i", "share": "f"}
 _V1_NEIGHBORS = 5  # at most
 
+_LATE = np.timedelta64(1, "D")  # a judgement: how far back late posts are still scored, right after a drop
+
 
 def with_all_blocks(plan: Plan, make_block: MakeBlock) -> Plan:
     """The plan of a scan in which one model scores every bucket."""
     return _with_blocks(plan, make_block, 0, Ledger())
 
 
-def write_scores(output: Output, plan: Plan, make_block: MakeBlock, keep_past: bool) -> xr.Dataset:
-    """Write a scan whose `plan` has no blocks yet, and leave to earlier models the buckets they scored."""
+def write_scores(
+    output: Output, plan: Plan, make_block: MakeBlock, keep_past: bool, look_back: int
+) -> xr.Dataset:
+    """Write a scan whose `plan` has no blocks yet, and leave to earlier models the buckets they scored.
+
+    `look_back` is how many earlier buckets decide an alert.
+    """
     if not _has_past(output, plan, keep_past):
         return write(output, with_all_blocks(_knowing_version_1(plan), make_block), "Scanning")
     old = Input(output.store.url, SCORES)
@@ -68,7 +77,11 @@ def write_scores(output: Output, plan: Plan, make_block: MakeBlock, keep_past: b
 
     # A new model takes over at the store's last bucket, which may still have been filling.
     times, is_new = plan.frame["time"].values, last_model != plan.settings["model"]
-    start = old.dataset["time"].values[-1] if is_new else np.datetime64(old.dataset.attrs["applies_from"])
+    last = old.dataset["time"].values[-1]
+    start = last if is_new else np.datetime64(old.dataset.attrs.get("applies_from", times[0]))
+    if _has_dropped(old.dataset.attrs, plan):
+        needs_dropped = np.datetime64(plan.frame.attrs["dropped_before"]) + look_back * _bucket(plan.frame)
+        start = max(start, min(max(needs_dropped, last - _LATE), last))
     if start > times[-1]:  # a stray time had stretched the axis, and no model has scored what came since
         start = _last_scored(old, times[-1])
     kept = int(np.searchsorted(times, start))
@@ -81,15 +94,22 @@ def write_scores(output: Output, plan: Plan, make_block: MakeBlock, keep_past: b
     )
     output = replace(output, overwrite=True)
     if not continues(plan, Ledger.read(output.store)):
-        write(output, _rearranged(old, plan, output), "Keeping earlier scores")
+        write(output, _rearranged(old, plan, make_block, output), "Keeping earlier scores")
     return write(output, _with_blocks(plan, make_block, kept, Ledger.read(output.store)), "Scanning")
 
 
 def _has_past(output: Output, plan: Plan, keep_past: bool) -> bool:
-    if output.attrs is None or (output.overwrite and not keep_past):
+    if output.attrs is None:
         return False
-    is_new = output.attrs["settings"]["model"] != plan.settings["model"]
-    return keep_past if is_new else "applies_from" in output.attrs
+    if output.attrs["settings"]["model"] != plan.settings["model"]:
+        return keep_past
+    is_kept = "applies_from" in output.attrs and (keep_past or not output.overwrite)
+    return is_kept or _has_dropped(output.attrs, plan)
+
+
+def _has_dropped(old: Mapping[str, Any], plan: Plan) -> bool:
+    """Whether retention has dropped counts since the store with these attributes was scanned."""
+    return bool(plan.frame.attrs.get("dropped_before", "") > old.get("dropped_before", ""))
 
 
 def _shares_buckets(old: xr.Dataset, new: xr.Dataset) -> bool:
@@ -148,7 +168,7 @@ def _with_blocks(plan: Plan, make_block: MakeBlock, kept: int, ledger: Ledger) -
     return replace(plan, blocks=blocks, kept_blocks=settled)
 
 
-def _rearranged(old: Input, plan: Plan, output: Output) -> Plan:
+def _rearranged(old: Input, plan: Plan, make_block: MakeBlock, output: Output) -> Plan:
     """A plan that copies the store, as far as it goes, into the blocks and onto the axes of `plan`."""
     stored, ledger = old.dataset, Ledger.read(output.store)
     ledger.collect(output.store)
@@ -157,12 +177,16 @@ def _rearranged(old: Input, plan: Plan, output: Output) -> Plan:
     frame.attrs = {name: value for name, value in stored.attrs.items() if name != "fingerprint"}
     grid = Grid({dim: frame.sizes[dim] for dim in plan.grid.sizes}, plan.grid.chunks)
     old_rows, old_steps = _positions(stored, frame["topic"].values, frame["time"].values)
-    alerts = _alerts_by_block(read_rows(output.store, ledger.pages), frame, grid, output)
+    since = plan.frame.attrs.get("dropped_before")
+    alerts = _alerts_by_block(read_rows(output.store, ledger.pages), frame, grid, output, since)
     names, version, blocks = [name for name in plan.blocked if name in stored], old.version(), {}
     for key in grid.keys():  # noqa: SIM118
         region = grid.region(key)
         rows, steps = old_rows[region["topic"]], old_steps[region["time"]]
         if (rows < 0).all() or (steps < 0).all():
+            continue
+        # Each drop moves the blocks' edges, and copying all that old blocks touch would soon fill the grid.
+        if since and key not in alerts and not make_block(key, region["time"].start, False):
             continue
         found, span = rows[rows >= 0], slice(int(steps[steps >= 0][0]), int(steps[-1]) + 1)
         if old.fingerprint(topic=slice(found.min(), found.max() + 1), time=span):
@@ -179,8 +203,11 @@ def _positions(dataset: xr.Dataset, topics: Any, times: Any) -> tuple[NDArray[np
 
 
 def _alerts_by_block(
-    alerts: pd.DataFrame, frame: xr.Dataset, grid: Grid, output: Output
+    alerts: pd.DataFrame, frame: xr.Dataset, grid: Grid, output: Output, since: str | None
 ) -> dict[str, pd.DataFrame]:
+    """Those from before `since` are left to retention."""
+    if len(alerts) and since:
+        alerts = alerts[alerts["time"] >= np.datetime64(since)]
     if alerts.empty:
         return {}
     rows, steps = _positions(frame, alerts["topic"], alerts["time"])

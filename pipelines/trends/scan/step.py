@@ -1,5 +1,6 @@
 """`trends scan`: every topic's score at every time, and the alerts."""
 
+import logging
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -10,7 +11,7 @@ import xarray as xr
 
 from firstsight.pipelines.runtime.blocks import deliver
 from firstsight.pipelines.runtime.cluster import Shared, use_cluster
-from firstsight.pipelines.runtime.settings import format_duration
+from firstsight.pipelines.runtime.settings import format_duration, spell_seconds
 from firstsight.pipelines.trends.counts import Counts
 from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.scan.block import Place, alert_reach, score_block
@@ -26,6 +27,8 @@ from firstsight.storage.schemas.trends import SCORES
 from firstsight.storage.store.inputs import DatasetLike
 from firstsight.storage.store.outputs import Output, open_output
 from firstsight.storage.store.plans import Block, Grid, Plan, TableGroup
+
+log = logging.getLogger(__name__)
 
 
 def scan(counts: DatasetLike, model: DatasetLike, out: PathLike | None = None, **options: Any) -> xr.Dataset:
@@ -53,7 +56,8 @@ def scan(counts: DatasetLike, model: DatasetLike, out: PathLike | None = None, *
             )
             table = TableGroup("alerts", alerts_group, ["stories"], stories.tables)
             plan = replace(plan, frame=plan.frame.assign_attrs(stories.attrs), table=table)
-            scores = write_scores(output, plan, make_block, settings.keep_past)
+            look_back = alert_reach(fitted) + fitted.look_back
+            scores = write_scores(output, plan, make_block, settings.keep_past, look_back)
             stories.commit()
             return scores
 
@@ -79,9 +83,17 @@ def _check(counts: Counts, model: TrendModel) -> None:
             "name them, with --author-column if need be, or fit a model on these counts"
         )
     if (covered := counts.known.sum()) < (needed_buckets := model.warm_up):
+        more = "Ingest with a longer --keep" if counts.dropped_before else "Add earlier data"
         raise InputError(
             f"{counts.name} covers {covered} buckets, which is too little history: the model needs "
-            f"{needed_buckets} before its first score. Add earlier data, or fit with a shorter --warm-up"
+            f"{needed_buckets} before its first score. {more}, or fit with a shorter --warm-up"
+        )
+    if counts.dropped_before and counts.stop < model.look_back:
+        log.warning(
+            "%s keeps less than the %s that the model looks back, so new scores may be less exact: "
+            "ingest with a longer --keep, or fit a model on these counts",
+            counts.name,
+            spell_seconds(model.look_back * model.bin_seconds),
         )
 
 
@@ -97,6 +109,7 @@ def _plan(counts: Counts, model: TrendModel, settings: ScanOutputSettings) -> Pl
         horizon=model.horizon,
         persistence=model.persistence,
         cooldown=model.cooldown,
+        **({"dropped_before": counts.dropped_before} if counts.dropped_before else {}),
     )
     recorded = {
         name: value for name, value in settings.recorded().items() if name in ScanSettings.model_fields

@@ -47,6 +47,7 @@ class Archive:
         self._firsts, self._lasts = (
             np.reshape(times, (-1, 2)).T.astype(int) - self._origin
         ) // self.clock.seconds
+        self.has_dropped = bool(counts.dropped_before)
         self._is_there: dict[int, bool] = {}
 
     @property
@@ -55,8 +56,8 @@ class Archive:
 
     @property
     def parts(self) -> dict[str, int]:
-        """The name of each part of posts, with the time of its first post in seconds."""
-        return {dump.facts["name"]: dump.facts["part"]["first"] for dump in self._dumps}
+        """The name of each part of posts, as first read, with the time of its first post in seconds."""
+        return {d.facts.get("cut_from", d.facts["name"]): d.facts["part"]["first"] for d in self._dumps}
 
     @cached_property
     def _key(self) -> str:

@@ -58,8 +58,13 @@ class StoryWriter:
         new.parts, life, start = self._archive.parts, new.life * size, int(times[0])
 
         # `since` is where the posts have changed. The alerts may have from the start of a page of theirs on.
-        since = _first_change(old, new) if old.basis == basis and table.is_update else start
-        earliest = since if table.changed is None else min(since, start + table.changed * page_seconds)
+        # Retention has the tables written anew, but leaves the stories that it has not cut as they are.
+        is_moved = self._archive.has_dropped and not table.is_update
+        since = start
+        if old.basis == basis and (table.is_update or is_moved):
+            since = _first_change(old, new, self._origin if self._archive.has_dropped else -np.inf)
+        changed = table.changed if table.is_update else 0
+        earliest = since if changed is None else min(since, start + changed * page_seconds)
         page = max((earliest - 2 * life - horizon * size - start) // page_seconds, 0)
         first_alert, rows = table.read(page)
         alerts = rows.reindex(columns=list(_ALERT_TYPES)).astype(_ALERT_TYPES)
@@ -72,7 +77,8 @@ class StoryWriter:
         links = self._link(alerts, kept, loaded, horizon)
         links = links[links["born"] + life >= start]  # older ones have left the store for good
         changes = pd.concat([before, links])[list(_LINK_TYPES)].drop_duplicates(keep=False)
-        since = min([since, *changes["time"].nsmallest(1)])
+        since = min([since, *changes.loc[changes["time"] >= start, "time"].nsmallest(1)])
+        changes = changes if table.is_update else pd.concat([changes, links[links["time"] < start]])
         story = links.set_index("id")["story"].reindex(alerts["id"]).to_numpy()
         stories = self._describe(alerts.assign(story=story), links, changes, pages, since, horizon)
 
@@ -84,7 +90,12 @@ class StoryWriter:
         new.sizes |= {name: int(sizes.get(name, 0)) for name in set(links["page"])}
         # Until the store is published, the next run must look as far back as this one did.
         self._pages.write_index(
-            replace(old, life=new.life, sizes=old.sizes | new.sizes, unsure_from=min(since, earliest))
+            replace(
+                old,
+                life=new.life,
+                sizes=old.sizes | new.sizes,
+                unsure_from=since if is_moved else min(since, earliest),
+            )
         )
         self._pages.write("alerts", pages, links.sort_values(["time", "topic"]))
         self._pages.write("stories", pages, stories)
@@ -158,10 +169,10 @@ class StoryWriter:
         return rows.assign(page=rows["page"].astype(np.int64).astype(str))
 
 
-def _first_change(old: Index, new: Index) -> int:
-    """The earliest time at which the posts that are scanned may differ."""
-    parts = old.parts | new.parts
-    changed = [parts[name] - new.seconds for name in old.parts.keys() ^ new.parts.keys()]
+def _first_change(old: Index, new: Index, dropped_before: float) -> int:
+    """The earliest time at which the posts that are scanned may differ, other than by retention."""
+    parts = {name: first for name, first in old.parts.items() if first >= dropped_before} | new.parts
+    changed = [parts[name] - new.seconds for name in parts.keys() - (old.parts.keys() & new.parts.keys())]
     return min(
         [old.last_bucket, new.last_bucket, *changed, *([] if old.unsure_from is None else [old.unsure_from])]
     )

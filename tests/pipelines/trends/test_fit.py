@@ -10,6 +10,7 @@ import xarray as xr
 
 from firstsight import InputError
 from firstsight.pipelines.trends.fit import auto
+from firstsight.pipelines.trends.fit.outcomes import find_topics
 from firstsight.pipelines.trends.fit.step import fit
 from firstsight.pipelines.trends.scan.alerts import alerts
 from firstsight.pipelines.trends.scan.step import scan
@@ -102,6 +103,11 @@ def test_onsets_match_with_a_hash_in_any_case_and_time_zone(model, caplog):
     typed.loc[len(typed)] = ["absent", typed["onset"][0]]
     assert trends_of(fit(counts, typed)) == trends_of(model)
     assert '"absent"' in caplog.text
+
+
+def test_a_typed_topic_is_folded_as_ingest_folds_it():
+    stored = pd.Index(["strasse", "istanbul"])
+    assert find_topics(stored, pd.Index(["#\u0130stanbul", " Stra\u00dfe", "izmir"])).tolist() == [1, 0, -1]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from backports import zstd
 
 from firstsight import InputError
 from firstsight.pipelines.trends.ingest import dumps
-from firstsight.storage.store.manifest import only_copies, read_problems
+from firstsight.storage.store.manifest import read_problems
 from firstsight.trends import ingest
 
 from support.dump_files import at, save, save_counts, save_posts, series
@@ -198,7 +198,6 @@ def test_overwrite_refuses_to_erase_the_only_copy_of_a_dump(folder):
     moved.rename(folder / "3")
     assert total(overwrite=True, bin="1h") == 10
     gone.unlink()
-    assert only_copies("out") == ["in/1"]
     with pytest.raises(InputError, match=r'only copy of 7 rows.*"in/1".*--allow-loss'):
         total(overwrite=True)
     assert total() == 10
