@@ -1,82 +1,107 @@
-"""`show`: what a store holds, and its alerts or labels as rows."""
+"""`show`: what a store holds, and its stories, alerts or labels."""
 
 from datetime import timedelta
 from typing import Any
 
 import pandas as pd
+import xarray as xr
 
 from firstsight.pipelines.images.report.summaries import cluster_rows
 from firstsight.pipelines.reports.short_list import short_list
 from firstsight.pipelines.runtime.settings import format_duration
 from firstsight.pipelines.show_settings import ShowSettings
+from firstsight.pipelines.trends.stories.listing import as_list, counted
 from firstsight.storage.errors import InputError
-from firstsight.storage.store.inputs import DatasetLike, open_any
+from firstsight.storage.schemas.trends import COUNTS
+from firstsight.storage.store.inputs import DatasetLike, Input, open_any
+from firstsight.storage.trends.cells import StoredCells
 
 # The dimension that a kind's rows lie along, and the column that ranks them.
 _ROWS = {
-    "scores": ("alert", "forecast"),
     "predictions": ("image", "novelty"),
-    "image clusters": ("cluster", "excess"),
     "features": ("image", None),
     "trend model": ("reference", None),
     "trend shapes": ("reference", None),
-    "counts": ("topic", None),
     "series labels": ("series", None),
+}
+# What the first line counts in each kind of the trends job. Their other dimensions are details.
+_COUNTED = {
+    "counts": {"topic": "topic"},
+    "scores": {"topic": "topic"},
+    "trend model": {"reference": "past example", "example": "voting window"},
+    "trend shapes": {"cluster": "shape", "reference": "past trend"},
+    "backtest": {"detector": "detector"},
 }
 # Attributes that `describe` gives a line of their own, or leaves out.
 _HIDDEN_ATTRS = {"kind", "bin_seconds", "format_version", "fingerprint", "settings", "signals", "calibration"}
 _HIDDEN_ATTRS |= {"stories"}
 
 
-def describe(store: DatasetLike) -> str:
-    """A few lines on what a store holds."""
+def describe(store: DatasetLike, details: bool = True) -> str:
+    """A few lines on what a store holds. The `details` are its variables, settings and other attributes."""
     dataset = open_any(store)
-    sizes = ", ".join(f"{dim} {size:,}" for dim, size in dataset.sizes.items())
-    lines = [f"{dataset.attrs.get('kind', 'dataset')}: {sizes}"]
+    kind = dataset.attrs.get("kind", "dataset")
+    if details or kind not in _COUNTED:
+        sizes = [f"{dim} {size:,}" for dim, size in dataset.sizes.items()]
+    else:
+        sizes = [counted(n, noun) for dim, noun in _COUNTED[kind].items() if (n := dataset.sizes.get(dim))]
+    lines = [f"{kind}: {', '.join(sizes) or 'empty'}"]
     if "time" in dataset.dims and "bin_seconds" in dataset.attrs:
         first, last = (pd.Timestamp(time) for time in dataset["time"].values[[0, -1]])
         size = format_duration(timedelta(seconds=dataset.attrs["bin_seconds"]))
-        lines.append(f"  buckets of {size}, from {first} to {last} UTC")
-    lines.append(f"  variables: {', '.join(map(str, dataset.data_vars))}")
+        lines.append(f"buckets of {size}, from {first} to {last} UTC")
+    return "\n  ".join(lines + _details(dataset) * (details or kind not in _COUNTED))
+
+
+def _details(dataset: xr.Dataset) -> list[str]:
+    lines = [f"variables: {', '.join(map(str, dataset.data_vars))}"]
     facts = {name: value for name, value in dataset.attrs.items() if name not in _HIDDEN_ATTRS}
     groups = {name: value for name, value in facts.items() if isinstance(value, dict)}
     groups["settings"] = dataset.attrs.get("settings", {})
     groups["facts"] = {name: value for name, value in facts.items() if name not in groups}
     for name, group in groups.items():
         if pairs := [f"{key} {_format(value)}" for key, value in group.items() if value not in (None, [])]:
-            lines.append(f"  {name}: {', '.join(pairs)}")
-    return "\n".join(lines)
+            lines.append(f"{name}: {', '.join(pairs)}")
+    return lines
+
+
+def _format(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
-    """The store's rows: alerts for scores, images for features and predictions, and so on.
+    """The store's rows: alerts for scores, topics with their posts for counts, images for predictions.
 
     The options are the fields of `ShowSettings`. With ``top``, the rows come ranked.
     """
     settings, dataset = ShowSettings.parse(options), open_any(store)
     kind = dataset.attrs.get("kind")
-    dim, rank = _ROWS.get(str(kind), (None, None))
     if settings.since and kind != "scores":
         raise InputError(f"--since picks alerts, and this store holds {kind}: name a store of scores")
     if kind == "scores":
-        from firstsight.pipelines.trends.scan.alerts import alerts
+        return _alerts(store, settings)
+    if kind == "counts":
+        posts = StoredCells(Input(store, COUNTS)).totals()
+        rows = pd.DataFrame({"topic": dataset["topic"].values.astype(object), "posts": posts})
+        return short_list(rows, settings, "posts")
+    if kind == "image clusters":
+        return short_list(cluster_rows(dataset), settings, "excess")
+    dim, rank = _ROWS.get(str(kind), (None, None))
+    columns = {name: array.values for name, array in dataset.variables.items() if array.dims == (dim,)}
+    rows = pd.DataFrame({name: v.astype(object) if v.dtype.kind == "T" else v for name, v in columns.items()})
+    return short_list(rows[sorted(rows.columns, key=lambda name: (name != dim, str(name)))], settings, rank)
 
-        rows = alerts(store, settings.since)
-        if "neighbor_topic" in rows:
-            rows["looks_like"] = rows["neighbor_topic"].str[0]
-        rows = rows.loc[:, ~rows.columns.str.startswith("neighbor_")]
-        if settings.top:  # alerts from format version 1 have no forecast
-            rows, rank = rows.sort_values("score", ascending=False), rank if rank in rows else None
-    elif kind == "image clusters":
-        rows = cluster_rows(dataset)
-    else:
-        columns = {name: array.values for name, array in dataset.variables.items() if array.dims == (dim,)}
-        rows = pd.DataFrame(
-            {name: v.astype(object) if v.dtype.kind == "T" else v for name, v in columns.items()}
-        )
-        rows = rows[sorted(rows.columns, key=lambda name: (name != dim, str(name)))]
 
-    return short_list(rows, settings, rank)
+def _alerts(scores: DatasetLike, settings: ShowSettings) -> pd.DataFrame:
+    from firstsight.pipelines.trends.scan.alerts import alerts
+
+    rows = alerts(scores, settings.since)
+    if "neighbor_topic" in rows:
+        rows["looks_like"] = rows["neighbor_topic"].str[0]
+    rows = rows.loc[:, ~rows.columns.str.startswith("neighbor_")]
+    if settings.top:  # alerts from format version 1 have no forecast
+        rows = rows.sort_values("score", ascending=False, kind="stable")
+    return short_list(rows, settings, "forecast" if "forecast" in rows else None)
 
 
 def list_stories(scores: DatasetLike, most: int, **options: Any) -> str:
@@ -85,7 +110,6 @@ def list_stories(scores: DatasetLike, most: int, **options: Any) -> str:
     A story is left out if all its alerts are muted.
     """
     from firstsight.pipelines.trends.scan.stories import stories
-    from firstsight.pipelines.trends.stories.listing import as_list
 
     settings, attrs = ShowSettings.parse(options), open_any(scores).attrs
     rows = stories(scores, settings.since).sort_values(["forecast", "score"], ascending=False)
@@ -95,10 +119,5 @@ def list_stories(scores: DatasetLike, most: int, **options: Any) -> str:
         return "No stories."
     horizon = timedelta(seconds=attrs["bin_seconds"] * attrs.get("horizon", 0))
     text, left = as_list(rows.head(top := settings.top or most), horizon), len(rows) - top
-    return text + f"\n\n... and {left:,} more: use --top or --since, or --format csv for every alert" * (
-        left > 0
-    )
-
-
-def _format(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    more = f"\n\n... and {left:,} more: use --top or --since, or --format csv for every alert"
+    return text + more * (left > 0)

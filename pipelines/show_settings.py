@@ -9,7 +9,7 @@ class ShortList(Settings):
     """Which rows to list."""
 
     top: int | None = Field(
-        None, ge=1, description="List this many: the largest forecasts, or the most novel."
+        None, ge=1, description="List this many: the largest forecasts, the busiest or the most novel."
     )
     mute: Names = Field((), description="Topics to leave out of the list.")
     mute_file: str | None = Field(None, description="A file of such topics, one a line.")

@@ -31,8 +31,12 @@ _VERSION = typer.Option(
 )
 
 
-def _own_options(version: Annotated[bool, _VERSION] = False) -> None:
-    pass
+def _own_options(
+    version: Annotated[bool, _VERSION] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Also say which work was done again.")] = False,
+) -> None:
+    if verbose:
+        logging.getLogger("firstsight").setLevel(logging.DEBUG)
 
 
 class _StderrHandler(logging.Handler):
@@ -68,7 +72,7 @@ def application(wanted: str | None) -> typer.Typer:
 
 def main(args: Sequence[str] | None = None) -> None:
     args = list(sys.argv[1:] if args is None else args)
-    app = application(args[0] if args else None)
+    app = application(next((arg for arg in args if arg != "--verbose"), None))
     log, handler = logging.getLogger("firstsight"), _StderrHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -25,22 +25,32 @@ def show(
             help="A table shows the top stories or rows; CSV and JSON, every row.",
         ),
     ] = "table",
+    details: Annotated[
+        bool, typer.Option("--details", help="Also list a trends store's variables and settings.")
+    ] = False,
     **options: Any,
 ) -> None:
     from firstsight.pipelines import show as step
     from firstsight.pipelines.reports import exports
 
     if form != "table":
-        rows = step.show(store, **options)
-        sys.stdout.write(exports.as_text(rows, form))
+        sys.stdout.write(exports.as_text(step.show(store, **options), form))
         return
-    if (summary := step.describe(store)).startswith("scores"):
+    summary = step.describe(store, details)
+    if (kind := summary.partition(":")[0]) == "scores":
         print(f"{summary}\n\n{step.list_stories(store, _STORIES, **options)}")
         return
     rows = step.show(store, **options | {"top": options.get("top", sys.maxsize)})
     print(summary)
-    if len(rows.columns):
+    if kind == "backtest":
+        from firstsight.storage.store.inputs import open_any
+        from firstsight.trends import backtest_table
+
+        print(f"\n{backtest_table(open_any(store))}")
+    elif len(rows.columns):
         shown = rows if "top" in options else rows.head(_ROWS_IN_A_TABLE)
+        if not details:
+            shown = shown.loc[:, ~shown.columns.str.startswith("reference_")]
         print("\n" + (exports.as_table(shown) if len(rows) else "No rows."))
         if len(rows) > len(shown):
             print(f"... and {len(rows) - len(shown):,} more: use --top, or --format csv")

@@ -97,15 +97,8 @@ def run(
 
     trends.run(sources, onsets, model, out, **options)
     folder = RunFolder(out)
-    print(
-        list_stories(
-            scores := folder.store("scores"),
-            _TOP,
-            **{name: options[name] for name in options.keys() & ShortList.model_fields},
-        )
-    )
-    found = trends.stories(scores)
-    print(f"\n{len(found):,} stories from {found['alerts'].sum():,} alerts in all. Open {folder.report}")
+    listed = {name: options[name] for name in options.keys() & ShortList.model_fields}
+    print(f"{list_stories(folder.store('scores'), _TOP, **listed)}\n\nOpen {folder.report}")
 
 
 @app.command(epilog="Example: firstsight trends mark run/ 3fa29c0b71de --wrong")

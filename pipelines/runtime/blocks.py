@@ -38,7 +38,7 @@ def write(output: Output, plan: Plan, description: str) -> xr.Dataset:
     output.commit(draft)
     if plan.blocked:
         total = len(plan.blocks) + len(plan.kept_blocks)
-        log.info("%s: computed %s of %s blocks", output.store, len(draft.stale), total)
+        log.debug("%s: computed %s of %s blocks", output.store, len(draft.stale), total)
     return open_store(output.store)
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -13,19 +14,20 @@ import firstsight
 
 @pytest.fixture
 def stored(trend_run):
-    return xr.open_zarr(trend_run.scores, group="alerts")[["topic", "time", "score"]].to_pandas()
+    return xr.open_zarr(trend_run.scores, group="alerts")[["topic", "time", "score", "forecast"]].to_pandas()
 
 
-def test_a_table_says_what_the_store_holds_and_lists_the_highest_alerts(trend_run, stored, cli):
+def test_a_table_says_what_the_store_holds_and_lists_its_stories(trend_run, stored, cli):
     out = cli("show", trend_run.scores).out
-    assert "scores: topic 60, time 1,440" in out
+    assert "scores: 60 topics" in out
     assert "buckets of 2min, from 2024-05-01 00:00:00 to 2024-05-02 23:58:00 UTC" in out
-    assert f"and {len(stored) - 20} more" in out
+    assert f"and {len(stored) - 10} more" in out
     assert "\x1b" not in cli("show", trend_run.scores, "--top", 1000).out
 
 
 def test_the_short_list_is_ranked_recent_and_without_muted_topics(trend_run, stored, tmp_path):
-    recent = stored[stored["time"] >= pd.Timestamp("2024-05-02 12:00")].sort_values("score", ascending=False)
+    recent = stored[stored["time"] >= pd.Timestamp("2024-05-02 12:00")]
+    recent = recent.sort_values(["forecast", "score"], ascending=False)
     first, second, *rest = recent["topic"].unique()
     (tmp_path / "muted.txt").write_text(f"\ufeff#{second.upper()} \r\n\r\n", newline="")
     rows = firstsight.show(trend_run.scores, since="12h", top=3, mute=first, mute_file=tmp_path / "muted.txt")
@@ -46,6 +48,23 @@ def test_json_keeps_names_as_they_are_and_csv_keeps_them_from_running(trend_run,
 )
 def test_every_kind_of_store_is_shown(trend_run, cli, name, start):
     assert cli("show", getattr(trend_run, name)).out.startswith(start)
+
+
+def test_counts_are_shown_by_their_busiest_topics(trend_run, cli):
+    dataset = xr.open_zarr(trend_run.counts)
+    totals = dataset["count"].sum("time").to_series().sort_values(ascending=False, kind="stable")
+    for counts in (trend_run.counts, dataset.load()):
+        assert firstsight.show(counts, top=100).to_numpy().tolist() == [[*row] for row in totals.items()]
+    listed = cli("show", trend_run.counts, "--top", 1).out.split("\n\n")[1].split()
+    assert listed == ["topic", "posts", totals.index[0], str(totals.iloc[0])]
+
+
+def test_internals_are_printed_only_on_request(trend_run, cli, tmp_path):
+    assert "bin_is_guess" not in cli("show", trend_run.counts).out
+    assert "bin_is_guess" in cli("show", trend_run.counts, "--details").out
+    command = "trends", "scan", trend_run.counts, "--model", trend_run.model, "--out", tmp_path / "scores"
+    assert re.fullmatch(r".*scores holds \d+ stories\n", cli(*command).err)
+    assert "computed 0 of" in cli("--verbose", *command).err
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ An update finds the first bucket whose alerts or posts have changed. It gives st
 describes again the stories that reach that bucket. It reads nothing much older.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,11 +16,14 @@ import xarray as xr
 from firstsight.pipelines.trends.stories.archive import Archive
 from firstsight.pipelines.trends.stories.details import describe, kept_examples
 from firstsight.pipelines.trends.stories.grouping import LIFE, assign
+from firstsight.pipelines.trends.stories.listing import counted
 from firstsight.pipelines.trends.stories.pages import Index, Pages
 from firstsight.pipelines.trends.stories.rows import as_dataset
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.plans import Plan, TableRows
+
+log = logging.getLogger(__name__)
 
 _PAGE = 2048  # buckets. A judgement: an update rewrites a page or two, and a first scan writes them all
 _FIGURES = ("score", "probability", "posts", "authors", "usual", "forecast", "forecast_low", "forecast_high")
@@ -41,6 +45,7 @@ class StoryWriter:
         self._pages, self._archive, self._examples = Pages.of(store), archive, examples
         self._as_group, self._seconds = as_group, archive.clock.seconds
         self._origin = int(_seconds(archive.clock.origin))
+        self._store = store
         self._index: Index | None = None
 
     @property
@@ -109,6 +114,7 @@ class StoryWriter:
         """Call this once the store is published."""
         if self._index:
             self._pages.write_index(self._index)
+        log.info("%s holds %s", self._store, counted(sum(self._pages.read_index().sizes.values()), "story"))
 
     def _old_index(self, model: str) -> Index:
         old = self._pages.read_index()

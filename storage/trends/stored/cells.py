@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
+from firstsight.storage.files.threads import thread_map
 from firstsight.storage.schemas.trends import AUTHOR_SPANS
 from firstsight.storage.store.generations import Snapshot
 from firstsight.storage.store.inputs import Input
 from firstsight.storage.store.ledger import PRIVATE, read_record
+from firstsight.storage.store.plans import Grid
 
 Cells = dict[str, NDArray[Any]]
 
@@ -98,6 +100,18 @@ class StoredCells:
         self._types = {name: dataset[name].dtype.str for name in ("count", *AUTHOR_TYPES) if name in dataset}
         record = read_record(counts.store, COUNTS_RECORD) if counts.store else None
         self._names = {key: block[0] for key, block in json.loads(record or "{}").get("blocks", {}).items()}
+
+    def totals(self) -> NDArray[Any]:
+        """Each topic's posts over all time."""
+        count, ledger = self._counts.dataset["count"], self._counts.ledger
+        if not (self._counts.store and ledger.chunks):
+            return np.asarray(count.sum("time"))
+        grid = Grid({dim: count.sizes[dim] for dim in ledger.chunks}, ledger.chunks)
+        totals = np.zeros(count.sizes["topic"], np.result_type(count.dtype, np.int64))
+        slabs = (self.slab(**grid.region(key)) for key in grid.keys() if key in ledger.blocks)  # noqa: SIM118
+        for cells in thread_map(CellSlab.read, slabs):
+            np.add.at(totals, cells["topic"], cells["count"])
+        return totals
 
     def slab(self, topic: slice, time: slice) -> CellSlab:
         """The cells of a region that lies within one block."""

@@ -143,7 +143,7 @@ def test_labels_do_not_depend_on_chunks_or_company_and_stay_lazy(world):
 
 
 def test_predict_updates_only_the_blocks_of_new_dumps(world, save, tmp_path, caplog):
-    caplog.set_level(logging.INFO, "firstsight")
+    caplog.set_level(logging.DEBUG, "firstsight")
     features, model, out = (tmp_path / name for name in ("features", "model", "out"))
     many = world.new.isel(image=np.arange(17_000) % 1200).assign_coords(image=np.arange(17_000).astype(str))
     fitted = images.fit(world.train, world.words, model, unseen=world.unseen)

@@ -159,7 +159,7 @@ def test_a_benchmark_is_named_and_split_by_its_own_file():
 
 
 def test_a_grown_folder_costs_only_the_new_file_and_its_blocks(tmp_path, caplog):
-    caplog.set_level(logging.INFO, "firstsight")
+    caplog.set_level(logging.DEBUG, "firstsight")
     values = np.random.default_rng(0).normal(size=(2600, 4096)).astype("f2")
     for day, rows in (("mon", slice(1500)), ("tue", slice(1500, 2500)), ("wed", slice(2500, None))):
         (tmp_path / "dumps" / day).mkdir(parents=True)

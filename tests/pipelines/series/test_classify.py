@@ -81,7 +81,7 @@ def test_more_series_cost_only_their_own_blocks_on_a_cluster_and_s3(bucket, sche
         np.save(tmp_path / "part.npy", values)
         Location(f"{bucket}/{name}.npy").write((tmp_path / "part.npy").read_bytes())
         if name != "train":
-            with caplog.at_level("INFO"):
+            with caplog.at_level("DEBUG", "firstsight"):
                 paths = f"{bucket}/train.npy", f"{bucket}/new", f"{bucket}/out", tmp_path / "labels.txt"
                 result = firstsight.series.classify(*paths, scheduler=scheduler)
     assert "computed 2 of 3 blocks" in caplog.text

@@ -59,7 +59,7 @@ def test_more_queries_cost_only_their_own_tiles_on_a_cluster_and_s3(bucket, sche
         np.save(tmp_path / "part.npy", values)
         Location(f"{bucket}/{name}.npy").write((tmp_path / "part.npy").read_bytes())
         if name != "r":
-            with caplog.at_level("INFO"):
+            with caplog.at_level("DEBUG", "firstsight"):
                 result = firstsight.series.distances(
                     f"{bucket}/q", f"{bucket}/r.npy", f"{bucket}/out", scheduler=scheduler
                 )

@@ -31,7 +31,7 @@ def alert_steps(values, model, **variables):
 
 def blocks_computed(caplog, *args, **options):
     caplog.clear()
-    with caplog.at_level(logging.INFO):
+    with caplog.at_level(logging.DEBUG, "firstsight"):
         scan(*args, **options)
     return tuple(map(int, re.search(r"computed (\d+) of (\d+)", caplog.text).groups()))
 
