@@ -14,7 +14,7 @@ from firstsight.pipelines.trends.stories.listing import as_list, counted
 from firstsight.storage.errors import InputError
 from firstsight.storage.schemas.trends import COUNTS
 from firstsight.storage.store.inputs import DatasetLike, Input, open_any
-from firstsight.storage.trends.cells import StoredCells
+from firstsight.storage.trends.stored.cells import StoredCells
 
 # The dimension that a kind's rows lie along, and the column that ranks them.
 _ROWS = {
