@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.cluster import run_tasks, thread_count
@@ -31,6 +32,7 @@ Example = tuple[str, str]
 """A post's text and link."""
 
 _POSTS_AT_ONCE = 1_000_000  # a judgement: their words take about 500 MB while they are indexed
+_SAMPLE = 500  # posts in a bucket that show which words are common. A judgement
 
 
 class Archive:
@@ -49,6 +51,7 @@ class Archive:
         ) // self.clock.seconds
         self.has_dropped = bool(counts.dropped_before)
         self._is_there: dict[int, bool] = {}
+        self._last_read = range(0), set[str](), Posts([], ())
 
     @property
     def has_posts(self) -> bool:
@@ -64,27 +67,42 @@ class Archive:
         assert self._input.store
         return read_key(self._input.store)
 
+    @cached_property
+    def _totals(self) -> NDArray[Any]:
+        return np.asarray(self._input.dataset["total"].values)
+
     def batches(self, steps: NDArray[Any], least: int) -> Iterator[slice]:
         """Cut rising steps into runs of at least `least` buckets whose posts fit in memory together."""
         if self.has_posts and len(steps):
-            total = self._input.dataset["total"][steps[0] : steps[-1] + 1].values
+            total = self._totals[steps[0] : steps[-1] + 1]
             before = np.append(0, total.cumsum())[(steps - steps[0]) // least * least]
             cuts = np.flatnonzero(np.diff(before // _POSTS_AT_ONCE)) + 1
             yield from (slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(steps)]))
 
     def posts(self, first: int, last: int, wanted: Collection[str]) -> Posts:
-        """Those from bucket `first` to `last` that have any of the `wanted` topics."""
-        first, stop, seconds = max(int(first), 0), min(int(last) + 1, self.stop), self.clock.seconds
-        numbers = np.flatnonzero((self._firsts < stop) & (self._lasts >= first)).tolist()
+        """At least those from bucket `first` to `last` that have any of the `wanted` topics."""
+        buckets = range(max(int(first), 0), min(int(last) + 1, self.stop))
+        held, topics, posts = self._last_read
+        if not (held.start <= buckets.start and buckets.stop <= held.stop and topics.issuperset(wanted)):
+            self._last_read = buckets, set(wanted), (posts := self._read(buckets, wanted))
+        return posts
+
+    def _read(self, buckets: range, wanted: Collection[str]) -> Posts:
+        numbers = np.flatnonzero((self._firsts < buckets.stop) & (self._lasts >= buckets.start)).tolist()
         if not (numbers and self._input.store):
             return Posts([], wanted)
-        names = [self._dumps[number].facts["name"] for number in numbers]
+        names, seconds = [self._dumps[number].facts["name"] for number in numbers], self.clock.seconds
+        strides = 1 + self._totals[buckets.start : buckets.stop].astype(np.int64) // _SAMPLE
         with workspace(self._input.store / PRIVATE / "parts", thread_count(), posts=names) as space:
-            times = self._origin + first * seconds, self._origin + stop * seconds
+            times = self._origin + buckets.start * seconds, self._origin + buckets.stop * seconds
             bucket = f"((time - ({self._origin})) // {seconds})::INT"
-            query = f"""SELECT bucket, author, text, topics, time, row, {numbers}[file::INT + 1] AS part
-                FROM ({distinct_posts(space.db, *times, bucket, self._key, with_places=True)})
-                WHERE len(topics) > 0"""
+            posts = distinct_posts(space.db, *times, bucket, self._key, with_places=True)
+            space.db.register("strides", pa.table({"bucket": np.array(buckets, np.int32), "stride": strides}))
+            # A hash of the time and the set of topics picks the same posts in any store, from any dumps.
+            digest = "hash(time, list_bit_xor([hash(topic) FOR topic IN topics]))"
+            query = f"""SELECT bucket, author, text, topics, time, row, {numbers}[file::INT + 1] AS part,
+                    CASE WHEN stride > 1 THEN {digest} % stride::UBIGINT = 0 ELSE true END AS is_sampled
+                FROM ({posts}) JOIN strides USING (bucket) WHERE len(topics) > 0"""
             return Posts(space.db.sql(query).to_arrow_reader(1 << 17), wanted)
 
     def can_read(self, numbers: NDArray[Any]) -> NDArray[np.bool_]:

@@ -11,8 +11,8 @@ from firstsight.pipelines.trends.stories.posts import Posts, Profile
 from firstsight.pipelines.trends.stories.rows import story_id
 
 # These were chosen on the headlines before May 2023, as docs/stories.md describes.
-MIN_SHARED = 0.4  # of an alert's recent posts, that must have one of a story's topics
-MIN_COSINE = 0.3  # or else, between the other words of its posts and those of the story's
+MIN_SHARED = 0.3  # of an alert's recent posts, that must be among a story's core posts
+MIN_COSINE = 0.3  # or else, between the words of its posts and those of the core posts
 IDLE = 2  # horizons with no alert, after which a story takes no more
 
 LIFE = 8
@@ -51,9 +51,9 @@ def assign(alerts: pd.DataFrame, known: pd.DataFrame, archive: Archive, horizon:
         first, last = steps[piece][[0, -1]]
         stories = {name: one for name, one in stories.items() if one.born >= first - LIFE * horizon}
         near = [one for one in stories.values() if one.born <= last + LIFE * horizon]
-        posts = archive.posts(
-            first - horizon + 1, last, set(topics[piece]).union(*(one.topics for one in near))
-        )
+        # With the horizon that follows, the same posts can serve to describe the stories.
+        wanted = set(topics[piece]).union(*(one.topics for one in near))
+        posts = archive.posts(first - horizon + 1, last + horizon, wanted)
         for step in np.unique(steps[piece]).tolist():
             rows = range(*steps.searchsorted([step, step + 1]))
             near = [one for one in near if one.born >= step - LIFE * horizon]
@@ -74,18 +74,16 @@ def _join(
     The closest pair of an alert and a story is joined first. When no pair is close enough, the alert with the
     most posts starts a story.
     """
-
-    def profile(topics: set[str]) -> Profile:
-        # Half a horizon holds the burst, and less of what its topics were used for before.
-        return posts.profile(posts.on(topics, step - (horizon - 1) // 2, step), step - horizon + 1, step)
-
-    own = [profile({topic}) for _, topic in alerts]
+    first = step - horizon + 1
+    # Half a horizon holds an alert's burst, and less of what its topic was used for before.
+    own = [posts.profile(posts.on([topic], (first + step + 1) // 2, step), first, step) for _, topic in alerts]
     left = sorted(range(len(alerts)), key=lambda at: -len(own[at].posts))
     stories = sorted(stories, key=lambda story: (story.born, story.id))
     closeness, found = np.zeros((len(alerts), len(stories) + len(alerts))), {}
 
     def compare(column: int) -> None:
-        if left and len((theirs := profile(stories[column].topics)).posts):
+        if left and len(core := posts.core(stories[column].topics, first, step)):
+            theirs = posts.profile(core, first, step)
             closeness[left, column] = [_closeness(own[at], theirs) for at in left]
 
     for column in range(len(stories)):
@@ -107,6 +105,5 @@ def _closeness(alert: Profile, story: Profile) -> float:
     shared = len(np.intersect1d(alert.posts, story.posts, assume_unique=True)) / max(len(alert.posts), 1)
     _, ours, theirs = np.intersect1d(alert.topics, story.topics, assume_unique=True, return_indices=True)
     cosine = float(alert.weights[ours] @ story.weights[theirs])
-    return round(
-        max(shared / MIN_SHARED, cosine / MIN_COSINE), 9
-    )  # so that ties stay ties in any order of sums
+    # Rounding lets ties stay ties in any order of sums.
+    return round(max(shared / MIN_SHARED, cosine / MIN_COSINE), 9)

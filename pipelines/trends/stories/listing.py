@@ -53,11 +53,16 @@ def size(story: Any) -> str:
 
 
 def forecast(story: Any, horizon: timedelta) -> str:
-    """As in "60 posts forecast in the 6h after the alert (30 to 110)"."""
+    """As in "60 posts forecast in the 6h after the alert (30 to 110)".
+
+    A story's forecast is that of its leading topic, which is named if there are others.
+    """
     if pd.isna(story.forecast):
         return ""
+    lead, _, others = getattr(story, "topics", "").partition(", ")
+    posts = counted(story.forecast, "post") + f' on "{lead}"' * (bool(others) and story.alerts > 1)
     return (
-        f"{counted(story.forecast, 'post')} forecast in the {format_duration(horizon)} after the alert "
+        f"{posts} forecast in the {format_duration(horizon)} after the alert "
         f"({story.forecast_low:,.0f} to {story.forecast_high:,.0f})"
     )
 

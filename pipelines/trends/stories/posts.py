@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 
+_MOST_PROFILED = 2000  # a judgement: more posts would only take longer to say the same
+
 POST_COLUMNS = pa.schema(
     {
         "bucket": pa.int32(),
@@ -34,26 +36,26 @@ class Profile(NamedTuple):
 class Posts:
     """The posts that have one of the `wanted` topics, in order of time. An unknown hash is 0, and a row -1.
 
-    Of all other posts it keeps only how many used each topic in each bucket.
+    The batches have `POST_COLUMNS`, ``topics`` and ``is_sampled``. The sampled posts stand for posts at large,
+    and of them it keeps only how many used each topic in each bucket.
     """
 
     def __init__(self, batches: Iterable[pa.RecordBatch], wanted: Collection[str]) -> None:
-        names = sorted(wanted)
-        self._codes = {name: code for code, name in enumerate(names)}
-        vocabulary, none = pa.array(names, pa.string()), np.empty(0, np.int64)
-        tables, lists, cells, counts, buckets = [POST_COLUMNS.empty_table()], [], [none], [none], [none]
-        for batch in batches:
+        names = pa.array(sorted(wanted), pa.string())
+        self._codes = {name: code for code, name in enumerate(names.to_pylist())}
+        vocabulary, none = names, np.empty(0, np.int64)
+        tables, lists, cells, buckets = [POST_COLUMNS.empty_table()], [], [none], [none]
+        for batch in (_needed(batch, names) for batch in batches):
             vocabulary, topic = _encode(batch["topics"].flatten().cast(pa.string()), vocabulary)
             post, bucket = np.asarray(pc.list_parent_indices(batch["topics"])), batch["bucket"].to_numpy()
-            keys, uses = np.unique(topic << 32 | bucket[post], return_counts=True)
-            cells, counts, buckets = [*cells, keys], [*counts, uses], [*buckets, bucket]
-            kept = np.unique(post[topic < len(names)])
-            tables.append(
-                pa.Table.from_batches([batch.select(POST_COLUMNS.names).take(kept)]).cast(POST_COLUMNS)
-            )
-            lists.append(
-                pa.ListArray.from_arrays(np.searchsorted(post, np.arange(len(batch) + 1)), topic).take(kept)
-            )
+            is_sampled = batch["is_sampled"].to_numpy(zero_copy_only=False)
+            cells.append((topic << 32 | bucket[post])[is_sampled[post]])
+            buckets.append(bucket[is_sampled])
+            kept = np.flatnonzero(np.bincount(post[topic < len(names)]))
+            columns = batch.select(POST_COLUMNS.names).take(kept)
+            tables.append(pa.Table.from_batches([columns]).cast(POST_COLUMNS))
+            starts = np.append(0, np.bincount(post, minlength=len(batch)).cumsum())
+            lists.append(pa.ListArray.from_arrays(starts, topic).take(kept))
 
         table = pa.concat_tables(tables)
         order = pc.sort_indices(table, [(name, "ascending") for name in ("time", "part", "row")])
@@ -65,18 +67,26 @@ class Posts:
         self._offsets, self._topics = topics.offsets.to_numpy(), topics.values.to_numpy()
         owners = np.repeat(np.arange(len(table)), np.diff(self._offsets))
         self._by_topic = np.sort((self._topics << 32 | owners)[self._topics < len(names)])
-
-        by_cell = np.argsort(keys := np.concatenate(cells))
-        self._cells, self._uses_before = keys[by_cell], np.append(0, np.concatenate(counts)[by_cell].cumsum())
-        self._all_buckets = np.sort(np.concatenate(buckets))
+        self._sampled_uses, self._sampled = np.sort(np.concatenate(cells)), np.sort(np.concatenate(buckets))
 
     def on(self, topics: Iterable[str], first: int, last: int) -> Ints:
         """The posts from bucket `first` to `last` that have any of these topics."""
-        ends = np.searchsorted(self.bucket, np.array([first, last + 1], self.bucket.dtype))
+        return self._having(topics, first, last)[0]
+
+    def core(self, topics: Iterable[str], first: int, last: int) -> Ints:
+        """Those of them that have two of the topics, if any has.
+
+        A common word such as "announces" is in the posts of many stories, and must not tie them together.
+        """
+        found, held = self._having(topics, first, last)
+        return found[held > 1] if (held > 1).any() else found
+
+    def _having(self, topics: Iterable[str], first: int, last: int) -> tuple[Ints, Ints]:
+        ends = self.bucket.searchsorted(np.array([first, last + 1], self.bucket.dtype))
         found = [
             self._by_topic[slice(*self._by_topic.searchsorted(self._codes[t] << 32 | ends))] for t in topics
         ]
-        return np.unique(np.concatenate(found) & 0xFFFFFFFF)
+        return np.unique(np.concatenate(found) & 0xFFFFFFFF, return_counts=True)
 
     def uses(self, posts: Ints) -> tuple[Ints, Ints]:
         """For each topic of each of the posts: the post's position in `posts`, and the topic's number."""
@@ -86,17 +96,29 @@ class Posts:
         return position, self._topics[starts[position] + np.arange(len(position))]
 
     def usual_shares(self, topics: Ints, first: int, last: int) -> NDArray[np.float64]:
-        """The share of all posts from bucket `first` to `last` that used each topic."""
+        """The share of posts at large from bucket `first` to `last` that used each topic."""
         ends = np.array([max(first, 0), last + 1])
-        before, after = self._uses_before[self._cells.searchsorted(topics << 32 | ends[:, None])]
-        return np.asarray((after - before) / max(np.diff(self._all_buckets.searchsorted(ends))[0], 1))
+        before, after = self._sampled_uses.searchsorted(topics << 32 | ends[:, None])
+        start, stop = self._sampled.searchsorted(ends)
+        return np.asarray((after - before) / max(stop - start, 1))
 
     def profile(self, posts: Ints, first: int, last: int) -> Profile:
         """How the posts differ from all those from bucket `first` to `last`. One use alone says nothing."""
-        topics, counts = np.unique(self.uses(posts)[1], return_counts=True)
+        some = posts[:: 1 + len(posts) // _MOST_PROFILED]
+        topics, counts = np.unique(self.uses(some)[1], return_counts=True)
         topics, counts = topics[counts > 1], counts[counts > 1]
-        excess = np.maximum(counts - 1 - len(posts) * self.usual_shares(topics, first, last), 0)
+        excess = np.maximum(counts - 1 - len(some) * self.usual_shares(topics, first, last), 0)
         return Profile(posts, topics, excess / (np.linalg.norm(excess) or 1))
+
+
+def _needed(batch: pa.RecordBatch, wanted: pa.Array) -> pa.RecordBatch:
+    """The posts that are sampled or have a wanted topic. In a busy stream they are few."""
+    if batch["is_sampled"].true_count == len(batch):
+        return batch
+    is_wanted = pc.is_in(batch["topics"].flatten(), wanted)
+    is_needed = batch["is_sampled"].to_numpy(zero_copy_only=False).copy()
+    is_needed[pc.list_parent_indices(batch["topics"]).filter(is_wanted)] = True
+    return batch.filter(is_needed)
 
 
 def _encode(names: pa.Array, vocabulary: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
