@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from firstsight.pipelines.trends.stories.archive import Archive
-from firstsight.pipelines.trends.stories.posts import Posts, Profile
+from firstsight.pipelines.trends.stories.posts import Ints, Posts, Profile
 from firstsight.pipelines.trends.stories.rows import story_id
 
 # These were chosen on the headlines before May 2023, as docs/stories.md describes.
-MIN_SHARED = 0.3  # of an alert's recent posts, that must be among a story's core posts
-MIN_COSINE = 0.3  # or else, between the words of its posts and those of the core posts
+MIN_SHARED = 1 / 3  # of an alert's recent posts, that must be among a story's
+MIN_COSINE = 0.3  # or else, between the words of its posts and those of the story's
 IDLE = 2  # horizons with no alert, after which a story takes no more
 
 LIFE = 8
@@ -76,15 +76,18 @@ def _join(
     """
     first = step - horizon + 1
     # Half a horizon holds an alert's burst, and less of what its topic was used for before.
-    own = [posts.profile(posts.on([topic], (first + step + 1) // 2, step), first, step) for _, topic in alerts]
+    own = [
+        posts.profile(posts.on([topic], (first + step + 1) // 2, step), first, step) for _, topic in alerts
+    ]
     left = sorted(range(len(alerts)), key=lambda at: -len(own[at].posts))
     stories = sorted(stories, key=lambda story: (story.born, story.id))
     closeness, found = np.zeros((len(alerts), len(stories) + len(alerts))), {}
 
     def compare(column: int) -> None:
-        if left and len(core := posts.core(stories[column].topics, first, step)):
-            theirs = posts.profile(core, first, step)
-            closeness[left, column] = [_closeness(own[at], theirs) for at in left]
+        if left:
+            any_topic, held = posts.matches(stories[column].topics, first, step)
+            core = posts.profile(any_topic[held > 1] if (held > 1).any() else any_topic, first, step)
+            closeness[left, column] = [_closeness(own[at], core, any_topic) for at in left]
 
     for column in range(len(stories)):
         compare(column)
@@ -100,10 +103,16 @@ def _join(
     return [found[at] for at in range(len(alerts))]
 
 
-def _closeness(alert: Profile, story: Profile) -> float:
-    """At least 1 if the alert belongs to the story. The cosine joins words like indicted and indictment."""
-    shared = len(np.intersect1d(alert.posts, story.posts, assume_unique=True)) / max(len(alert.posts), 1)
-    _, ours, theirs = np.intersect1d(alert.topics, story.topics, assume_unique=True, return_indices=True)
-    cosine = float(alert.weights[ours] @ story.weights[theirs])
+def _closeness(alert: Profile, core: Profile, any_topic: Ints) -> float:
+    """At least 1 if the alert belongs to the story. The cosine joins words like indicted and indictment.
+
+    A story's `core` posts have two of its topics. Those with only one count half, since a common word such
+    as "announces" is in the posts of many stories, and would chain them together.
+    """
+    shared = sum(
+        len(np.intersect1d(alert.posts, some, assume_unique=True)) for some in (core.posts, any_topic)
+    )
+    _, ours, theirs = np.intersect1d(alert.topics, core.topics, assume_unique=True, return_indices=True)
+    cosine = float(alert.weights[ours] @ core.weights[theirs])
     # Rounding lets ties stay ties in any order of sums.
-    return round(max(shared / MIN_SHARED, cosine / MIN_COSINE), 9)
+    return round(max(shared / max(2 * len(alert.posts), 1) / MIN_SHARED, cosine / MIN_COSINE), 9)

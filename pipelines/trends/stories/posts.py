@@ -71,17 +71,10 @@ class Posts:
 
     def on(self, topics: Iterable[str], first: int, last: int) -> Ints:
         """The posts from bucket `first` to `last` that have any of these topics."""
-        return self._having(topics, first, last)[0]
+        return self.matches(topics, first, last)[0]
 
-    def core(self, topics: Iterable[str], first: int, last: int) -> Ints:
-        """Those of them that have two of the topics, if any has.
-
-        A common word such as "announces" is in the posts of many stories, and must not tie them together.
-        """
-        found, held = self._having(topics, first, last)
-        return found[held > 1] if (held > 1).any() else found
-
-    def _having(self, topics: Iterable[str], first: int, last: int) -> tuple[Ints, Ints]:
+    def matches(self, topics: Iterable[str], first: int, last: int) -> tuple[Ints, Ints]:
+        """As `on`, and how many of the topics each post has."""
         ends = self.bucket.searchsorted(np.array([first, last + 1], self.bucket.dtype))
         found = [
             self._by_topic[slice(*self._by_topic.searchsorted(self._codes[t] << 32 | ends))] for t in topics
