@@ -25,11 +25,14 @@ class Check:
 
 
 class BadRows:
-    """The bad rows of one file. Unless `set_aside`, the first that are found raise an error."""
+    """The bad rows of one file. Unless `set_aside`, the first that are found raise an error.
 
-    def __init__(self, file: object, set_aside: bool) -> None:
+    A row may be someone's post, so its text is noted only `with_text`.
+    """
+
+    def __init__(self, file: object, set_aside: bool, with_text: bool) -> None:
         self._file, self._set_aside, self._text = file, set_aside, io.StringIO()
-        self.count = 0
+        self._with_text, self.count = with_text, 0
 
     def unreadable(self, record: Record) -> None:
         if not self._set_aside:
@@ -75,4 +78,4 @@ class BadRows:
 
     def _add(self, place: str, reason: str, text: str) -> None:
         self.count += 1
-        csv.writer(self._text).writerow([self._file, place, reason, text.rstrip("\r\n")])
+        csv.writer(self._text).writerow([self._file, place, reason, text.rstrip("\r\n") * self._with_text])

@@ -42,8 +42,8 @@ def test_an_option_takes_the_same_kind_of_value_in_every_command():
         for option in command.params:
             if option.param_type_name == "option" and option.name != "out" and not option.is_flag:
                 kinds[option.opts[0]].add(option.metavar)
-    # For trends it is a number of shapes, and for images a store of groups.
-    assert {flag for flag, found in kinds.items() if len(found) > 1} <= {"--clusters"}
+    # --clusters is a number of shapes or a store of groups, and `images export` has formats of its own.
+    assert {flag for flag, found in kinds.items() if len(found) > 1} <= {"--clusters", "--format"}
 
 
 @pytest.mark.parametrize("name", sorted(STEPS.keys() - {"show", "trends mark", "trends check-webhook"}))

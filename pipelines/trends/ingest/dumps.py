@@ -46,6 +46,7 @@ class TrendReader(DumpReader):
     set_aside: bool
     bin: timedelta | None
     retention: Retention
+    keeps_bad_text: bool
 
     takes_cut_streams = True  # a collector may write to one all day
 
@@ -58,7 +59,9 @@ class TrendReader(DumpReader):
         # The facts are written last, so a run that was cut short finds the parts that it finished.
         if (content := (facts := self.folder / f"{name}.json").read()) is None:
             aside = self.folder / f"{name}.bad" if self.set_aside else None
-            part = write_part(file, self.folder / f"{name}.parquet", self.reading, aside, threads)
+            part = write_part(
+                file, self.folder / f"{name}.parquet", self.reading, aside, threads, self.keeps_bad_text
+            )
             if part.repeat:
                 with workspace(self.folder, 1, part=[name]) as space:
                     moved = f"SELECT * EXCLUDE file_index REPLACE (time + {part.repeat} AS time) FROM part"

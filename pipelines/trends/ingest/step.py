@@ -127,7 +127,7 @@ def _take_in(
     """Read the new files, or all of them if the store starts afresh or is to read them in another way."""
     reading = choices.read_options(settings.encoding, store_key(output.store))
     sets_aside = bool(settings.set_aside) or settings.keep_going
-    reader = TrendReader(output.parts, reading, sets_aside, choices.bin, retention)
+    reader = TrendReader(output.parts, reading, sets_aside, choices.bin, retention, bool(settings.set_aside))
     if choices.reads_again:
         listing = listing.with_files_of(old)
     afresh = settings.overwrite or choices.outdates_parts

@@ -36,8 +36,8 @@ class Profile(NamedTuple):
 class Posts:
     """The posts that have one of the `wanted` topics, in order of time. An unknown hash is 0, and a row -1.
 
-    The batches have `POST_COLUMNS`, ``topics`` and ``is_sampled``. The sampled posts stand for posts at large,
-    and of them it keeps only how many used each topic in each bucket.
+    The batches have `POST_COLUMNS`, ``topics`` and ``is_sampled``. The sampled ones stand for posts at
+    large, and of them it keeps only how many used each topic in each bucket.
     """
 
     def __init__(self, batches: Iterable[pa.RecordBatch], wanted: Collection[str]) -> None:

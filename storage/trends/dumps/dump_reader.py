@@ -20,11 +20,16 @@ from firstsight.storage.trends.stored.stretches import find_stretches
 
 
 def write_part(
-    file: Location, target: Location, reading: ReadOptions, aside: Location | None, threads: int
+    file: Location,
+    target: Location,
+    reading: ReadOptions,
+    aside: Location | None,
+    threads: int,
+    with_text: bool = False,
 ) -> DumpSummary:
-    """Read a dump. Its bad rows go to `aside`; without that, they are refused."""
+    """Read a dump. Its bad rows are listed in `aside`, perhaps `with_text`; without that, they are refused."""
     # `work` runs again only after unreadable text, which is found before any row is set aside.
-    bad = BadRows(file, set_aside=aside is not None)
+    bad = BadRows(file, aside is not None, with_text)
 
     def work(table: Table) -> DumpSummary:
         is_empty = not (table.long_document or table.rows.limit(1).fetchall())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 
@@ -13,6 +14,7 @@ from firstsight.pipelines.trends.ingest import distinct
 from firstsight.storage.schemas.trends import COUNTS
 from firstsight.storage.store.inputs import Input
 from firstsight.storage.trends.stored.cells import StoredCells
+from firstsight.storage.trends.stored.hashing import keyed_hashes
 from firstsight.trends import ingest
 
 from support.dump_files import at, save, save_json
@@ -114,6 +116,24 @@ def test_a_store_holds_no_name_id_or_text(tmp_path):
         assert not any(word in table.to_csv() for table in files for word in ("annabel", "secret", "abcdef"))
         tables += [table for table in files if "author" in table]
     assert (tables[0][["post", "author", "text"]] != tables[1][["post", "author", "text"]]).all(axis=None)
+
+
+def test_a_bad_row_that_is_passed_over_leaves_no_text_in_the_store(tmp_path):
+    file = save(tmp_path / "posts.csv", f"time,author,text\n{at(0)},bob,#a\nnever,annabel,secret plans\n")
+    ingest(file, store := tmp_path / "counts.zarr", keep_going=True)
+    assert not any(b"annabel" in file.read_bytes() for file in store.rglob("*") if file.is_file())
+    ingest(file, store, set_aside=tmp_path / "bad.csv")
+    assert pd.read_csv(tmp_path / "bad.csv")["place"].tolist() == ["line 3"]
+
+
+def test_with_the_key_a_guess_can_be_confirmed_and_words_are_in_the_parts(tmp_path):
+    """What docs/words.md says can be recovered."""
+    file = save_json(tmp_path / "posts.jsonl", [{"time": str(at(0)), "text": "Rare plans", "author": "@Ann"}])
+    counts = ingest(file, store := tmp_path / "counts.zarr", topics="words")
+    (part,) = (table for table in map(pd.read_parquet, store.rglob("*.parquet")) if "author" in table)
+    assert (counts.sizes["topic"], sorted(part["topics"][0])) == (0, ["plans", "rare"])
+    guesses = keyed_hashes(pa.array(["ann", "rareplans"]), (store / "_firstsight/hash.key").read_text())
+    assert [part["author"][0], part["text"][0]] == guesses.to_pylist()
 
 
 @pytest.mark.parametrize("lost", ["count", "_firstsight/parts", "_firstsight/records", "_firstsight"])

@@ -103,3 +103,16 @@ def test_a_new_watchlist_word_gets_its_past_and_the_others_keep_theirs(tmp_path)
     files[0].unlink()
     save(watched, "rain\nsnow\n")
     assert series(ingest(files[2], store, watchlist=watched)) == {"rain": [1, 1, 1], "snow": [0, 1, 1]}
+
+
+def test_a_first_watchlist_leaves_a_store_of_words_its_history(tmp_path):
+    files = [save_posts(tmp_path / f"{n}.jsonl", [(2 * n, "new york")]) for n in range(2)]
+    ingest(files[0], store := tmp_path / "counts.zarr", topics="words", min_count=1)
+    files[0].unlink()
+    counts = ingest(files[1], store, watchlist=save(tmp_path / "words.txt", "new york\n"))
+    assert series(counts) == {"new": [1, 1], "york": [1, 1], "new york": [0, 1]}
+
+
+def test_an_author_column_that_is_not_there_is_named(tmp_path):
+    with pytest.raises(InputError, match="writer"):
+        ingest(save_posts(tmp_path / "posts.jsonl", [(0, "#a")]), author_column="writer")
