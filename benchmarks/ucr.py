@@ -1,12 +1,13 @@
 """The UCR figures in docs/series.md.
 
-python benchmarks/ucr.py accuracy FOLDER
+uv run --with aeon python benchmarks/ucr.py accuracy FOLDER
 uv run --with aeon python benchmarks/ucr.py speed FOLDER [--sets GunPoint,Coffee]
 
 FOLDER holds NAME_TRAIN and NAME_TEST files, and published.csv with name, euclidean_error and dtw_error.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,49 +27,63 @@ def load(folder, name):
         yield np.concatenate([piece.labels for piece in pieces]).astype(float).astype(int)
 
 
+def minirocket():
+    from aeon.classification.convolution_based import MiniRocketClassifier
+
+    return MiniRocketClassifier(random_state=0)
+
+
+def dtw():
+    from aeon.classification.distance_based import KNeighborsTimeSeriesClassifier
+
+    return KNeighborsTimeSeriesClassifier(distance="dtw", distance_params={"window": 0.1})
+
+
+MODELS = {
+    "Nearest": partial(ShiftVotingClassifier, rule="nearest"),
+    "Plain vote": partial(ShiftVotingClassifier, views="raw"),
+    "Defaults": ShiftVotingClassifier,
+    "MiniRocket": minirocket,
+}
+
+
+def classify(model, train, labels, test):
+    return model().fit(train, labels).predict(test)
+
+
 def accuracy(folder, published):
-    errors, rows = [], []
+    euclidean = partial(ShiftVotingClassifier, max_shift=0, rule="nearest")
+    errors, matches = {}, 0
     for name, paper in published.iterrows():
-        train, labels, test, truth = load(folder, name)
-        models = [
-            ShiftVotingClassifier(**options).fit(train, labels)
-            for options in ({"max_shift": 0, "rule": "nearest"}, {"rule": "nearest"}, {})
-        ]
-        plain, nearest, voting = (1 - model.score(test, truth) for model in models)
-        errors.append([paper["euclidean_error"], plain, paper["dtw_error"], nearest, voting])
-        rows.append([name, *(f"{error:.4f}" for error in errors[-1]), models[-1].max_shift_])
-    rows.append(["Mean", *(f"{error:.4f}" for error in np.mean(errors, axis=0)), ""])
-    header = ["Set", "Euclidean, published", "Nearest, no shifts", "DTW, published", "Nearest", "Defaults"]
-    table("Test error", [*header, "`max_shift_`"], rows)
-    print(
-        f"\n{sum(row[1] == row[2] for row in rows[:-1])} of {len(errors)} Euclidean errors are as published"
-    )
+        *data, truth = load(folder, name)
+        plain, *ours = (np.mean(classify(model, *data) != truth) for model in (euclidean, *MODELS.values()))
+        matches += abs(plain - paper["euclidean_error"]) < 5.1e-5
+        errors[name] = [paper["euclidean_error"], paper["dtw_error"], *ours]
+    errors["Mean"] = np.mean(list(errors.values()), axis=0)
+    rows = ([name, *(f"{error:.3f}" for error in row)] for name, row in errors.items())
+    table("Test error", ["Set", "Euclidean, published", "DTW, published", *MODELS], rows)
+    print(f"\nWith no shifts, {matches} of {len(published)} nearest-neighbour errors are as published")
 
 
 def speed(folder, published):
-    from aeon.classification.distance_based import KNeighborsTimeSeriesClassifier
-
-    def rows():
-        total = np.zeros(2)
-        for name in published.index:
-            train, labels, test, _ = load(folder, name)
-            peer = KNeighborsTimeSeriesClassifier(distance="dtw", distance_params={"window": 0.1})
-            peer.fit(train, labels).predict(test[:2])  # compiles
-            ShiftVotingClassifier().fit(train, labels).predict(test)
-            times = race(
-                lambda: ShiftVotingClassifier().fit(train, labels).predict(test),  # noqa: B023
-                lambda: peer.fit(train, labels).predict(test),  # noqa: B023
-                rounds=2,
-            )
-            total += times
-            yield row(name, *times)
-        yield row("All", *total)
-
-    def row(name, ours, theirs):
-        return name, f"{1000 * ours:,.1f}", f"{1000 * theirs:,.0f}", f"{theirs / ours:.1f}×"
-
+    models = {"Defaults": ShiftVotingClassifier} | MODELS | {"1-NN DTW": dtw}
+    times = []
+    for name in published.index:
+        *data, _ = load(folder, name)
+        # The best of two rounds leaves out compiling.
+        times.append(
+            race(*(partial(classify, model, *data) for model in models.values()), budget=0, rounds=2)
+        )
+    times = np.array(times)
+    ratios, totals = times / times[:, :1], times.sum(axis=0)
+    rows = (
+        (name, f"{total:.2f}", f"{total / totals[0]:.1f}×", f"{each.min():.1f} to {each.max():.1f}×")
+        for name, total, each in zip(models, totals, ratios.T, strict=True)
+    )
     print(machine())
-    table("Fit and predict, one core", ["Set", "Defaults, ms", "aeon 1-NN DTW, ms", "Speed-up"], rows())
+    table(
+        "Fit and predict, one core", ["Classifier", "Seconds", "Times the defaults'", "On single sets"], rows
+    )
 
 
 def main():

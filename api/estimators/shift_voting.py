@@ -25,10 +25,13 @@ from firstsight.storage.matrices.series import stack_series
 
 
 class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Labels a series by a vote of the training series, each weighing ``exp(-gamma * shifted distance)``.
+    """Labels a series by a vote of the training series, on its shape, its spectrum and its slopes.
+
+    In the plain vote, each training series weighs ``exp(-gamma * shifted distance)``. By default several
+    views of the series vote, with weights that kernel ridge regression learns.
 
     Series are (n, time), (n, channel, time), or a list of arrays of unequal lengths; NaN may pad their ends.
-    A series shorter than the training ones is compared with their first steps, so
+    A series shorter than the training ones is compared with their first steps by the plain vote, so
     ``predict(X[..., :T])`` is the decision after T steps.
 
     Args:
@@ -37,6 +40,8 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         rule: ``"vote"``, or ``"nearest"`` for the label of the nearest reference.
         theta: With two classes, ``classes_[1]`` wins where the ratio of its votes exceeds this (θ).
         window: Decide from this many first steps (T), and choose the settings for that many.
+        views: ``"raw"`` for the plain vote, which is also used if `max_shift` or `gamma` is given, and for
+            training series of unequal lengths or of fewer than 12 steps.
 
     Attributes:
         max_shift_: As given or chosen.
@@ -59,8 +64,10 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         rule: str = "vote",
         theta: float = 1.0,
         window: int | None = None,
+        views: str = "auto",
     ) -> None:
         self.max_shift, self.gamma, self.rule, self.theta, self.window = max_shift, gamma, rule, theta, window
+        self.views = views
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -87,7 +94,7 @@ class ShiftVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         return self._map(_shares, X, "class")
 
     def votes(self, X: Any) -> Any:
-        """(series, class): the log of each class's sum of weights, before θ."""
+        """(series, class): the log of each class's vote, before θ. The plain one is a sum of weights."""
         return self._map(lambda self, series: self.voter_.vote(series).votes, X, "class")
 
     def neighbors(self, X: Any, k: int = 1) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

@@ -66,7 +66,9 @@ def classify_summary(result: xr.Dataset) -> str:
     attrs = result.attrs
     sizes = f"{result.sizes['series']:,} series, {result.sizes['class']} classes"
     lines = [f"{sizes}, max_shift {attrs['max_shift']}"]
-    if "gamma" in attrs:
+    if attrs.get("views", 1) > 1:
+        lines[0] += f", {attrs['views']} views"
+    elif "gamma" in attrs:
         lines[0] += f", gamma {attrs['gamma']:.3g}"
     if "loo_error" in attrs:
         lines.append(f"Leave-one-out error on the training series: {attrs['loo_error']:.4f}")
@@ -140,13 +142,14 @@ def _plan(known: SeriesSet, labels: Array, new: SeriesSet, settings: ClassifySet
             f"the test series have {new.shape[-1]} steps and the training series {known.shape[-1]}: "
             f"take out columns that are not steps, or pass --window {known.shape[-1]} to use only the first"
         )
+    views = len(voter.view_vote.medians) if voter.view_vote else 1
     model = Shared((voter, names, known.labels, labels))
-    model_key = fingerprint(series, labels, known.labels, voter.max_shift, voter.gamma)
+    model_key = fingerprint(series, labels, known.labels, voter.max_shift, voter.gamma, views)
     blocks = {
         str(row): Block(model_key + part_key, _label, (part, model, settings.neighbors))
         for row, (part_key, part) in enumerate(new.parts)
     }
-    attrs = {"max_shift": voter.max_shift, "gamma": voter.gamma, "loo_error": voter.error}
+    attrs = {"max_shift": voter.max_shift, "gamma": voter.gamma, "loo_error": voter.error, "views": views}
     frame = SERIES_LABELS.dataset(
         {"series": new.labels, "class": names}
         | ({} if new.classes is None else {"true_label": _canonical(new.classes)}),

@@ -37,12 +37,22 @@ class VoterSettings(Settings):
         1.0, gt=0, description="With two classes: the later one wins above this ratio of votes (θ)."
     )
     window: int | None = Field(None, ge=1, description="Decide from this many first steps (T). Default: all.")
+    views: Literal["auto", "raw"] = Field(
+        "auto",
+        description="raw: the paper's plain vote. auto: the spectrum and slopes vote too, unless the rule is "
+        "nearest or max_shift or gamma is given.",
+    )
 
     @model_validator(mode="after")
     def _theta_needs_votes(self) -> Self:
         if self.rule == "nearest" and self.theta != 1:
             raise ValueError("theta is a ratio of votes, and the rule is nearest: leave one of them out")
         return self
+
+    def recorded(self) -> dict[str, Any]:
+        """A store of format version 1 records no `views`, and goes on updating under the default."""
+        recorded = super().recorded()
+        return {name: value for name, value in recorded.items() if (name, value) != ("views", "auto")}
 
 
 class ClassifySettings(DistancesSettings, VoterSettings):

@@ -12,10 +12,12 @@ from firstsight.kernels.distances.shifted import shifted_distances
 from firstsight.kernels.distances.votes import add_votes
 from firstsight.pipelines.series.lengths import Array, by_length, lengths_of
 from firstsight.pipelines.series.settings import VoterSettings
+from firstsight.pipelines.series.view_vote import ViewVote
 from firstsight.storage.errors import InputError
 
 _TILE_VALUES = 1 << 22  # distances at a time, to bound memory; a judgement
 _MIN_TILE_ROWS = 64  # with fewer, packing the references would take most of the time; a judgement
+_MAX_TILE_ROWS = 4096  # bounds the memory of their views; a judgement
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,19 @@ class VoteResult(NamedTuple):
 
 @dataclass(frozen=True)
 class SeriesVoter:
-    """The training series, the settings that were given or chosen, and any leave-one-out `error`."""
+    """The training series, the settings that were given or chosen, and any leave-one-out `error`.
+
+    Any `view_vote` judges the series of the length that it was fitted for, and leaves `plain_share` of each
+    probability to the plain vote. That alone judges all other series.
+    """
 
     training: TrainingSeries
     settings: VoterSettings
     max_shift: int
     gamma: float
     error: float = math.nan
+    view_vote: ViewVote | None = None
+    plain_share: float = 1.0
 
     def vote(self, series: Array, neighbors: int = 0) -> VoteResult:
         """The log votes on each series and its nearest references, from as many steps as it has."""
@@ -82,7 +90,8 @@ class SeriesVoter:
         indices, shifts = np.empty((2, count, k), np.intp)
         least = np.empty((count, k))
         columns = np.argsort(training.rows)
-        for rows, steps in by_length(lengths_of(series), max(_TILE_VALUES // len(columns), _MIN_TILE_ROWS)):
+        size = min(max(_TILE_VALUES // len(columns), _MIN_TILE_ROWS), _MAX_TILE_ROWS)
+        for rows, steps in by_length(lengths_of(series), size):
             queries, references = as_float_pair(
                 series[rows, :, :steps], training.padded(steps, self.max_shift), "series"
             )
@@ -93,6 +102,10 @@ class SeriesVoter:
                 votes[rows, training.classes[columns[indices[rows, 0]]]] = 0
             else:
                 votes[rows] = training.votes(distances, self.gamma)
+            if self.view_vote and steps == self.view_vote.steps:
+                shares = (1 - self.plain_share) * self.view_vote.shares(queries, distances)
+                shares += self.plain_share * probabilities(votes[rows], 1.0)
+                votes[rows] = np.log(np.maximum(shares, np.finfo(float).tiny))
         return VoteResult(votes, indices, least, shifts - self.max_shift)
 
 

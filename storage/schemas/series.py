@@ -30,7 +30,9 @@ SERIES_LABELS = Kind(
         "label": Variable(_ROW, "the class with the highest probability", required=True),
         "confidence": Variable(_ROW, "that probability", nan),
         "true_label": Variable(_ROW, "the label that the series came with; empty if it had none"),
-        "vote": Variable(_CLASS, "log of the class's sum of weights; the nearest rule gives 0 or -inf", nan),
+        "vote": Variable(
+            _CLASS, "log of the class's vote, before theta; the nearest rule gives 0 or -inf", nan
+        ),
         "probability": Variable(_CLASS, "the class's share of the votes, after theta", nan),
         "neighbor_reference": Variable(_NEIGHBOR, "id or row of a nearest training series, nearest first"),
         "neighbor_label": Variable(_NEIGHBOR, "its label"),
