@@ -105,7 +105,7 @@ def test_a_new_model_applies_from_then_on(fitted, out):
     assert list(logged(out)["id"]) == [*old["id"], *new["id"]]
     assert logged(out)["model"].nunique() == 2
     stores = [out / f"{name}.zarr" for name in ("scores", "counts", "model")]
-    overlaid = [len(firstsight.trends.plot_alert(*stores, rows["id"][0]).data) - 3 for rows in (old, new)]
+    overlaid = [len(firstsight.trends.plot_alert(*stores, rows["id"][0]).data) - 4 for rows in (old, new)]
     assert overlaid == [0, 3]
 
 

@@ -1,6 +1,7 @@
-"""`trends report`: the alerts, the trend shapes and the backtest on one page."""
+"""`trends report`: what is rising, every story, and how good the forecasts are, on one page."""
 
-from collections.abc import Callable
+import posixpath
+import shlex
 from datetime import timedelta
 from typing import Any
 
@@ -10,26 +11,24 @@ import xarray as xr
 from firstsight.pipelines.reports.page import write_page
 from firstsight.pipelines.reports.short_list import short_list
 from firstsight.pipelines.runtime.cluster import use_cluster
-from firstsight.pipelines.runtime.settings import format_duration, spell_seconds
-from firstsight.pipelines.trends.model.model import TrendModel
-from firstsight.pipelines.trends.report.plots import AlertCharts, backtest_chart, shapes_chart, stored_alerts
+from firstsight.pipelines.runtime.settings import format_duration
+from firstsight.pipelines.trends.mark import VERDICTS
+from firstsight.pipelines.trends.model.model import OutdatedModelError, TrendModel
+from firstsight.pipelines.trends.report import track_record
+from firstsight.pipelines.trends.report.alert_charts import AlertCharts, spell_day, with_onsets
+from firstsight.pipelines.trends.report.plots import backtest_panels, shapes_chart, stored_alerts
 from firstsight.pipelines.trends.report.shapes import shapes
+from firstsight.pipelines.trends.report.story_cards import Present, cards, choose, with_verdicts
+from firstsight.pipelines.trends.scan.stories import stories
 from firstsight.pipelines.trends.settings import ReportSettings
+from firstsight.pipelines.trends.stories.listing import counted
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.locations import PathLike
+from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import BACKTEST, COUNTS, MODEL, SCORES
 from firstsight.storage.store.inputs import DatasetLike, Input
+from firstsight.storage.store.manifest import Dump, Manifest
 
-MAX_ALERTS = 10_000  # listed by default; each carries its chart, so this bounds the page's size
-
-_PERCENT = "{:.0%}".format
-_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
-    "tpr": ("Flagged by onset", _PERCENT),
-    "late": ("Flagged late", _PERCENT),
-    "mean_lead": ("Mean lead", spell_seconds),
-    "false_alarms": ("False alerts a topic-day", "{:.2g}".format),
-    "precision": ("Precision", _PERCENT),
-}
+_SCAN_RULES = ("format_version", "bin_seconds", "threshold", "window", "persistence", "cooldown")
 
 
 def report(
@@ -40,7 +39,7 @@ def report(
     out: PathLike = "report.html",
     **options: Any,
 ) -> str:
-    """Write a page that works offline, and return its path. It lists the 10,000 highest alerts by default.
+    """Write a page of stories that works offline, and return its path. It holds 10,000 alerts by default.
 
     Args:
         scores: A store from `scan`.
@@ -50,73 +49,81 @@ def report(
         options: The fields of `ReportSettings`.
     """
     settings = ReportSettings.parse(options)
-    source, fitted = Input(scores, SCORES), Input(model, MODEL).dataset
-    every, span = stored_alerts(scores, settings.recent), ""
-    if settings.recent:
-        span = f" in the last {format_duration(settings.recent)}"
-    if source.dataset.attrs["settings"]["model"] != TrendModel.read(model).fingerprint():
-        raise InputError(f"{source.name} was scanned with another model: name that one")
-    alerts = short_list(every, settings.model_copy(update={"top": settings.top or MAX_ALERTS}), "score")
-    with use_cluster(settings):
-        details = AlertCharts.of(alerts, source, Input(counts, COUNTS), fitted)
-    charts = {"shapes": shapes_chart(shapes(model, clusters=settings.clusters))}
+    source, counted_posts, fitted = Input(scores, SCORES), Input(counts, COUNTS), Input(model, MODEL).dataset
     results = None if backtest is None else Input(backtest, BACKTEST).dataset
+    every = stories(scores, settings.recent)
+    alerts = stored_alerts(scores, every["time"].min() if len(every) else settings.recent)
+    if not _has_scanned(model, source.dataset):
+        raise InputError(f"{source.name} was scanned with another model: name that one")
+    bucket = timedelta(seconds=fitted.attrs["bin_seconds"])
+    now = Present(pd.Timestamp(source.dataset["time"].values[-1]) + bucket, fitted.attrs["horizon"] * bucket)
+
+    assert source.store
+    alerts = short_list(alerts, settings.model_copy(update={"top": None}), None)
+    listed, folder = choose(every, alerts, now, settings.top), Location(posixpath.dirname(source.store.url))
+    alerts = alerts[alerts["story"].isin(listed["id"])].reset_index(drop=True)
+    alerts = with_verdicts(with_onsets(alerts, fitted, results), folder / VERDICTS)
+    with use_cluster(settings):
+        drawn = AlertCharts.of(alerts, source, counted_posts, fitted)
+    charts = {"shapes": shapes_chart(shapes(model, clusters=settings.clusters))}
     if results is not None:
-        charts["backtest"] = backtest_chart(results)
+        charts["caught"], charts["lead"] = backtest_panels(results)
+    run = folder if source.store.name == "scores.zarr" else source.store
     return write_page(
         "trends/report/report.html",
         out,
-        tiles=_tiles(source.dataset, fitted, len(every), span),
-        period=_period(source.dataset, fitted),
-        listed=f"The highest {len(alerts):,} of {len(every):,}, less muted topics."
-        * (len(alerts) < len(every)),
-        alerts=vars(details) | {"rows": list(map(_row, alerts.itertuples()))},
+        name=_data_name(counted_posts),
+        about=_about(source.dataset, counted_posts, now),
+        end=_spell_time(now.end),
+        horizon=format_duration(now.horizon),
+        tally=_tally(every, len(listed), settings.recent),
+        news={
+            "stories": cards(listed, alerts, drawn, now),
+            "mark": f"firstsight trends mark {shlex.quote(run.url)}",
+            **{name: getattr(drawn, name) for name in ("template", "looks", "values", "shared")},
+        },
         charts=charts,
-        headings=[heading for heading, _ in _FIGURES.values()],
-        detectors=[] if results is None else _detectors(results),
+        answer=track_record.answer(fitted, results),
+        detectors=[] if results is None else track_record.table(results),
+        outcome=fitted.attrs["outcome"],
+        fitted_on=" to ".join(map(_spell_time, fitted.attrs["period"])),
     )
 
 
-def _tiles(scores: xr.Dataset, model: xr.Dataset, alerts: int, span: str) -> list[tuple[str, str]]:
-    held_out = model.attrs["validation"]
-    flagged = f"of {held_out['trends']:,} validation trends flagged by their onset"
-    return [
-        (f"{alerts:,}", f"alerts{span}"),
-        (f"{scores.sizes['topic']:,}", "topics"),
-        (_format("tpr", held_out["tpr"]), flagged),
-        (_format("mean_lead", held_out["mean_lead_seconds"]), "mean lead, a miss counting as none"),
-        (_format("false_alarms", held_out["false_alarms"]), "false alerts a topic-day"),
-    ]
+def _has_scanned(model: DatasetLike, scores: xr.Dataset) -> bool:
+    try:
+        return bool(scores.attrs["settings"]["model"] == TrendModel.read(model).fingerprint())
+    except OutdatedModelError:  # only the release that wrote it can compute its fingerprint
+        attrs = Input(model, MODEL).dataset.attrs
+        return all(scores.attrs[name] == attrs[name] for name in _SCAN_RULES)
 
 
-def _period(scores: xr.Dataset, model: xr.Dataset) -> str:
-    first, last = (f"{pd.Timestamp(time):%Y-%m-%d %H:%M}" for time in scores["time"].values[[0, -1]])
-    start, stop = (f"{pd.Timestamp(time):%Y-%m-%d %H:%M}" for time in model.attrs["period"])
-    bucket = format_duration(timedelta(seconds=model.attrs["bin_seconds"]))
-    return (
-        f"Buckets of {bucket} from {first} to {last} UTC. The model was fitted on {start} to {stop}; "
-        "alerts on the data that it was fitted on say nothing of its accuracy."
-    )
+def _data_name(counts: Input) -> str:
+    """The dump's name, or the folder that holds them all. Whole paths are not for every reader of a page."""
+    paths = [dump.path for dump in Manifest.read(counts.store, Dump).files] if counts.store else []
+    if not paths:
+        return counts.store.name if counts.store else "counts from Python"
+    common = posixpath.commonpath([path.rpartition("://")[2].lstrip("/") for path in paths])
+    name = "/".join(common.split("/")[-2:])
+    if len(paths) > 1:
+        name = f"{name or 'several folders'} ({len(paths):,} files)"
+    return name.encode(errors="replace").decode()
 
 
-def _row(alert: Any) -> dict[str, Any]:
-    waits = alert.time_to_onset, alert.time_to_onset_low, alert.time_to_onset_high
-    wait, soonest, latest = (spell_seconds(wait.total_seconds()) for wait in waits)
-    when = f"{soonest} to {latest} from the alert" if alert.time_to_onset_high else "under way already"
-    meaning = f"{alert.probability:.0%} chance of a trend, likely {when}."
-    if alert.novelty > 0.5:
-        meaning += " It looks like nothing in the library, so treat those figures with care."
-    time, onset = f"{alert.time:%Y-%m-%d %H:%M}", wait if waits[0] else "now"
-    cells = [alert.topic, time, f"{alert.score:.1f}", _PERCENT(alert.probability), onset]
-    return {"cells": cells, "meaning": meaning, "time": alert.time.value // 10**9}
+def _about(scores: xr.Dataset, counts: Input, now: Present) -> str:
+    topics, first = counted(scores.sizes["topic"], "topic"), scores["time"].values[0]
+    if "total" in counts.dataset:
+        posts = counts.dataset["total"].sel(time=slice(first, scores["time"].values[-1])).sum().item()
+        topics = f"{counted(posts, 'post')} on {topics}"
+    return f"{topics}, from {_spell_time(first)} to {_spell_time(now.end)}. All times are in UTC."
 
 
-def _detectors(backtest: xr.Dataset) -> list[tuple[str, list[list[str]]]]:
-    return [
-        (str(detector), [[_format(name, bound) for bound in backtest[name].values[at]] for name in _FIGURES])
-        for at, detector in enumerate(backtest["detector"].values)
-    ]
+def _tally(stories: pd.DataFrame, listed: int, recent: timedelta | None) -> str:
+    span = f" in the last {format_duration(recent)}" if recent else ""
+    tally = f"{counted(len(stories), 'story')} from {counted(stories['alerts'].sum(), 'alert')}{span}."
+    cut = f" The page lists {listed:,}, and leaves out those that are muted or have the smallest forecasts."
+    return tally + cut * (listed < len(stories))
 
 
-def _format(figure: str, value: float | None) -> str:
-    return "n/a" if value is None or value != value else _FIGURES[figure][1](value)
+def _spell_time(time: Any) -> str:
+    return f"{spell_day(time)}, {pd.Timestamp(time):%H:%M}"

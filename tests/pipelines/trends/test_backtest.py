@@ -7,8 +7,8 @@ import xarray as xr
 from scipy.stats import binomtest, chi2
 
 from firstsight import InputError
-from firstsight.pipelines.trends.backtest.step import backtest, backtest_table
 from firstsight.pipelines.trends.accuracy import rate, share
+from firstsight.pipelines.trends.backtest.step import backtest, backtest_table
 from firstsight.pipelines.trends.fit.step import fit
 from firstsight.pipelines.trends.scan.alerts import alerts
 from firstsight.pipelines.trends.scan.step import scan

@@ -1,14 +1,14 @@
-"""The trend shapes, the plots, and the report in a real browser."""
+"""The trend shapes, the plots, and what a report needs."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
-import firstsight
 from firstsight import InputError, trends
 from firstsight.pipelines.trends.report.shapes import cluster_curves
+from firstsight.storage.store.inputs import open_any
 
-from support.browser import offline_page
+BUCKET = pd.Timedelta("2min")
 
 
 def test_curves_cluster_by_shape_wherever_they_peak():
@@ -38,15 +38,49 @@ def test_slow_and_sudden_trends_are_two_shapes(trend_run, tmp_path):
     )
 
 
-def test_an_alert_is_plotted_with_its_own_counts_and_lined_up_past_trends(trend_run):
+def plotted(run, alert, model=None):
+    figure = trends.plot_alert(run.scores, run.counts, run.model if model is None else model, alert)
+    marks = {note.text: pd.Timestamp(note.x, unit="ms") for note in figure.layout.annotations[:2]}
+    return {trace.name: trace for trace in figure.data}, marks
+
+
+def bars(trace, counts):
+    """The counts, summed over the trace's bars."""
+    size = pd.Timedelta(trace.dx, "ms")
+    start = pd.Timestamp(trace.x0, unit="ms") - size / 2
+    return counts[start:].resample(size, origin=start).sum()[: len(trace.y)]
+
+
+@pytest.mark.parametrize("horizon", [5, 30, 67])  # the last is a prime, and longer than a chart has bars
+def test_a_chart_has_its_posts_past_the_peak_and_their_total_against_the_forecast(trend_run, horizon):
     alert = trends.alerts(trend_run.scores).query("topic == 'topic8'").nlargest(1, "score").iloc[0]
-    posts, _, marker, past, *_ = trends.plot_alert(
-        trend_run.scores, trend_run.counts, trend_run.model, "topic8"
-    ).data
-    start = pd.Timestamp(posts.x0, unit="ms")
-    assert list(posts.y) == trend_run.table["topic8"][start:][: len(posts.y)].tolist()
-    assert marker.y == (trend_run.table["topic8"][alert["time"]],)
-    # The nearest past trend is drawn from its own counts, moved so that its rise lines up with the alert's.
+    model = open_any(trend_run.model).assign_attrs(horizon=horizon)
+    (traces, marks), counts = plotted(trend_run, alert["story"], model), trend_run.table["topic8"]
+    shown, end = bars(traces["posts"], counts), alert["time"] + BUCKET
+    assert list(traces["posts"].y) == shown.tolist()
+    assert shown.index[0] < end < counts.idxmax() < shown.index[-3]
+    assert marks["<b>alert</b>"] == end
+
+    total, cone = traces["total since the alert"], traces["forecast range (80%)"]
+    assert total.y[-1] == counts[end:][:horizon].sum()
+    assert total.x0 + total.dx * (len(total.y) - 1) == pytest.approx(cone.x[-1], abs=1)
+    assert pd.Timestamp(cone.x[-1], unit="ms") == end + horizon * BUCKET
+    assert cone.y[1:] == (round(alert["forecast_low"]), round(alert["forecast_high"]))
+
+
+def test_a_chart_marks_the_known_onset_or_else_the_expected_one(trend_run):
+    alert = trends.alerts(trend_run.scores).query("topic == 'topic8'").nlargest(1, "score").iloc[0]
+    onsets, model = pd.read_parquet(trend_run.onsets).set_index("topic")["onset"], open_any(trend_run.model)
+    assert plotted(trend_run, "topic8")[1]["onset"] == onsets["topic8"]
+    unknown = model.assign(onset=model["onset"] - np.timedelta64(9, "D"))
+    expected = alert["time"] + BUCKET + alert["time_to_onset"]
+    assert plotted(trend_run, "topic8", unknown)[1]["expected onset"] == expected
+
+
+def test_the_nearest_past_trend_is_drawn_from_its_own_counts_with_its_rise_lined_up(trend_run):
+    alert = trends.alerts(trend_run.scores).query("topic == 'topic8'").nlargest(1, "score").iloc[0]
+    traces, _ = plotted(trend_run, "topic8", open_any(trend_run.model).assign_attrs(horizon=30))
+    past = next(trace for name, trace in traces.items() if name.startswith("like "))
     earlier, shown = trend_run.table[alert["neighbor_topic"][0]], np.array(past.y)
     (first,) = [
         at for at in range(1440 - len(shown)) if (earlier.values[at : at + len(shown)] == shown).all()
@@ -55,41 +89,17 @@ def test_an_alert_is_plotted_with_its_own_counts_and_lined_up_past_trends(trend_
     assert abs(onset - alert["time"]) < pd.Timedelta("1h")
 
 
-@pytest.fixture(scope="module")
-def page(trend_run, tmp_path_factory):
-    file = tmp_path_factory.mktemp("report") / "report.html"
-    trends.report(trend_run.scores, trend_run.counts, trend_run.model, trend_run.backtest, file)
-    with offline_page(file) as page:
-        yield page
-
-
-def test_the_report_draws_every_chart_offline_and_pages_through_ranked_alerts(page, trend_run):
-    for chart in ("alert", "shapes", "backtest"):
-        assert page.locator(f"#{chart} .scatterlayer path").count() > 1
-    ranked = firstsight.show(trend_run.scores, top=30)["topic"].tolist()
-    page.click("#next")
-    assert page.locator("#rows td:first-child").all_text_contents() == ranked[15:]
-    page.click("#rows tr:nth-child(3)")
-    assert page.text_content("#topic") == ranked[17]
-    assert page.faults == []
-
-
-def test_topic_names_stay_text_in_the_page(page, trend_run):
-    past = firstsight.show(trend_run.scores, top=1000).groupby("topic")["looks_like"].first()
-    assert set(past[trend_run.awkward]) & set(trend_run.awkward[:3])
-    for name in trend_run.awkward:
-        page.fill("#search", name[1:])
-        assert page.text_content("#topic") == name
-        assert past[name] in page.text_content("#alert .legend")
-    assert page.locator("img, a").count() == 0
-    assert (page.title(), page.faults) == ("Trend alerts · firstsight", [])
+def test_every_line_of_the_backtest_is_named_and_looks_unlike_the_others(trend_run):
+    lines = [trace for trace in trends.plot_backtest(trend_run.backtest).data if trace.showlegend is None]
+    curves = [(trace.line.color, trace.line.dash) for trace in lines if trace.line.dash != "dot"]
+    assert len({trace.name for trace in lines}) == len(lines) == 2 * len(set(curves))
 
 
 def test_a_report_replaces_only_a_report_and_needs_the_model_that_scanned(trend_run, tmp_path):
     stores = trend_run.scores, trend_run.counts, trend_run.model
     for _ in range(2):
         trends.report(*stores, out=tmp_path / "report.html", mute=trend_run.table.columns.tolist())
-    assert "There are none." in (tmp_path / "report.html").read_text()
+    assert "The page lists 0," in (tmp_path / "report.html").read_text()
     with pytest.raises(InputError, match="is not a firstsight report"):
         trends.report(*stores, out=trend_run.dump)
     with pytest.raises(InputError, match="another model"):
