@@ -16,7 +16,9 @@ def demo(out: str | os.PathLike[str], **options: Any) -> str:
     root = claim_demo_folder(out)
 
     posts, folder = trends_demo.generate(f"{root}/dumps/posts"), f"{root}/trends"
-    trends.run([posts.history, posts.new], posts.onsets, out=folder, fit_until=posts.new_day, **options)
+    settings = {"topics": "words", "bin": trends_demo.BUCKET, "fit_until": posts.new_day}
+    settings |= trends_demo.FIT | options
+    trends.run([posts.history, posts.new], posts.onsets, out=folder, **settings)
     features = images_demo.generate(f"{root}/dumps/images")
     images.run(
         features.train, features.new, features.words, f"{root}/images", unseen=features.unseen, **options

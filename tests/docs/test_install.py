@@ -61,6 +61,6 @@ def test_the_wheel_runs_the_demo(tmp_path, python):
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert not re.search("(?i)warn|Traceback", result.stderr), result.stderr
-    assert int(re.search(r"(\d+) of 16 trends", result.stdout)[1]) >= 12
+    assert int(re.search(r"(\d+) of 5 stories", result.stdout)[1]) >= 4
     reports = re.findall(r"^Open (.*)", result.stdout, re.MULTILINE)
     assert [b"<h1" in (tmp_path / report).read_bytes() for report in reports] == [True, True]

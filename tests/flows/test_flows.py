@@ -38,7 +38,7 @@ def test_a_run_on_s3_and_a_cluster_equals_the_single_steps(trend_run, prefect_se
     assert result.out.endswith(f"Open {bucket}/run/report.html\n"), result.err
     found, expected = xr.open_zarr(f"{bucket}/run/scores.zarr"), xr.open_zarr(trend_run.scores)
     np.testing.assert_allclose(found["score"], expected["score"], atol=1e-3, rtol=1e-3)
-    assert b"<h2>Backtest" in Location(f"{bucket}/run/report.html").read()
+    assert b"<th>Detector" in Location(f"{bucket}/run/report.html").read()
     with get_client(sync_client=True) as client:
         flows = {entry.id: entry.name for entry in client.read_flows()}
         assert ("firstsight-trends", "Completed") in {
@@ -206,7 +206,7 @@ def test_an_update_with_a_model_from_elsewhere_can_be_told_of_the_onsets(fitted,
     assert found == pd.read_parquet(dumps / "past.parquet")["count"].sum()
 
 
-def test_the_demo_needs_no_server_and_finds_most_trends_of_the_new_day(tmp_path):
+def test_the_demo_needs_no_server_and_names_the_stories_of_the_new_day(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
     environment["PREFECT_HOME"] = str(tmp_path / "prefect")
     command = [sys.executable, "-m", "firstsight", "demo", "demo"]
@@ -215,8 +215,10 @@ def test_the_demo_needs_no_server_and_finds_most_trends_of_the_new_day(tmp_path)
     assert not re.search("Warning|Traceback", result.stderr)
     assert result.stdout.startswith("All the data is generated")
     assert result.stdout.endswith("Open demo/trends/report.html\n")
-    assert int(re.search(r"(\d+) of 16 trends", result.stdout)[1]) >= 12
-    assert '"2024-03-07T00:00:00"]' in xr.open_zarr(tmp_path / "demo/trends/model.zarr").attrs["period"]
+    assert int(re.search(r"(\d+) of 5 stories", result.stdout)[1]) >= 4
+    assert "The bot raised no alert" in result.stdout
+    assert re.search(r"^  \d\d:\d\d  .*whale", result.stdout, re.MULTILINE)
+    assert '"2024-03-10T00:00:00"]' in xr.open_zarr(tmp_path / "demo/trends/model.zarr").attrs["period"]
     assert xr.open_zarr(tmp_path / "demo/images/predictions.zarr")["is_novel"].any()
 
 
