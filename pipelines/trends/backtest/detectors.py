@@ -52,7 +52,7 @@ def run_detectors(history: History) -> tuple[Split, dict[str, DetectorResult]]:
         "auto": (auto.labels, auto.tune),
         "paper": (paper.labels, paper.tune),
         "no vote": (auto.labels, partial(auto.tune, vote_weight=0.0)),
-        "boosting": (auto.labels, partial(_tune_boosting, auto)),
+        "boosting": (auto.labels, partial(tune_boosting, auto)),
     }
     labels, tune = tuners.pop(settings.method)
     split = history.split(history.whole)
@@ -85,7 +85,7 @@ def _pooled(labels: WindowLabels, split: Split, folds: dict[Any, list[AlertCurve
     return DetectorResult(chosen, sweep)
 
 
-def _tune_boosting(auto: Auto, subset: Subset) -> Tuned:
+def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
     """Gradient boosting on the channels of the vote, with its threshold set as the model's is."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
