@@ -1,8 +1,8 @@
 """Exact nearest neighbours, on NumPy arrays and one core.
 
 Where the data's variance lies in few directions, as it does for mapped images, queries and references are
-rotated to their principal axes (PCA) and sorted into Voronoi cells. A partial distance over the first few
-dimensions then rules out most references.
+rotated to their principal axes (PCA) and sorted into k-d trees. The boxes of the tree, and a partial distance
+over the first few dimensions, then rule out most references.
 """
 
 import math
@@ -11,14 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from firstsight.kernels.checks import Floats, Indices, as_float_pair, as_floats, refuse_infinite
-from firstsight.kernels.neighbors.shortlists import PackedPoints, brute_force, search, sort_heaps
+from firstsight.kernels.neighbors.boxes import bounding_boxes, tree_order
+from firstsight.kernels.neighbors.heaps import brute_force, sort_heaps
+from firstsight.kernels.neighbors.shortlists import PackedPoints, search
 from firstsight.kernels.simd.lanes import WIDTH, aligned
 from firstsight.kernels.simd.packing import ROUNDING, TOO_LARGE, Scaling, pack_references
-from firstsight.kernels.simd.products import SPAN
+from firstsight.kernels.simd.products import ROWS, SPAN
 
 # These affect only speed, and are judgements.
 _PCA_ROWS = 2048  # rows from which the principal axes are found
 _VARIANCE_SHARES = (0.6, 0.85, 0.96)  # partial distances are tested once they cover these shares
+_TREE_DIMS = 16  # the principal axes that the tree splits and bounds
 _MIN_QUERIES, _MIN_TERMS = 6, 200_000  # a smaller job does not repay packing
 _MIN_ROWS, _ROWS_PER_DIM = 1000, 16  # PCA is tried above this many rows, plus so many for each dimension
 
@@ -48,51 +51,47 @@ class NeighborIndex:
 
     def __init__(self, references: Floats, queries: float = math.inf) -> None:
         self._points: PackedPoints | None = None
-        self._references, dims = references, references.shape[1]
+        self._references = references = as_floats(references, "references")
+        dims = references.shape[1]
         if queries < _MIN_QUERIES or queries * references.size < _MIN_TERMS:
             return
         self._rotation: tuple[Floats, Floats] | None = None
-        self._stages, self._cell_order = np.array([dims]), np.zeros((1, 1), np.intp)
+        self._stages = np.array([dims])
         if min(queries, len(references)) > _MIN_ROWS + _ROWS_PER_DIM * dims:
             centre, axes, self._stages = _principal_axes(references)
-            if len(self._stages) > 1 or dims <= 16:
+            if len(self._stages) > 1 or dims <= _TREE_DIMS:
                 self._rotation = centre, axes
-                spaced = references[:: math.ceil(math.sqrt(len(references)))]
-                self._landmarks = landmarks = (spaced - centre) @ axes[:, : self._stages[-2:][0]]
-                self._cell_order = nearest_neighbors(landmarks, landmarks, len(landmarks))[1]
 
-        rotated, order, cell_of = self._sorted(references)
+        rotated, order = self._sorted(references, SPAN)
         spare = -len(references) % SPAN
         packed, self._scaling = pack_references(rotated[:, None], dims, groups=(len(order) + spare) // WIDTH)
         norms = _stage_norms(packed, self._stages)
         norms[0, len(references) :] = np.inf
+        self._boxes = bounding_boxes(packed, min(dims, _TREE_DIMS) if self._rotation else 0)
         packed *= -2
-        ends = np.cumsum(np.bincount(cell_of, minlength=len(self._cell_order)))
-        self._cells = np.concatenate([[0], -(-ends // SPAN)])
         self._points = PackedPoints(references, order, packed, norms)
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Indices]:
         """As `nearest_neighbors`, for queries of the references' type."""
-        count = len(self._references)
+        queries, count = as_floats(queries, "queries"), len(self._references)
         distances, indices = np.full((len(queries), k), np.inf), np.full((len(queries), k), count)
         if self._points is None or count < 2 * k or not len(queries):
             brute_force(queries, self._references, distances, indices)
         else:
-            rotated, order, cell_of = self._sorted(queries)
+            rotated, order = self._sorted(queries, ROWS)
             points = _pack_queries(queries, order, rotated, self._scaling, self._stages), self._points
             bounds = self._stages, self._scaling.scale, _rounding(queries.shape[1])
-            search(*points, *bounds, self._cells, self._cell_order, cell_of, distances, indices)
+            search(*points, *bounds, *self._boxes, distances, indices)
         sort_heaps(distances, indices)
         return np.sqrt(distances, out=distances), indices
 
-    def _sorted(self, rows: Floats) -> tuple[Floats, Indices, Indices]:
-        """The rows, rotated and sorted by their cell; the row that each was; and the cell of each."""
+    def _sorted(self, rows: Floats, leaf: int) -> tuple[Floats, Indices]:
+        """The rows, rotated and sorted into a tree with leaves of this size; and the row that each was."""
         if self._rotation is None:
-            return rows, np.arange(len(rows)), np.zeros(len(rows), np.intp)
+            return rows, np.arange(len(rows))
         rotated = (rows - self._rotation[0]) @ self._rotation[1]
-        cell_of = nearest_neighbors(rotated[:, : self._landmarks.shape[1]], self._landmarks, 1)[1][:, 0]
-        order = np.argsort(cell_of, kind="stable")
-        return as_floats(rotated[order], "rows"), order, cell_of[order]
+        order = tree_order(np.ascontiguousarray(rotated[:, :_TREE_DIMS]), leaf)
+        return as_floats(rotated[order], "rows"), order
 
 
 def _principal_axes(references: Floats) -> tuple[Floats, Floats, Indices]:

@@ -1,7 +1,8 @@
-"""The k nearest references of each query, kept in a heap while candidates stream past.
+"""The search for each query's k nearest references, among candidates that stream past.
 
-Float32 bounds, from the dot products of `simd.products`, rule out nearly every reference. The rest are
-measured in float64, so the result is exact, and ties go to the lower index.
+Bounding boxes, and then float32 bounds from the dot products of `simd.products`, rule out nearly every
+reference. The rest wait in a shortlist, and those that are still on it at the end are measured in float64.
+So the result is exact.
 """
 
 from typing import Any, NamedTuple
@@ -10,13 +11,18 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from firstsight.kernels.checks import Floats, Indices
-from firstsight.kernels.jit import inlined, inlined_sums, kernel
-from firstsight.kernels.simd.lanes import WIDTH, below, broadcast, minimum, splat
+from firstsight.kernels.jit import inlined, kernel
+from firstsight.kernels.neighbors.boxes import CELL_TILES, box_distances
+from firstsight.kernels.neighbors.heaps import push
+from firstsight.kernels.simd.lanes import WIDTH, below, broadcast, load, lowest, minimum, splat
 from firstsight.kernels.simd.packing import UNDERFLOW
 from firstsight.kernels.simd.products import ROWS, SPAN, Row, load_row, multiply_add, row_sum, store_row
 
-BLOCK = 128
-"""Queries that pass by one tile of references while it is in cache; a judgement."""
+BLOCK = 64
+"""Queries that pass by one tile of references while it is in cache: one for each bit of a mask."""
+
+_BISECTIONS = 12  # in search of a shortlist's k-th bound. Any number is safe; a judgement
+_SPARE = 8  # places on a shortlist beyond twice k, so that a small k does not prune it at every step
 
 
 class PackedPoints(NamedTuple):
@@ -29,66 +35,12 @@ class PackedPoints(NamedTuple):
 
 
 class Shortlists(NamedTuple):
-    """For each query of a block: references that wait to be measured, and their lower bounds."""
+    """For each query of a block, the references that may be among its nearest."""
 
-    lower: Floats
-    rows: Indices
+    bounds: Floats  # (query, place): lower bounds on their squared distances, less the query's squared norm
+    lanes: Indices  # (query, place)
     sizes: Indices
-
-
-@inlined
-def _sift_down(
-    distances: Floats, indices: Indices, query: int, size: int, distance: float, index: int
-) -> None:
-    """Replace the root of a query's max-heap, its farthest neighbour so far, and restore the order."""
-    at = 0
-    while 2 * at + 1 < size:
-        child, other = 2 * at + 1, min(2 * at + 2, size - 1)
-        if (distances[query, other], indices[query, other]) > (
-            distances[query, child],
-            indices[query, child],
-        ):
-            child = other
-        if (distances[query, child], indices[query, child]) < (distance, index):
-            break
-        distances[query, at], indices[query, at] = distances[query, child], indices[query, child]
-        at = child
-    distances[query, at], indices[query, at] = distance, index
-
-
-@inlined_sums
-def _push(
-    queries: Floats,
-    query: int,
-    references: Floats,
-    reference: int,
-    distances: Floats,
-    indices: Indices,
-) -> None:
-    """Measure a pair in float64, and keep the reference if it is among the query's nearest so far."""
-    distance = 0.0
-    for dim in range(queries.shape[1]):
-        gap = np.float64(queries[query, dim]) - references[reference, dim]
-        distance += gap * gap
-    if (distance, reference) < (distances[query, 0], indices[query, 0]):
-        _sift_down(distances, indices, query, distances.shape[1], distance, reference)
-
-
-@kernel
-def brute_force(queries: Floats, references: Floats, distances: Floats, indices: Indices) -> None:
-    """Measure every pair: for jobs too small to repay packing."""
-    for reference in range(len(references)):
-        for query in range(len(queries)):
-            _push(queries, query, references, reference, distances, indices)
-
-
-@kernel
-def sort_heaps(distances: Floats, indices: Indices) -> None:
-    for query in range(len(distances)):
-        for last in range(distances.shape[1] - 1, 0, -1):
-            distance, index = distances[query, last], indices[query, last]
-            distances[query, last], indices[query, last] = distances[query, 0], indices[query, 0]
-            _sift_down(distances, indices, query, last, distance, index)
+    radii: Floats  # an upper bound on the squared distance to the k-th nearest
 
 
 @inlined
@@ -100,19 +52,23 @@ def _margin(row: Row, limits: Floats, at: int) -> Any:
 def _next_survivor(
     queries: PackedPoints,
     block: int,
-    start: int,
-    rows: int,
+    wanted: int,
     references: PackedPoints,
     first: int,
     stages: Indices,
     limits: Floats,
     bounds: Floats,
 ) -> int:
-    """The first row of the next tile that may hold a neighbour, with its bounds; else `rows`."""
+    """The first of the next `ROWS` queries that may have a neighbour in a tile, with their bounds; else -1.
+
+    `wanted` has a bit for each query of the block that is still to be tried.
+    """
     dims, lanes = queries.packed.shape[2], references.norms.shape[1]
     a = first * dims
     b, c = a + dims * WIDTH, a + 2 * dims * WIDTH
-    for row in range(start, rows, ROWS):
+    while wanted:
+        row = trailing_zeros(wanted) & -ROWS
+        wanted &= -(1 << ROWS) << row
         at = ((block + row) & -WIDTH) * dims + (row & WIDTH - 1)
         norm = load_row(references.norms, first, first + WIDTH, first + 2 * WIDTH)
         tile, stage, done = (norm, norm, norm, norm), 0, 0
@@ -151,25 +107,75 @@ def _next_survivor(
                 row_sum(tile[2], norm),
                 row_sum(tile[3], norm),
             )
-    return rows
+    return -1
+
+
+@inlined
+def _within_reach(
+    queries: PackedPoints, block: int, wanted: int, boxes: Floats, box: int, reaches: Floats
+) -> int:
+    """Of the queries with a bit in `wanted`, those that may have a neighbour in a box."""
+    found, dims = 0, queries.packed.shape[2]
+    for row in range(0, BLOCK, WIDTH):
+        if wanted >> row & (1 << WIDTH) - 1:
+            gaps = box_distances(queries.packed, (block + row) * dims, boxes, box)
+            found |= below(gaps, load(reaches, row)) << row
+    return found & wanted
 
 
 @kernel
-def _refine(
+def _prune(lists: Shortlists, row: int, k: int, own: float, slack: float) -> None:
+    """Lower a query's radius to about its shortlist's k-th bound, and drop the references beyond it.
+
+    `own` is the query's squared norm. A bound is short by at most `slack` times the two squared norms, and a
+    reference's is at most twice the query's plus twice their squared distance.
+    """
+    size, kept = lists.sizes[row], 0
+    if size >= k:
+        bounds = lists.bounds[row, :size]
+        low, high = bounds.min(), bounds.max()
+        for _ in range(_BISECTIONS):
+            middle, count = np.float32(0.5) * low + np.float32(0.5) * high, np.int32(0)
+            for at in range(size):
+                count = np.int32(count + (bounds[at] <= middle))
+            low, high = (middle, high) if count < k else (low, middle)
+            if k <= count <= k + k // 16:
+                break
+        upper = (max(high + own, 0.0) + 3 * slack * abs(own)) / max(1 - 2 * slack, 0.0)
+        lists.radii[row] = min(lists.radii[row], upper * (1 + 1e-6) + UNDERFLOW)
+    for at in range(size):
+        bound = lists.bounds[row, kept] = lists.bounds[row, at]
+        lists.lanes[row, kept] = lists.lanes[row, at]
+        kept += bound + own <= lists.radii[row]
+    lists.sizes[row] = kept
+
+
+@inlined
+def _measure(
     lists: Shortlists,
     row: int,
-    cutoff: float,
     queries: PackedPoints,
     query: int,
     references: PackedPoints,
     distances: Floats,
     indices: Indices,
 ) -> None:
-    """Empty a shortlist, measuring each reference whose lower bound is within the `cutoff`."""
+    """Empty a shortlist into its query's heap."""
     for at in range(lists.sizes[row]):
-        if lists.lower[row, at] <= cutoff + UNDERFLOW:
-            _push(queries.rows, query, references.rows, lists.rows[row, at], distances, indices)
+        push(queries.rows, query, references.rows, references.order[lists.lanes[row, at]], distances, indices)
     lists.sizes[row] = 0
+
+
+@kernel
+def _near_cells_first(queries: PackedPoints, block: int, rows: int, cells: Floats) -> Indices:
+    """The cells, by their distance from the nearest query of a block. Near ones soon tighten the limits."""
+    gaps, dims = np.empty(len(cells), np.float32), queries.packed.shape[2]
+    for cell in range(len(cells)):
+        least = splat(np.inf)
+        for row in range(0, rows, WIDTH):
+            least = minimum(box_distances(queries.packed, (block + row) * dims, cells, cell), least)
+        gaps[cell] = lowest(least)
+    return np.argsort(gaps, kind="mergesort")
 
 
 @kernel
@@ -179,75 +185,61 @@ def search(
     stages: Indices,
     scale: float,
     rounding: float,
-    cells: Indices,
-    cell_order: Indices,
-    query_cells: Indices,
+    leaves: Floats,
+    cells: Floats,
     distances: Floats,
     indices: Indices,
 ) -> None:
-    """Fill each query's heap. A reference is measured only if its lower bound is under k upper bounds.
+    """Fill each query's heap.
 
     Args:
         stages: The bound is tested after this many dimensions; the last is all of them.
         rounding: The share that the norms were shrunk by. Twice that turns a lower bound into an upper one.
-        cells: The first tile of each cell of references, and the end of the last.
-        cell_order: (cell, cell): all cells, by distance from each. Near ones go first, to tighten the limits.
-        query_cells: The cell of each query.
+        leaves, cells: The references' `bounding_boxes`.
     """
     limits, bounds = np.empty((len(stages), BLOCK), np.float32), np.empty((ROWS, SPAN), np.float32)
     k, final, slack = distances.shape[1], len(stages) - 1, 2.2 * rounding
-    upper, unused = np.empty((BLOCK, k)), np.zeros((BLOCK, k), np.intp)
+    full, reaches = 2 * k + _SPARE, np.empty(BLOCK, np.float32)
+    places = BLOCK, full + SPAN
     lists = Shortlists(
-        np.empty((BLOCK, 8 * k + SPAN)), np.empty((BLOCK, 8 * k + SPAN), np.intp), np.zeros(BLOCK, np.intp)
+        np.empty(places, np.float32), np.empty(places, np.intp), np.zeros(BLOCK, np.intp), np.empty(BLOCK)
     )
     for block in range(0, len(queries.order), BLOCK):
         rows = min(BLOCK, len(queries.order) - block)
-        upper.fill(np.inf)
-        for stage in range(len(stages)):
-            for row in range(BLOCK):
-                limits[stage, row] = np.inf if row < rows else -np.inf
-        for cell in cell_order[query_cells[block + rows // 2]]:
-            for first in range(cells[cell] * SPAN, cells[cell + 1] * SPAN, SPAN):
-                start = np.intp(0)
-                while start < rows:
-                    top = _next_survivor(
-                        queries, block, start, rows, references, first, stages, limits, bounds
-                    )
-                    start = top + ROWS
-                    for row in range(top, min(start, rows)):
+        limits[:, :rows], limits[:, rows:], reaches[:], lists.radii[:] = np.inf, -np.inf, np.inf, np.inf
+        everyone = ~(-2 << rows - 1)
+        for cell in _near_cells_first(queries, block, rows, cells):
+            by_cell = _within_reach(queries, block, everyone, cells, cell, reaches)
+            last = min((cell + 1) * CELL_TILES, len(leaves)) if by_cell else 0
+            for leaf in range(cell * CELL_TILES, last):
+                wanted, first = _within_reach(queries, block, by_cell, leaves, leaf, reaches), leaf * SPAN
+                while wanted:
+                    top = _next_survivor(queries, block, wanted, references, first, stages, limits, bounds)
+                    if top < 0:
+                        break
+                    wanted &= -(1 << ROWS) << top
+                    for row in range(top, min(top + ROWS, rows)):
                         at, limit = (row - top) * SPAN, splat(limits[final, row])
                         a, b, c = load_row(bounds, at, at + WIDTH, at + 2 * WIDTH)
                         near = below(a, limit) | below(b, limit) << WIDTH | below(c, limit) << 2 * WIDTH
-                        if not near:
+                        size = lists.sizes[row]
+                        while near:
+                            lane = trailing_zeros(near)
+                            lists.bounds[row, size] = bounds[row - top, lane]
+                            lists.lanes[row, size] = first + lane
+                            size, near = size + 1, near & near - 1
+                        lists.sizes[row] = size
+                        if size < full:
                             continue
                         query, own = queries.order[block + row], np.float64(queries.norms[final, block + row])
-                        while near:
-                            lane, size = trailing_zeros(near), abs(own)
-                            for stage in range(len(stages)):
-                                size += references.norms[stage, first + lane]
-                            low, held = bounds[row - top, lane] + own, lists.sizes[row]
-                            lists.lower[row, held], lists.rows[row, held] = (
-                                low,
-                                references.order[first + lane],
-                            )
-                            if low + slack * size < upper[row, 0]:
-                                _sift_down(upper, unused, row, k, low + slack * size, 0)
-                            lists.sizes[row], near = held + 1, near & near - 1
-                        if lists.sizes[row] > 8 * k:
-                            _refine(lists, row, upper[row, 0], queries, query, references, distances, indices)
-                        radius = (
-                            min(upper[row, 0], distances[query, 0] * scale * scale) * (1 + 1e-6) + UNDERFLOW
-                        )
+                        _prune(lists, row, k, own, slack)
+                        if 4 * lists.sizes[row] > 3 * full:  # ties, or gaps that float32 cannot tell apart
+                            _measure(lists, row, queries, query, references, distances, indices)
+                            exact = distances[query, 0] * scale * scale * (1 + 1e-6) + UNDERFLOW
+                            lists.radii[row] = min(lists.radii[row], exact)
+                        reaches[row] = (lists.radii[row] + rounding * abs(own)) * (1 + 3 * rounding)
                         for stage in range(len(stages)):
-                            limits[stage, row] = radius - queries.norms[stage, block + row]
+                            limits[stage, row] = lists.radii[row] - queries.norms[stage, block + row]
         for row in range(rows):
-            _refine(
-                lists,
-                row,
-                upper[row, 0],
-                queries,
-                queries.order[block + row],
-                references,
-                distances,
-                indices,
-            )
+            _prune(lists, row, k, np.float64(queries.norms[final, block + row]), slack)
+            _measure(lists, row, queries, queries.order[block + row], references, distances, indices)

@@ -75,8 +75,12 @@ def _compare(history: History) -> xr.Dataset:
 
 def _points(curve: AlertCurve, rates: NDArray[Any]) -> list[list[float]]:
     """FPR, TPR and mean lead at the lowest threshold that keeps within each rate."""
-    points = (figures(curve, curve.hindsight(rate * curve.quiet_days)) for rate in rates)
-    return [[point[name][0] for name in ("fpr", "tpr", "mean_lead")] for point in points]
+    points, seconds = [], curve.labels.history.counts.clock.seconds
+    for rate in rates:
+        leads = curve.leads(threshold := curve.hindsight(rate * curve.quiet_days))
+        fpr = min(curve.alerted_stretches(threshold) / max(curve.stretches, 1e-9), 1)
+        points.append([fpr, np.mean(leads >= 0), np.maximum(leads, 0).mean() * seconds])
+    return points
 
 
 def backtest_table(dataset: xr.Dataset) -> str:

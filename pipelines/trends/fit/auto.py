@@ -1,7 +1,7 @@
 """The default method: a prior, and the vote of a large library. Validation chooses every setting."""
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from firstsight.pipelines.trends.fit.validation import (
     AlertRule,
     Folds,
     Tuned,
+    budget_leads,
     calibrated_threshold,
     choose,
     final_threshold,
@@ -33,7 +34,7 @@ LEAD_WEIGHTS = (0.7, 0.1)
 
 _VOTE_WEIGHTS = (1.0, 0.5, 0.25)  # the first needs the most votes, which the others share
 _PERSISTENCES, _WARM_UPS = (1, 2, 3), (1, 4, 16, 64)
-_MIN_GAIN = 0.05  # to give up lead, or to let unseen cycles through, must win one trend in twenty
+_MIN_GAIN = 0.05  # letting unseen cycles through must catch one more trend in twenty; a judgement
 _MIN_DEFAULT_THRESHOLD = -2.5  # a budget that nobody asked for is not spent on odds under 1 in 12
 
 
@@ -43,12 +44,14 @@ class Hyperparameters:
 
     Attributes:
         unseen_cycles: Whether a window must also stand out from cycles that have not been seen yet.
+        lead_weight: One of LEAD_WEIGHTS, which the prior is trained with.
         free_terms: Whether the prior has terms that may fall.
     """
 
     rule: AlertRule
     vote_weight: float = 0.0
     unseen_cycles: bool = True
+    lead_weight: float = LEAD_WEIGHTS[0]
     free_terms: bool = False
 
 
@@ -63,13 +66,14 @@ class Auto:
         self.labels = WindowLabels(history, sample, log_odds=True)
         self.labels.examples(history.whole)  # refuses a history that teaches nothing, with the reason
         self.training = cache(partial(TrainingFold, self.labels))
+        self._validation = lru_cache(1)(partial(_Validation, self))
 
     def tune(self, subset: Subset, vote_weight: float | None = None) -> Tuned:
         settings = self.labels.history.settings
         vote_weight = settings.vote_weight if vote_weight is None else vote_weight
         chosen = Hyperparameters(AlertRule(settings.persistence or 1, self._warm_up(settings.warm_up or 1)))
-        validation, chosen = self._tune_prior(subset, chosen)
-        chosen = choose([chosen, replace(chosen, free_terms=True)], validation.curve)
+        validation = self._validation(subset)
+        chosen = self._tune_prior(subset, chosen)
         weights = _VOTE_WEIGHTS if vote_weight is None else [vote_weight]
         options = [replace(chosen, vote_weight=weight) for weight in weights]
         chosen = max(options, key=lambda option: utility(validation.curve(option)).sum())
@@ -86,7 +90,7 @@ class Auto:
         curve = validation.curve(chosen)
         is_asked = settings.false_alarms or settings.alerts_per_day
         threshold = max(final_threshold(curve), NOTABLE if is_asked else _MIN_DEFAULT_THRESHOLD)
-        final = self.training(subset, validation.lead_weight).scorer(chosen.free_terms)
+        final = self.training(subset, chosen.lead_weight).scorer(chosen.free_terms)
 
         def score(windows: Indices) -> list[NDArray[Any]]:
             ceilings = _ceilings(self.labels, chosen)[windows]
@@ -103,15 +107,20 @@ class Auto:
                 "unseen_cycles": chosen.unseen_cycles,
             }
 
-        return Tuned(rule, threshold, curve, validation.folds.split, score, parts)
+        return Tuned(rule, threshold, curve, validation.folds(chosen.lead_weight).split, score, parts)
 
-    def _tune_prior(self, subset: Subset, chosen: Hyperparameters) -> tuple["_Validation", Hyperparameters]:
-        eager, careful = (_Validation(self, subset, weight) for weight in LEAD_WEIGHTS)
-        chosen = choose([chosen, replace(chosen, unseen_cycles=False)], eager.curve, _MIN_GAIN)
-        # Where few trends can be seen coming, the chase after lead only costs catches.
-        caught = eager.caught(chosen)
-        is_better = caught.mean() < 1 - _MIN_GAIN and is_clear(careful.caught(chosen) - caught, _MIN_GAIN)
-        return careful if is_better else eager, chosen
+    def _tune_prior(self, subset: Subset, chosen: Hyperparameters) -> Hyperparameters:
+        curve = self._validation(subset).curve
+        bold = replace(chosen, unseen_cycles=False)
+        before, after = (np.isfinite(budget_leads(curve(option))).mean(axis=0) for option in (chosen, bold))
+        chosen = bold if is_clear(after - before, _MIN_GAIN) else chosen
+        chosen = choose([replace(chosen, lead_weight=weight) for weight in LEAD_WEIGHTS], curve)
+        options = [chosen, replace(chosen, free_terms=True)]
+        # Free terms learn all that sets the non-trends apart. Those of a stream are a fair sample, but among
+        # examples that somebody picked they may be the busy topics, so there the gain must be beyond doubt.
+        if self.labels.history.is_spread_out(subset):
+            return max(options, key=lambda option: utility(curve(option)).sum())
+        return choose(options, curve)
 
     def _warm_up(self, buckets: int) -> int:
         return min(buckets, self.labels.history.config.look_back)
@@ -120,33 +129,30 @@ class Auto:
 class _Validation:
     """The held-out odds and votes of a subset's folds, which all hyperparameters share."""
 
-    def __init__(self, method: Auto, subset: Subset, lead_weight: float) -> None:
-        self.labels, self.lead_weight = method.labels, lead_weight
-        self.folds = Folds(self.labels, subset, lambda training: method.training(training, lead_weight))
+    def __init__(self, method: Auto, subset: Subset) -> None:
+        self.labels = labels = method.labels
+        self.folds = cache(lambda weight: Folds(labels, subset, lambda part: method.training(part, weight)))
         self.curve, self._held_out = cache(self._curve), cache(self._score_folds)
 
-    def _score_folds(self, free_terms: bool) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    def _score_folds(self, lead_weight: float, is_free: bool) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each window's odds by the prior, and room for its vote, which is NaN until it is needed."""
-        odds = self.folds.scores(lambda fold, at: fold.prior(free_terms)(self.labels.sample["signals"], at))
+        signals = self.labels.sample["signals"]
+        odds = self.folds(lead_weight).scores(lambda fold, at: fold.prior(is_free)(signals, at))
         return odds, np.full_like(odds, np.nan)
 
-    def caught(self, chosen: Hyperparameters) -> NDArray[np.float64]:
-        """1 for each trend that has an alert, early or late, and 0 for the others."""
-        curve = self.curve(chosen)
-        return np.isfinite(curve.leads(calibrated_threshold(curve))).astype(float)
-
     def _curve(self, chosen: Hyperparameters) -> AlertCurve:
-        (odds, votes), ceilings = self._held_out(chosen.free_terms), _ceilings(self.labels, chosen)
+        folds, ceilings = self.folds(chosen.lead_weight), _ceilings(self.labels, chosen)
+        odds, votes = self._held_out(chosen.lead_weight, chosen.free_terms)
         lifts = np.zeros_like(odds)
         if chosen.vote_weight:
             guess = calibrated_threshold(self.curve(replace(chosen, rule=AlertRule(), vote_weight=0.0)))
             voted = could_alert(odds, ceilings, chosen.vote_weight, guess - THRESHOLD_MARGIN)
-            for fold, windows in self.folds.folds:
+            for fold, windows in folds.folds:
                 if len(new := windows[voted[windows] & np.isnan(votes[windows])]):
                     votes[new] = _votes(fold.scorer(chosen.free_terms), self.labels, new)
             lifts[voted] = chosen.vote_weight * votes[voted]
         scores = np.where((odds > -np.inf) & (ceilings > NOTABLE), combine(odds, lifts, ceilings), -np.inf)
-        return chosen.rule.curve(self.labels, scores, self.folds.split.judged)
+        return chosen.rule.curve(self.labels, scores, folds.split.judged)
 
 
 def _ceilings(labels: WindowLabels, chosen: Hyperparameters) -> NDArray[np.float32]:

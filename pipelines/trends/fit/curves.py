@@ -43,6 +43,13 @@ class WindowLabels:
         self.lead = leads[side]
         self.event = np.where(abs(self.lead) <= horizon, sides[side], NO_TREND)
 
+    @cached_property
+    def in_aftermath(self) -> NDArray[np.bool_]:
+        """Whether each window follows an onset of its topic so closely that no new one could be listed."""
+        onsets, keys = self.history.onsets.flat_index, self.sample.flat_index
+        since = keys - onsets[np.maximum(onsets.searchsorted(keys, "right") - 1, 0)]
+        return np.asarray((since >= 0) & (since < self.history.aftermath))
+
     def events(self, subset: Subset) -> NDArray[np.bool_]:
         """A mask of the onsets that the subset is judged on."""
         return self.history.studied & subset.holds_onsets(self.history.onsets)

@@ -33,10 +33,9 @@ MAX_ONSETS = 5_000  # that are learned from; all the windows around each are hel
 _FOLDS = 4
 _FORWARD_CUTS = (0.4, 0.6, 0.8)  # the share of onsets that lie before each fold
 _SPREAD_HORIZONS = 10  # that the middle 80% of onsets must span, for folds to run forward in time
-_BASELINE_WEEKS, _BASELINE_BUCKETS = (
-    4,
-    (128, 2688),
-)  # four weeks gave the headlines a tenth more lead than one
+_MAX_AFTERMATH_HORIZONS = 8  # two days, at a horizon of six hours
+_BASELINE_WEEKS = 4  # gave the headlines a tenth more lead than one
+_BASELINE_BUCKETS = (128, 2688)  # the fewest and the most
 
 
 class TooLittleError(InputError):
@@ -174,6 +173,12 @@ class History:
     def burst(self) -> int:
         """Buckets either side of a window within which another may belong to the same trend."""
         return self.horizon + self.cooldown
+
+    @property
+    def aftermath(self) -> int:
+        """Buckets after an onset in which its topic has no other, as lists of trends wait before a repeat."""
+        gaps = np.diff(self.onsets.flat_index) - self.horizon
+        return int(gaps.min(initial=_MAX_AFTERMATH_HORIZONS * self.horizon))
 
     def sampler(self, select: Any, measure: Any, margin: int) -> WindowSampler:
         onsets = self.onsets.flat_index[self.studied]

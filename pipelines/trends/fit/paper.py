@@ -17,8 +17,9 @@ from firstsight.pipelines.trends.tiles import Cells
 
 Indices = NDArray[np.intp]
 
-# The sweep in Nikolov's thesis. Its references of 3 to 9 hours are here in buckets of 2 minutes.
-_SWEEP = {"smoothing": (10, 80, 115, 150), "window": (10, 80, 115, 150), "history": (90, 150, 210, 270)}
+# The sweep in Nikolov's thesis: T and the smoothing in buckets, and the references in hours.
+_LENGTHS, _HOURS = (10, 80, 115, 150), (3, 5, 7, 9)
+_HOUR_BUCKETS = (3, 30)  # the fewest and the most that count as an hour, so that a reference holds a window
 _GAMMAS, _PERSISTENCES = (0.1, 1.0, 10.0), (1, 3, 5)
 _ALPHA, _BETA = 1.2, 1.0
 _REFERENCES = 1000
@@ -30,11 +31,14 @@ class Paper:
 
     def __init__(self, history: History) -> None:
         given = history.settings
-        self._sweep = {name: [n] if (n := getattr(given, name)) else list(s) for name, s in _SWEEP.items()}
-        if not given.window:
-            self._sweep["window"] = sorted({min(n, max(self._sweep["history"])) for n in _SWEEP["window"]})
-        if not given.history:
-            self._sweep["history"] = sorted({max(n, min(self._sweep["window"])) for n in _SWEEP["history"]})
+        hour = history.counts.clock.buckets(3600, *_HOUR_BUCKETS)
+        histories = [given.history] if given.history else [hours * hour for hours in _HOURS]
+        windows = [given.window] if given.window else sorted({min(n, max(histories)) for n in _LENGTHS})
+        self._sweep = {
+            "smoothing": [given.smoothing] if given.smoothing else list(_LENGTHS),
+            "window": windows,
+            "history": sorted({max(n, windows[0]) for n in histories}),
+        }
         sizes = {name: values[0] for name, values in self._sweep.items()}
         self._first = PaperSettings(**sizes, gamma=1.0, alpha=given.alpha or _ALPHA, beta=given.beta or _BETA)
         self._gammas = [given.gamma] if given.gamma else list(_GAMMAS)
@@ -45,7 +49,7 @@ class Paper:
         )
         self.labels = WindowLabels(history, sampler.take(history.counts, _MAX_WINDOWS))
         length = max(self._sweep["history"]) + max(self._sweep["smoothing"])
-        spikes = partial(self._first.spikes, baseline=config.baseline)
+        spikes = partial(self._first.spikes, config=config)
         self._spikes, self._ends = read_lead_ups(
             history.counts, self.labels.sample.flat_index, length, spikes, config.baseline
         )

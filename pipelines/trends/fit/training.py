@@ -55,9 +55,14 @@ class TrainingFold:
             windows[notable[windows]] if notable[windows].sum() >= fewest else windows
             for windows, fewest in zip(found, (1, _MIN_OTHERS), strict=True)
         )
-        # Windows after an onset teach little that an editor wants, unless their trend gave no other warning.
-        event, is_early = self.labels.event[trends], self.labels.lead[trends] >= 0
-        return trends[is_early | (np.bincount(event, is_early)[event] < _MIN_EARLY_WINDOWS)], others
+        return trends, others
+
+    @cached_property
+    def _prior_examples(self) -> tuple[Indices, Indices]:
+        """Without the trends that are still going on, which would teach the prior that much is no trend."""
+        trends, others = self.examples
+        apart = others[~self.labels.in_aftermath[others]]
+        return trends, apart if len(apart) else others
 
     def prior(self, is_free: bool) -> AdditiveModel:
         """The monotone model, or one that also has free terms.
@@ -118,7 +123,7 @@ class TrainingFold:
     @cached_property
     def _regression_examples(self) -> tuple[Indices, NDArray[np.float64]]:
         """Windows and their weights: trends, the others that look most like them, and a few of the rest."""
-        trends, others = self.examples
+        trends, others = self._prior_examples
         others = others[np.argsort(-self._ranker(self._signals, others), kind="stable")]
         strata = trends, *np.split(others, np.multiply(_STRATA, _MAX_EXAMPLES))
         chosen = [self._random().permutation(stratum)[:_MAX_EXAMPLES] for stratum in strata]
@@ -145,7 +150,11 @@ class TrainingFold:
 
     @cached_property
     def _ranker(self) -> AdditiveModel:
-        trends, others = (self._random().permutation(windows) for windows in self.examples)
+        trends, others = self._prior_examples
+        # A late alert is worth nothing to it, unless that trend gave no other warning.
+        event, is_early = self.labels.event[trends], self.labels.lead[trends] >= 0
+        trends = trends[is_early | (np.bincount(event, is_early)[event] < _MIN_EARLY_WINDOWS)]
+        trends, others = (self._random().permutation(windows) for windows in (trends, others))
         trends = np.sort(trends[:_MAX_EXAMPLES])
         if len(others) > _MAX_EXAMPLES:  # few of them could raise an alert, and a rough fit finds those
             rough = self._fit_ranker(trends[::4], others[: _MAX_EXAMPLES // 4])

@@ -17,6 +17,7 @@ Choice = TypeVar("Choice")
 
 _STANDARD_ERRORS = 1.5  # by which a setting must beat the one before; a judgement
 _STORY_ROUNDS = 3  # a judgement: the alerts in a story change slowly with the threshold
+_USUAL_LEAD = 0.2  # of a horizon: about the mean lead on the headlines before May, Twitter and news
 _BUDGET_MULTIPLES = (0.5, 0.7, 1, 1.4, 2)  # utility is averaged over these, so that no one threshold decides
 
 
@@ -81,17 +82,22 @@ def final_threshold(curve: AlertCurve) -> float:
     return threshold
 
 
+def budget_leads(curve: AlertCurve) -> NDArray[np.float64]:
+    """(threshold, trend): `AlertCurve.leads`, at thresholds around the one asked for."""
+    return np.array(
+        [curve.leads(calibrated_threshold(curve, n, MIN_FALSE_ALERTS)) for n in _BUDGET_MULTIPLES]
+    )
+
+
 def utility(curve: AlertCurve) -> NDArray[np.float64]:
     """What the alerts were worth to each trend, at thresholds around the one asked for.
 
-    Catching a trend at all counts half, catching it by its onset another half, and a lead of a whole
-    horizon one more.
+    Catching a trend at all counts half, catching it by its onset another half, and each `_USUAL_LEAD` of
+    warning one more.
     """
-    history = curve.labels.history
-    leads = np.array(
-        [curve.leads(calibrated_threshold(curve, n, MIN_FALSE_ALERTS)) for n in _BUDGET_MULTIPLES]
-    )
-    values = 0.5 * (leads >= -history.grace) + 0.5 * (leads >= 0) + np.maximum(leads, 0) / history.horizon
+    history, leads = curve.labels.history, budget_leads(curve)
+    warning = np.maximum(leads, 0) / (_USUAL_LEAD * history.horizon)
+    values = 0.5 * (leads >= -history.grace) + 0.5 * (leads >= 0) + warning
     return np.asarray(values.mean(axis=0))
 
 
@@ -102,14 +108,14 @@ def is_clear(gain: NDArray[Any], least: float = 0.0) -> bool:
     )
 
 
-def choose(options: Sequence[Choice], curve: Callable[[Choice], AlertCurve], least: float = 0.0) -> Choice:
-    """The first option, unless a later one is clearly better, and gains `least`."""
+def choose(options: Sequence[Choice], curve: Callable[[Choice], AlertCurve]) -> Choice:
+    """The first option, unless a later one is clearly better."""
     best, *others = dict.fromkeys(options)
     if not others:
         return best
     held = utility(curve(best))
     for option in others:
-        if is_clear((found := utility(curve(option))) - held, least):
+        if is_clear((found := utility(curve(option))) - held):
             best, held = option, found
     return best
 

@@ -132,7 +132,7 @@ class TrendModel:
         """A window near a reference of its own topic is voted on again, without that reference."""
         assert self.paper
         votes, (row, step) = (
-            self.paper.scores(cells, keys, self.config.baseline),
+            self.paper.scores(cells, keys, self.config),
             np.divmod(keys, TOPIC_STRIDE),
         )
         own, ends = (
@@ -146,7 +146,7 @@ class TrendModel:
             for left_out in np.unique(near[near.any(axis=1)], axis=0):
                 alike = at[(near == left_out).all(axis=1)]
                 votes[alike] = self.paper.without(references[left_out]).scores(
-                    cells, keys[alike], self.config.baseline
+                    cells, keys[alike], self.config
                 )
         return votes
 

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.kernels.distances.shifted import sweep_votes
+from firstsight.pipelines.trends.model.signals import SignalConfig
 from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells
 
+_EXTRA_POSTS = 5  # in a baseline; chosen on random halves of the Twitter and news sets
 _LOG_FLOOR = 0.1  # keeps the logarithm finite on a flat stretch; a judgement
 
 
@@ -32,13 +34,14 @@ class PaperSettings:
     alpha: float
     beta: float
 
-    def spikes(self, cells: Cells, keys: NDArray[Any], baseline: int) -> NDArray[np.float64]:
+    def spikes(self, cells: Cells, keys: NDArray[Any], config: SignalConfig) -> NDArray[np.float64]:
         """|change in rate| ** alpha at some rising flat indices; 0 beside an unknown bucket.
 
-        The rate is (count / its mean over the last `baseline` buckets) ** beta.
+        The rate is (count / baseline) ** beta. The baseline is the topic's trailing mean plus a few posts, as
+        otherwise a new topic's first post would look the same as its first thousand.
         """
         now, before = (
-            (cells.sums(at, 1) / np.maximum(cells.usual(at, baseline), 1e-300)) ** self.beta
+            (cells.sums(at, 1) / (cells.usual(at, config.baseline) + _EXTRA_POSTS * config.unit)) ** self.beta
             for at in (keys, keys - 1)
         )
         return np.where(cells.buckets(keys, 2) == 2, abs(now - before) ** self.alpha, 0)
@@ -83,10 +86,10 @@ class PaperVoter:
         votes = sweep_votes(signal[None], self.references, self.labels, window, gammas, active)
         return np.asarray(np.diff(votes[:, 0, ends - window + 1])[..., 0])
 
-    def scores(self, cells: Cells, keys: NDArray[Any], baseline: int) -> NDArray[Any]:
+    def scores(self, cells: Cells, keys: NDArray[Any], config: SignalConfig) -> NDArray[Any]:
         """The log vote ratio of the windows at some rising flat indices."""
         steps, ends = lead_ups(keys, self.settings.window + self.settings.smoothing - 1)
-        spikes = self.settings.spikes(cells, steps, baseline)
+        spikes = self.settings.spikes(cells, steps, config)
         return np.asarray(self.votes(spikes, ends, [self.settings.gamma])[0])
 
 
