@@ -46,7 +46,7 @@ def noise(count):
 def dump(path, query):
     part = path.with_name("part.parquet")
     return (
-        lambda: write_part(Location.of(path), Location.of(part), ReadOptions(), None, 1),
+        lambda: write_part(Location.of(path), Location.of(part), ReadOptions(hash_key="0" * 16), None, 1),
         lambda: database().execute(f"COPY ({query.format(repr(str(path)))}) TO '{part}'"),
     )
 
