@@ -15,7 +15,7 @@ from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
 from firstsight.pipelines.trends.fit.history import History, Split, Subset, TooLittleError
 from firstsight.pipelines.trends.fit.paper import Paper
 from firstsight.pipelines.trends.fit.sample import Keys
-from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, calibrated_threshold, utility
+from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, final_threshold, utility
 from firstsight.pipelines.trends.model.library import NO_TREND
 from firstsight.pipelines.trends.model.signals import SignalConfig
 from firstsight.pipelines.trends.tiles import Cells
@@ -30,7 +30,7 @@ _RULES = {
 }
 _RULE_WARM_UPS = (1, 16, 64)
 # Boosting's settings did best of the few that were tried on the headlines before May.
-_BOOSTING = {"max_iter": 100, "learning_rate": 0.08, "min_samples_leaf": 60, "early_stopping": False}
+_BOOSTING = {"max_iter": 100, "learning_rate": 0.08, "min_samples_leaf": 60, "max_bins": 63}
 _BOOSTING_WINDOWS = 60_000  # that lead to no trend; half are the likeliest by the prior, and half at random
 _OWN_OPTIONS = ("window", "history", "gamma", "persistence", "references", "warm_up", "theta", "vote_weight")
 
@@ -100,7 +100,7 @@ def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
         windows = np.concatenate([trends, others[:half], rest])
         weights = np.ones(len(windows))
         weights[len(windows) - len(rest) :] = max(len(others) - half, 0) / max(len(rest), 1)
-        model = HistGradientBoostingClassifier(**_BOOSTING, random_state=seed)
+        model = HistGradientBoostingClassifier(**_BOOSTING, early_stopping=False, random_state=seed)
         return model.fit(signals[rows, windows].T, labels.event[windows] != NO_TREND, weights)
 
     def score(model: Any, windows: NDArray[np.intp]) -> NDArray[Any]:
@@ -108,7 +108,7 @@ def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
 
     folds, final = Folds(labels, subset, learn), learn(subset)
     curve = AlertRule().curve(labels, folds.scores(score), folds.split.judged)
-    return Tuned(AlertRule(), calibrated_threshold(curve), curve, folds.split, lambda w: [score(final, w)])
+    return Tuned(AlertRule(), final_threshold(curve), curve, folds.split, lambda w: [score(final, w)])
 
 
 def _run_rules(history: History, split: Split) -> dict[str, DetectorResult]:
@@ -129,7 +129,7 @@ def _run_rules(history: History, split: Split) -> dict[str, DetectorResult]:
         curves = []
         for training, held_out in split.folds:
             best = max(sweep, key=lambda curve: utility(curve.within(training)).sum())
-            curves.append(best.within(held_out).measured_from(calibrated_threshold(best.within(training))))
+            curves.append(best.within(held_out).measured_from(final_threshold(best.within(training))))
         pooled = AlertCurve.joined(labels, split.judged, curves)
         results[rule] = DetectorResult(pooled, [curve.within(split.judged) for curve in sweep])
     return results

@@ -29,11 +29,13 @@ from firstsight.pipelines.trends.tiles import Cells
 MAX_WINDOWS = 1_000_000
 """That are drawn at random to fit on. Their signals take up to 400 MB."""
 
-LEAD_WEIGHTS = (0.7, 0.1)
+LEAD_WEIGHTS = (0.4, 0.1)
 """The part of a trend's utility that lies in its lead: usually, and where few trends can be seen coming."""
 
-_VOTE_WEIGHTS = (1.0, 0.5, 0.25)  # the first needs the most votes, which the others share
-_PERSISTENCES, _WARM_UPS = (1, 2, 3), (1, 4, 16, 64)
+_VOTE_WEIGHTS = (0.25, 0.5, 1.0)
+_PERSISTENCES, _WARM_UPS = (1, 2, 3), (1, 16, 64)
+# Examples all begin with no past. On random halves of the Twitter set, this warm-up gained a point of recall.
+_EXAMPLES_WARM_UP, _MIN_UTILITY_KEPT = 32, 0.95
 _MIN_GAIN = 0.05  # letting unseen cycles through must catch one more trend in twenty; a judgement
 _MIN_DEFAULT_THRESHOLD = -2.5  # a budget that nobody asked for is not spent on odds under 1 in 12
 
@@ -75,17 +77,8 @@ class Auto:
         validation = self._validation(subset)
         chosen = self._tune_prior(subset, chosen)
         weights = _VOTE_WEIGHTS if vote_weight is None else [vote_weight]
-        options = [replace(chosen, vote_weight=weight) for weight in weights]
-        chosen = max(options, key=lambda option: utility(validation.curve(option)).sum())
-
-        rule = chosen.rule
-        for name, given, values in (
-            ("persistence", settings.persistence, _PERSISTENCES),
-            ("warm_up", settings.warm_up, map(self._warm_up, _WARM_UPS)),
-        ):
-            rules = [rule] if given else [replace(rule, **{name: value}) for value in values]
-            rule = choose(rules, lambda rule: validation.curve(replace(chosen, rule=rule)))
-        chosen = replace(chosen, rule=rule)
+        chosen = self._pick(subset, [replace(chosen, vote_weight=weight) for weight in weights])
+        chosen = self._tune_rule(subset, chosen)
 
         curve = validation.curve(chosen)
         is_asked = settings.false_alarms or settings.alerts_per_day
@@ -107,7 +100,7 @@ class Auto:
                 "unseen_cycles": chosen.unseen_cycles,
             }
 
-        return Tuned(rule, threshold, curve, validation.folds(chosen.lead_weight).split, score, parts)
+        return Tuned(chosen.rule, threshold, curve, validation.folds(chosen.lead_weight).split, score, parts)
 
     def _tune_prior(self, subset: Subset, chosen: Hyperparameters) -> Hyperparameters:
         curve = self._validation(subset).curve
@@ -115,9 +108,30 @@ class Auto:
         before, after = (np.isfinite(budget_leads(curve(option))).mean(axis=0) for option in (chosen, bold))
         chosen = bold if is_clear(after - before, _MIN_GAIN) else chosen
         chosen = choose([replace(chosen, lead_weight=weight) for weight in LEAD_WEIGHTS], curve)
-        options = [chosen, replace(chosen, free_terms=True)]
-        # Free terms learn all that sets the non-trends apart. Those of a stream are a fair sample, but among
-        # examples that somebody picked they may be the busy topics, so there the gain must be beyond doubt.
+        return self._pick(subset, [chosen, replace(chosen, free_terms=True)])
+
+    def _tune_rule(self, subset: Subset, chosen: Hyperparameters) -> Hyperparameters:
+        history, curve = self.labels.history, self._validation(subset).curve
+
+        def having(**change: int) -> Hyperparameters:
+            return replace(chosen, rule=replace(chosen.rule, **change))
+
+        if not history.settings.warm_up:
+            warm = having(warm_up=self._warm_up(_EXAMPLES_WARM_UP))
+            is_cheap = utility(curve(warm)).sum() > _MIN_UTILITY_KEPT * utility(curve(chosen)).sum()
+            first = warm if is_cheap and not history.is_spread_out(subset) else chosen
+            chosen = choose([first, *(having(warm_up=self._warm_up(n)) for n in _WARM_UPS)], curve)
+        if not history.settings.persistence:
+            chosen = choose([having(persistence=n) for n in _PERSISTENCES], curve)
+        return chosen
+
+    def _pick(self, subset: Subset, options: list[Hyperparameters]) -> Hyperparameters:
+        """The best of some ever more flexible models, which learn ever more of what sets non-trends apart.
+
+        Those of a stream are a fair sample. Among examples that somebody picked they may just be the busy
+        topics, so there a gain must be beyond doubt.
+        """
+        curve = self._validation(subset).curve
         if self.labels.history.is_spread_out(subset):
             return max(options, key=lambda option: utility(curve(option)).sum())
         return choose(options, curve)

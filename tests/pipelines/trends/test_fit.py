@@ -149,8 +149,8 @@ def test_one_topic_is_enough():
 def test_the_papers_method_picks_what_is_unset_from_its_sweep():
     model = fit(*world(0, topics=12, steps=400, trends=6), method="paper", theta=3, smoothing=7)
     assert model.attrs["smoothing"] == 7
-    assert model.attrs["window"] in (10, 80, 115, 150)
-    assert model.attrs["history"] in (90, 150, 210, 270)
+    assert model.attrs["window"] in (10, 54)
+    assert model.attrs["history"] in (18, 30, 42, 54)  # 3 to 9 hours
     assert (model.attrs["gamma"], model.attrs["persistence"]) in product((0.1, 1, 10), (1, 3, 5))
     assert model.attrs["threshold"] == pytest.approx(np.log(3))
 

@@ -91,7 +91,7 @@ def test_since_and_until_cut_the_output_and_keep_the_look_back(counts, model):
 def test_the_papers_score_is_the_log_vote_ratio(paper_model):
     values = np.random.default_rng(0).poisson(burst(80, 60))
     baseline = paper_model.attrs["signals"]["baseline"]
-    rate = values / pd.Series(values).rolling(baseline, min_periods=1).mean()
+    rate = values / (pd.Series(values).rolling(baseline, min_periods=1).mean() + 5)
     signal = np.log((rate.diff().abs().fillna(0) ** 1.2).rolling(6, min_periods=1).sum() + 0.1).to_numpy()
     signal = np.append(np.full(9, np.log(0.1)), signal)  # nothing changed before the series began
     pieces = np.lib.stride_tricks.sliding_window_view(paper_model["reference"].values[:, 0], 10, axis=1)
