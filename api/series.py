@@ -1,5 +1,5 @@
 """Classify whole series, and compare them with one another."""
 
-import lazy_loader
+from firstsight.stubs import attach_job
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub("firstsight", __file__)
+__getattr__, __dir__, __all__ = attach_job(__file__)

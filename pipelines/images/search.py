@@ -15,7 +15,7 @@ from firstsight.pipelines.images.encoders.name_vectors import (
 from firstsight.pipelines.images.encoders.text import embed_texts
 from firstsight.pipelines.images.rows import row_blocks
 from firstsight.pipelines.images.settings import SearchSettings
-from firstsight.pipelines.images.sources import features_behind, find_files, find_ids, texts
+from firstsight.pipelines.images.sources import features_behind, find_ids, find_paths, texts
 from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, use_cluster
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
@@ -100,7 +100,7 @@ def _like_image(like: str, source: Input, given: DatasetLike | None) -> Array:
     file = Location.of(like)
     if row < 0 and file.is_file():
         return _cosines(features, "feature", _encoded(file, features))[rows]
-    [own] = [rows[row]] if row >= 0 else find_files(features, [like])
+    [own] = [rows[row]] if row >= 0 else find_paths(features, [like])
     if own < 0:
         raise InputError(
             f"--like {like}: no such picture file, and no image has this id. The ids of {source.name} are "

@@ -55,7 +55,7 @@ def find_ids(source: Input, names: Sequence[str]) -> Array:
     return _rows(texts(source, "image"), names)
 
 
-def find_files(source: Input, names: Sequence[str]) -> Array:
+def find_paths(source: Input, names: Sequence[str]) -> Array:
     """The row of the picture that each name is the path of, or the file name of it alone; or -1."""
     paths = texts(source, "path")
     by_path = _rows(paths, [name if "://" in name else Location.of(name).url for name in names])

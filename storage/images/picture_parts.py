@@ -1,6 +1,5 @@
 """What a store keeps of its pictures: parts that hold their features, and a table of where each one is."""
 
-import io
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
@@ -8,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from firstsight.storage.files.locations import Location
+from firstsight.storage.files.parquet import from_parquet, to_parquet
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.manifest import FileRecord, Manifest, Problem
 from firstsight.storage.store.outputs import Output
@@ -67,7 +66,7 @@ def write_part(parts: Location, tag: str, entries: Sequence[Entry], features: ND
     for row, entry in enumerate(entries):
         entry.part, entry.row = name, row
     rows = pa.array([row.tobytes() for row in features], pa.binary())
-    (parts / name).write(_bytes(_table(entries).append_column("features", rows)))
+    (parts / name).write(to_parquet(_table(entries).append_column("features", rows)))
 
 
 def stray_entries(parts: Location, tag: str, used: Collection[str]) -> list[Entry]:
@@ -96,9 +95,4 @@ def _entries(table: Any) -> list[Entry]:
 
 
 def _read(file: Location) -> Any:
-    return pq.ParquetFile(io.BytesIO(file.fs.cat_file(file.url))).read(use_threads=False)
-
-
-def _bytes(table: Any) -> bytes:
-    pq.write_table(table, content := io.BytesIO())
-    return content.getvalue()
+    return from_parquet(file.fs.cat_file(file.url))

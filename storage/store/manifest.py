@@ -3,7 +3,6 @@
 A file is known by its content. Its path and stamp only spare opening it again.
 """
 
-import io
 import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,12 +10,12 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Generic, Literal, Self, TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.contents import prefix_digests
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.files.parquet import from_parquet, to_parquet
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.ledger import read_record
 from firstsight.storage.store.outputs import Output
@@ -140,8 +139,7 @@ class Manifest(Generic[Record]):
             for name in _ANY_BYTES:
                 columns[name] = [text.encode(errors="surrogateescape") for text in columns[name]]
         metadata = {"facts": json.dumps(self.facts), "problems": json.dumps(list(map(vars, self.problems)))}
-        pq.write_table(pa.table(columns, metadata=metadata), content := io.BytesIO())
-        return {_RECORD: content.getvalue()}
+        return {_RECORD: to_parquet(pa.table(columns, metadata=metadata))}
 
 
 def read_problems(store: PathLike) -> list[Problem]:
@@ -227,7 +225,7 @@ def _is_there(record: FileRecord) -> bool:
 def _read_table(store: Location) -> Any:
     if not (content := read_record(store, _RECORD) or read_record(store, _V1_PICTURES)):
         return None
-    return pq.ParquetFile(io.BytesIO(content)).read()
+    return from_parquet(content)
 
 
 def _problems(table: Any) -> list[Problem]:

@@ -60,10 +60,10 @@ def test_each_name_in_a_stub_can_be_imported_and_a_misspelt_one_cannot(module):
 
 
 def test_jobs_keep_their_own_steps_and_hide_no_name_of_the_package():
-    """lazy_loader also stores what it imports for a job on the package itself."""
     assert "trends" in firstsight.trends.fit.__module__
     assert "images" in firstsight.images.fit.__module__
     assert "trends" in firstsight.trends.fit.__module__
+    assert not hasattr(firstsight, "fit")
     assert {name for job in JOBS for name in job.__all__} & set(firstsight.__all__) == set()
 
 

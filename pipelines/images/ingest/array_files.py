@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import xarray as xr
 
 from firstsight.pipelines.images.arrays import Array
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
+from firstsight.storage.files.parquet import to_parquet
 from firstsight.storage.matrices.class_names import as_array, as_text
 
 _PER_IMAGE = ("ids", "labels", "group_column")  # the options that may be given as a value for each image
@@ -90,12 +90,10 @@ def write_array(
 
 def _as_dump(features: Array, texts: Mapping[str, Array]) -> tuple[str, bytes]:
     """The suffix and the bytes of a file that holds the features and their names."""
-    content = io.BytesIO()
     if all(len(name) <= _MAX_PADDED for names in texts.values() for name in names):
         padded = {role: names.astype(str) for role, names in texts.items()}
-        np.savez(content, features=features, allow_pickle=False, **padded)
+        np.savez(content := io.BytesIO(), features=features, allow_pickle=False, **padded)
         return ".npz", content.getvalue()
     flat = features.astype(np.result_type(features, np.float32)).ravel()
     rows = pa.FixedSizeListArray.from_arrays(flat, features.shape[1])
-    pq.write_table(pa.table({"features": rows, **texts}), content)
-    return ".parquet", content.getvalue()
+    return ".parquet", to_parquet(pa.table({"features": rows, **texts}))

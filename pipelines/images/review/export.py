@@ -1,6 +1,5 @@
 """`images export`: the results as one table, or the pictures in a folder for each label."""
 
-import io
 import json
 import logging
 import os
@@ -20,6 +19,7 @@ from firstsight.pipelines.runtime.progress import progress
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.files.parquet import to_parquet
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.schemas.images import CLUSTERS, PREDICTIONS
 from firstsight.storage.store.drafts import read_attrs
@@ -110,8 +110,7 @@ def _write_table(rows: pd.DataFrame, file: Location, form: str, overwrite: bool)
         return
     table = pa.Table.from_pandas(rows, preserve_index=False)
     table = table.replace_schema_metadata(table.schema.metadata | {_MARK: b"images export"})
-    pq.write_table(table, content := io.BytesIO())
-    file.write(content.getvalue())
+    file.write(to_parquet(table))
 
 
 def _is_exported(file: Location) -> bool:

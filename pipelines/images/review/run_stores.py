@@ -8,7 +8,7 @@ import pandas as pd
 
 from firstsight.pipelines.images.encoders.loading import same_encoder
 from firstsight.pipelines.images.reviews import image_rows
-from firstsight.pipelines.images.sources import features_behind, find_files, find_ids, group_ids, texts
+from firstsight.pipelines.images.sources import features_behind, find_ids, find_paths, group_ids, texts
 from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location
@@ -85,7 +85,7 @@ class RunStores:
         A new image comes before a training image of the same name, and that before one in `held` alone.
         """
         parts, missing = [], np.arange(len(names))
-        for find, source in [(find, source) for find in (find_ids, find_files) for source in self._sources]:
+        for find, source in [(find, source) for find in (find_ids, find_paths) for source in self._sources]:
             if not len(missing):
                 break
             rows = find(source, [names[at] for at in missing.tolist()])

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
+from firstsight.storage.files.parquet import from_parquet, to_parquet
 from firstsight.storage.files.staging import publish, stage
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.tables.sql import Database, connect, copy_to, literal
@@ -66,12 +66,11 @@ def read_parquet(folder: Location, name: str, columns: list[str] | None = None) 
     """A small file, whole."""
     if (content := (file := folder / f"{name}.parquet").read()) is None:
         raise InputError(f"{file} is missing from the store: ingest all the dumps again, with --overwrite")
-    return pq.ParquetFile(pa.BufferReader(content)).read(columns, use_threads=False)
+    return from_parquet(content, columns)
 
 
 def write_parquet(folder: Location, name: str, table: pa.Table, **options: Any) -> None:
-    pq.write_table(table, content := pa.BufferOutputStream(), write_statistics=False, **options)
-    (folder / f"{name}.parquet").write(content.getvalue().to_pybytes())
+    (folder / f"{name}.parquet").write(to_parquet(table, write_statistics=False, **options))
 
 
 def merge_ranges(ranges: Sequence[Range]) -> list[Range]:

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
+from firstsight.storage.files.parquet import from_parquet
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.schemas.trends import AUTHOR_SPANS
 from firstsight.storage.store.generations import Snapshot
@@ -68,7 +67,7 @@ class CellSlab:
         return {"topic": topic, "step": step, **typed}
 
     def _from_file(self, content: bytes) -> tuple[NDArray[np.int64], NDArray[np.int64], Cells]:
-        table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        table = from_parquet(content)
         height, width = self.block
         topic, step = np.divmod(table["cell"].to_numpy(), width)
         topic += self.topic.start // height * height
