@@ -14,6 +14,7 @@ from firstsight.storage.store.drafts import read_attrs
 from firstsight.storage.store.lease import BusyError, Lease
 from firstsight.storage.tables.columns import plain_name
 from firstsight.storage.tables.table import read_table
+from firstsight.storage.trends.verdicts import HEADER_WORDS, is_blank
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +41,8 @@ def mark(run: PathLike, id: str, right: bool | None = None, wrong: bool | None =
     verdict, place = "right" if answers.pop() else "wrong", Location.of(run)
     is_store = read_attrs(place) is not None
     folder = RunFolder(place.url.rpartition("/")[0] if is_store else run)
-    found, wanted = (
-        alerts(scores := place.url if is_store else folder.store("scores")),
-        str(id).strip().lower(),
-    )
+    scores, wanted = place.url if is_store else folder.store("scores"), str(id).strip().lower()
+    found = alerts(scores)
     rows = found.loc[(found["id"] == wanted) | (found["story"] == wanted), ["id", "story", "topic", "time"]]
     if not len(rows):
         raise InputError(f'no story or alert has the id "{id}": `firstsight show {scores}` lists them')
@@ -59,8 +58,8 @@ def _append(file: Location, rows: pd.DataFrame) -> None:
     lease = _wait_for(file)
     try:
         rows = rows.assign(time=rows["time"].dt.strftime("%Y-%m-%dT%H:%M:%SZ"))
-        if (file.read() or b"").strip():
-            old = read_table(file, header_words=("topic", "verdict")).to_pandas()
+        if file.exists() and not is_blank(file):
+            old = read_table(file, header_words=HEADER_WORDS).to_pandas()
             known = {name: plain_name(name) for name in old if plain_name(name) in rows}
             rows = pd.concat([old.rename(columns=known), rows])
         file.write(as_csv(rows.fillna("")).encode())
@@ -69,10 +68,8 @@ def _append(file: Location, rows: pd.DataFrame) -> None:
 
 
 def _wait_for(file: Location) -> Lease:
-    lock, deadline = (
-        Location(f"{file.url.rpartition('/')[0]}/.{file.name}.lease"),
-        time.time() + _WAIT_SECONDS,
-    )
+    lock = Location(f"{file.url.rpartition('/')[0]}/.{file.name}.lease")
+    deadline = time.time() + _WAIT_SECONDS
     while True:
         try:
             return Lease(lock, file)

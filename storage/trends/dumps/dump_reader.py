@@ -27,7 +27,7 @@ def write_part(
     threads: int,
     with_text: bool = False,
 ) -> DumpSummary:
-    """Read a dump. Its bad rows are listed in `aside`, perhaps `with_text`; without that, they are refused."""
+    """Read a dump. Its bad rows are listed in `aside`, perhaps `with_text`, or else refused."""
     # `work` runs again only after unreadable text, which is found before any row is set aside.
     bad = BadRows(file, aside is not None, with_text)
 

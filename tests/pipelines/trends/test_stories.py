@@ -1,4 +1,4 @@
-"""Stories: which alerts they hold, what they say, how they update, and verdicts on them."""
+"""Stories: which alerts they hold, what they say, and how they update."""
 
 import re
 import shutil
@@ -9,11 +9,12 @@ import pytest
 import xarray as xr
 
 import firstsight
-from firstsight import InputError
+from firstsight.pipelines.trends.counts import Counts
+from firstsight.pipelines.trends.settings import ScanSettings
 from firstsight.pipelines.trends.stories import archive, update
+from firstsight.pipelines.trends.stories.grouping import assign
 from firstsight.pipelines.trends.stories.pages import keep_story_ids
-from firstsight.storage.trends.verdicts import read_verdicts
-from firstsight.trends import alerts, fit, ingest, mark, scan, stories
+from firstsight.trends import alerts, fit, ingest, scan, stories
 
 from support.made_up import world
 from support.newsroom import BUCKET, START, STORIES, story_start, story_words, stream
@@ -194,17 +195,42 @@ def test_the_terminal_lists_stories_by_forecast_and_exports_keep_alerts(run, cli
     assert firstsight.show(scores)["story"].nunique() == len(found) < len(firstsight.show(scores))
 
 
-def test_a_verdict_on_a_story_marks_its_alerts_and_the_last_one_counts(copy):
-    story = stories(copy / "scores.zarr").query("alerts == 3").iloc[0]
-    mark(copy, story["id"], wrong=True)
-    file = copy / "verdicts.csv"
-    pd.read_csv(file).assign(Note="seen").to_csv(file, sep=";", index=False)  # as a spreadsheet saves it
-    mark(copy / "scores.zarr", story["lead_alert"], right=True)
-    assert pd.read_csv(file).columns.tolist() == ["id", "story", "topic", "time", "verdict", "Note"]
-    verdicts = read_verdicts(file).set_index("topic")["right"]
-    assert verdicts[story["topics"].split(", ")].tolist() == [True, False, False]
-    for options in ({}, {"right": True, "wrong": True}):
-        with pytest.raises(InputError, match="--right or --wrong"):
-            mark(copy, story["id"], **options)
-    with pytest.raises(InputError, match="no story or alert"):
-        mark(copy, "abc", right=True)
+def open_archive(counts):
+    return archive.Archive(Counts(counts, ScanSettings()))
+
+
+def grouped(counts, alerted):
+    """The sets of topics that alerts at these (topic, step) form."""
+    rows = pd.DataFrame(alerted, columns=["topic", "step"]).assign(id=lambda rows: rows.index.astype(str))
+    found = assign(rows, rows[:0].assign(story="", born=0), open_archive(counts), HORIZON)
+    return sorted(map(sorted, found.groupby("story")["topic"].agg(list)))
+
+
+@pytest.mark.parametrize("sample", [500, 3])
+def test_every_story_is_whole_and_apart_also_where_other_posts_are_sampled(run, monkeypatch, sample):
+    monkeypatch.setattr(archive, "_SAMPLE", sample)
+    words = [story_words(number) for number in range(STORIES)]
+    alerted = [(word, story_start(n) + 3 + at) for n in range(STORIES) for at, word in enumerate(words[n])]
+    assert grouped(run / "counts.zarr", alerted) == sorted(map(sorted, words))
+
+
+def test_a_common_word_does_not_chain_stories(tmp_path):
+    texts = {0: ["brady announces retirement"] * 6, 1: ["bank announces rates"] * 3 + ["bank rates rise"] * 3}
+    rows = [(START + step * BUCKET, text) for step in texts for text in texts[step]]
+    rows += [(START + step * BUCKET, f"other{step}") for step in (0, 1, 2)] * 20
+    take_in(tmp_path, pd.DataFrame(rows, columns=["time", "text"]))
+    found = grouped(tmp_path / "counts.zarr", [("brady", 0), ("announces", 0), ("bank", 1), ("rates", 2)])
+    assert found == [["announces", "brady"], ["bank", "rates"]]
+
+
+@pytest.mark.parametrize(
+    "name", ["bluesky_jetstream", "mastodon", "twitter_v1", "twitter_v2_flat", "twitter_v2_pages"]
+)
+def test_every_platforms_posts_are_found_again_with_a_link(data, name, tmp_path):
+    ingest(data / f"posts/{name}.jsonl", tmp_path / "counts", topics="words", bin="1w", min_count=1)
+    source = open_archive(tmp_path / "counts")
+    posts = source.posts(0, source.stop, xr.open_zarr(tmp_path / "counts")["topic"].values.tolist())
+    places = zip(posts.part.tolist(), posts.row.tolist(), strict=True)
+    found = source.examples(dict(zip(places, posts.text.tolist(), strict=True)))
+    assert len(found) == len(posts.row) > 0
+    assert all(text and link.startswith("http") for text, link in found.values())
