@@ -114,12 +114,12 @@ def take_in(
 
     Args:
         keep_going: Put off any file that cannot be used, in place of raising its error.
-        read_again: Read the files that the store has too.
+        read_again: Read the files that the store has too, unless it has dropped their rows.
         afresh: As `read_again`, and keep no other dumps.
     """
     now, again = stamps(listing.files), read_again or afresh
     known = _measured(old.files, now)
-    held = set() if again else {(dump.path, dump.stamp) for dump in known}
+    held = set() if afresh else {(d.path, d.stamp) for d in known if not again or reader.is_dropped(d)}
     changed = {file: stamp for file, stamp in now.items() if (file.url, stamp) not in held}
     strict = {file for file in changed if file in listing.named and not keep_going}
 

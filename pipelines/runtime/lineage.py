@@ -37,6 +37,10 @@ class DumpReader:
         """How many of a dump's rows were set aside."""
         return 0
 
+    def is_dropped(self, dump: Dump) -> bool:
+        """Whether the store has let go of all of a dump's rows."""
+        return False
+
     def opening(self, dump: Dump) -> Hashable:
         """Something cheap to compare that a dump shares with any that `repeats` it."""
         return dump.digest

@@ -143,17 +143,21 @@ class Location:
     def entries(self) -> dict[str, FileInfo]:
         """The metadata of what is in this folder, by name; nothing if it is missing or is a file."""
         with suppress(FileNotFoundError, NotADirectoryError), self.explaining():
-            found = {self._below(info["name"]): info for info in self.fs.ls(self.url, detail=True)}
+            found = self._from_here({info["name"]: info for info in self.fs.ls(self.url, detail=True)})
             return {name: found[name] for name in sorted(found) if name}
         return {}
 
     def children(self) -> list[str]:
         """The names in this folder; none if it is missing."""
-        return list(self.entries())
+        if not self.is_local:
+            return list(self.entries())
+        with suppress(FileNotFoundError, NotADirectoryError):  # fsspec would look at each file
+            return sorted(os.listdir(self.url))
+        return []
 
     def files(self) -> dict[str, FileInfo]:
         """The metadata of each file at any depth in this folder, by its path from here."""
-        return {self._below(path): info for path, info in self._find().items() if not path.endswith("/")}
+        return self._from_here({path: info for path, info in self._find().items() if not path.endswith("/")})
 
     def _find(self) -> dict[str, FileInfo]:
         """As `files`, by fsspec's paths, and with the empty keys that a console makes to show a folder."""
@@ -168,9 +172,10 @@ class Location:
                 self.fs.find(self.url, detail=True, **{} if self.fs.async_impl else {"on_error": refuse})
             )
 
-    def _below(self, path: str) -> str:
-        """The part of a listed path that is below this folder. Listings have no protocol."""
-        return path[len(self.fs._strip_protocol(self.url).rstrip("/")) :].strip("/")
+    def _from_here(self, listing: dict[str, FileInfo]) -> dict[str, FileInfo]:
+        """A listing by the part of each path that is below this folder. Listings have no protocol."""
+        start = len(self.fs._strip_protocol(self.url).rstrip("/"))
+        return {path[start:].strip("/"): info for path, info in listing.items()}
 
     def read(self, size: int | None = None) -> bytes | None:
         """The file's bytes, or its first `size`; None if it is missing."""

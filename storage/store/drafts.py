@@ -2,12 +2,14 @@
 
 import json
 import math
+import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import zarr
 from numpy.typing import NDArray
 from zarr.storage import MemoryStore
 
@@ -17,7 +19,15 @@ from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.attributes import decode_attrs
 from firstsight.storage.store.encoding import Tail, blocked_arrays, frame_files
-from firstsight.storage.store.generations import ROOT, Snapshot, blank_leftovers, disown, open_array, retire
+from firstsight.storage.store.generations import (
+    ROOT,
+    Snapshot,
+    blank_leftovers,
+    disown,
+    encode_chunk,
+    open_array,
+    retire,
+)
 from firstsight.storage.store.layouts import axis_labels, continues, layout, table_columns
 from firstsight.storage.store.lease import Permit
 from firstsight.storage.store.ledger import (
@@ -29,11 +39,13 @@ from firstsight.storage.store.ledger import (
     read_rows,
     report_done,
 )
-from firstsight.storage.store.plans import ROWS, Plan, TableRows
+from firstsight.storage.store.plans import ROWS, Plan, Sparse, TableRows
 
 _BLOCK_STATES = f"{PRIVATE}/notes"
 DATASET_FOLDERS = [f"{PRIVATE}/rows", f"{PRIVATE}/records", _BLOCK_STATES]
 """The private folders that are deleted or moved with the dataset."""
+
+_per_thread = threading.local()
 
 
 def read_attrs(store: Location) -> dict[str, Any] | None:
@@ -101,18 +113,45 @@ class BlockWriter:
             stored = StoredBlock(key, exists, lambda name: np.asarray(arrays[name][index[name]]), state_file)
             extra = {"stored": stored}
         values = compute(*args, **extra) if compute else {}
-        chunks: dict[str, Any] = {}
-        for name, metadata in self._metadata.items():
-            chunk = np.asarray(values.get(name, arrays[name].fill_value), arrays[name].dtype)
-            # Zarr's own test for an empty chunk takes several times as long as compressing a sparse one.
-            is_filled = bool(metadata.fill_value == 0 and chunk.any())
-            open_array(MemoryStore(chunks), name, metadata, exists or is_filled)[index[name]] = chunk
+        chunks = {}
+        for name, array in arrays.items():
+            chunks |= _encode(array, index[name], values.get(name, array.fill_value), exists)
         self._permit.confirm()
-        for path, content in chunks.items():
-            (self._store / path).write(content.to_bytes())
+        write_files(chunks, lambda path: (self._store / path).write(chunks[path]))
         if self._incremental and not compute:
             state_file.remove()
-        report_done(self._store, key, digest, encode_rows(key, values.get(ROWS)))
+        rows = values.get(ROWS)
+        report_done(self._store, key, digest, rows if isinstance(rows, bytes) else encode_rows(key, rows))
+
+
+def _encode(
+    array: "zarr.Array[Any]", index: tuple[slice, ...], values: Any, exists: bool
+) -> dict[str, bytes]:
+    """The chunk at `index`, by its path. One that does not exist yet, and would be empty, is left out."""
+    if isinstance(values, Sparse):
+        place = tuple((part.start or 0) // size for part, size in zip(index, array.chunks, strict=True))
+        return {f"{array.path}/{array.metadata.encode_chunk_key(place)}": _encode_sparse(array, values)}
+    files: dict[str, Any] = {}
+    chunk, fill = np.asarray(values, array.dtype), array.fill_value
+    # Zarr's own test for an empty chunk takes several times as long as compressing a sparse one.
+    is_filled = (
+        chunk.any() if fill == 0 else chunk.dtype.kind == "f" and fill != fill and (chunk == chunk).any()
+    )
+    open_array(MemoryStore(files), array.path, array.metadata, exists or bool(is_filled))[index] = chunk
+    return {path: content.to_bytes() for path, content in files.items()}
+
+
+def _encode_sparse(array: "zarr.Array[Any]", cells: Sparse) -> bytes:
+    """Clearing new memory takes longer than compressing it, so a thread keeps its zeros for next time."""
+    size = math.prod(array.chunks) * array.dtype.itemsize
+    if len(zeros := vars(_per_thread).pop("zeros", ())) < size:
+        zeros = np.zeros(size, np.uint8)
+    chunk = np.ndarray(array.chunks, array.dtype, zeros)
+    chunk[cells.at] = cells.values
+    content = encode_chunk(array.metadata, chunk)
+    chunk[cells.at] = 0
+    _per_thread.zeros = zeros
+    return content
 
 
 class Draft:

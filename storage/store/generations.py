@@ -11,7 +11,6 @@ it to read its own values or fail, whatever has happened to the store since, thr
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 import zarr
@@ -63,13 +62,22 @@ def open_array(store: Store, path: str, metadata: Any, keep_empty: bool = False)
     return zarr.Array(zarr.AsyncArray(metadata, StorePath(store, path), {"write_empty_chunks": keep_empty}))
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """What one version of a store's root says: its attributes, and the metadata of each array by path."""
+def encode_chunk(metadata: Any, values: Any) -> bytes:
+    """The bytes of one chunk of an array. `values` has the chunk's whole shape, or is one value for all."""
+    files: dict[str, Any] = {}
+    stored = open_array(MemoryStore(), "", metadata).metadata
+    open_array(MemoryStore(files), "", stored.update_shape(stored.chunks), keep_empty=True)[...] = values
+    return bytes(files.popitem()[1].to_bytes())
 
-    store: Location
-    attrs: Mapping[str, Any]
-    arrays: Mapping[str, Any]
+
+class Snapshot:
+    """What one version of a store's root says: its attributes, and the metadata of each array by path.
+
+    It is no dataclass, or Dask would search through all of it for each task that takes it.
+    """
+
+    def __init__(self, store: Location, attrs: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+        self.store, self.attrs, self.arrays = store, attrs, arrays
 
     @classmethod
     def read(cls, store: Location, root: bytes | None = None) -> Self:
@@ -117,7 +125,7 @@ def blank_leftovers(new: Snapshot, paths: Collection[str], incoming: Collection[
         if any(key.startswith("c") and key.count("/") != len(metadata["shape"]) for key in keys):
             (folder / "c").remove()  # it had other dimensions, so its files are in the way of our folders
         elif left := [folder / key for key in keys if f"{path}/{key}" not in incoming]:
-            _write_all(left, _blank_chunk(metadata))
+            _write_all(left, encode_chunk(metadata, new.open(path).fill_value))
 
 
 def disown(old: Snapshot, new: Snapshot) -> None:
@@ -140,14 +148,6 @@ def _chunks(folder: Location, generation: int) -> dict[str, int]:
         for key, info in folder.files().items()
         if (key[0].isdigit() if generation % 2 else key[0] == "c") and not key.endswith(".partial")
     }
-
-
-def _blank_chunk(metadata: Mapping[str, Any]) -> bytes:
-    files: dict[str, Any] = {}
-    one_chunk = {**metadata, "shape": metadata["chunk_grid"]["configuration"]["chunk_shape"]}
-    array = open_array(MemoryStore(files), "", one_chunk, keep_empty=True)
-    array[...] = array.fill_value
-    return bytes(files.popitem()[1].to_bytes())
 
 
 def _write_all(files: list[Location], content: bytes) -> None:

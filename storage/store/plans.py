@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from firstsight.storage.schemas import Kind, portable_dtype
 
 ROWS = "rows"
-"""Under this name a block may return a DataFrame beside its arrays, for `Plan.table`."""
+"""Under this name a block may return a DataFrame for `Plan.table`, or its bytes from `encode_rows`."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,16 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Sparse:
+    """A block's part of a variable that is 0 but for some `values`, at the index `at` into the block."""
+
+    at: tuple[NDArray[np.intp], ...]
+    values: NDArray[Any]
+
+
+@dataclass(frozen=True)
 class Block:
-    """``compute(*args)`` returns the block's part of each variable, by name.
+    """``compute(*args)`` returns the block's part of each variable, by name: an array, or else `Sparse`.
 
     A variable that it leaves out gets its fill value. `inputs` is a fingerprint of all that the result
     depends on, except for the plan's settings. The block is computed again only when it changes.

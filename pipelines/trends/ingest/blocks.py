@@ -26,7 +26,7 @@ from firstsight.pipelines.trends.ingest.workspace import (
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
-from firstsight.storage.store.plans import Block, Grid
+from firstsight.storage.store.plans import Block, Grid, Sparse
 from firstsight.storage.trends.stored.cells import AUTHOR_COLUMNS, Cells, as_variables
 
 Shape = tuple[int, int]
@@ -92,16 +92,12 @@ def move_blocks(
 
 
 def dense_blocks(
-    blocks: Mapping[str, SparseBlock], topics: int, buckets: int, folder: Location, dtype: type
+    blocks: Mapping[str, SparseBlock], topics: int, buckets: int, folder: Location
 ) -> tuple[Grid, dict[str, Block]]:
     height, width = block_shape(topics)
-    grid, dense = Grid({"topic": topics, "time": buckets}, {"topic": height, "time": width}), {}
-    for key in sorted(blocks, key=lambda key: blocks[key].start):
-        size = tuple(part.stop - part.start for part in grid.region(key).values())
-        dense[key] = Block(
-            blocks[key].name, _densify, (folder, blocks[key].name, size, width, dtype.__name__)
-        )
-    return grid, dense
+    grid = Grid({"topic": topics, "time": buckets}, {"topic": height, "time": width})
+    in_order = sorted(blocks.items(), key=lambda item: item[1].start)
+    return grid, {key: Block(cells.name, _as_chunks, (folder, cells.name, width)) for key, cells in in_order}
 
 
 def _by_band(blocks: Mapping[str, SparseBlock]) -> dict[int, dict[str, SparseBlock]]:
@@ -245,10 +241,7 @@ def _read(folder: Location, name: str, columns: list[str] | None = None) -> Cell
     return {column: table[column].to_numpy() for column in table.column_names}
 
 
-def _densify(folder: Location, name: str, size: Shape, width: int, dtype: str) -> Cells:
-    cells, dense = _read(folder, name), {}
+def _as_chunks(folder: Location, name: str, width: int) -> dict[str, Sparse]:
+    cells = _read(folder, name)
     at = np.divmod(cells["cell"], width)
-    for variable, values in as_variables(cells).items():
-        dense[variable] = np.zeros(size + values.shape[1:], dtype if variable == "count" else values.dtype)
-        dense[variable][at] = values
-    return dense
+    return {variable: Sparse(at, values) for variable, values in as_variables(cells).items()}

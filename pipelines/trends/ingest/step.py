@@ -188,7 +188,7 @@ def _plan(
     values |= {"span": np.array(AUTHOR_SPANS)} if authored else {}
     frame = COUNTS.dataset(values, bin_seconds=axis.bin, bin_is_guess=axis.is_guess, hints=dict(hints))
     frame = frame.assign_attrs(retention.attrs)
-    grid, blocks = dense_blocks(state.blocks, len(topics), axis.size, folder, dtype)
+    grid, blocks = dense_blocks(state.blocks, len(topics), axis.size, folder)
     types = {"count": dtype} | (AUTHOR_TYPES if authored else {})
     return Plan(COUNTS, settings, frame, grid, types, blocks, records=state.as_records()), state
 

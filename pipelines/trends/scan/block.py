@@ -74,9 +74,8 @@ def score_block(
     if tables := [table for table in tables if len(table)]:
         row, step = place.locate(alerts := pd.concat(tables, ignore_index=True))
         starts[row, step - place.start] = True
-    if stored:
-        Checkpoint(scores, alerts, digests).write(stored)
-    return {"score": scores, "alert": starts, ROWS: alerts}
+    rows = Checkpoint(scores, alerts, digests).write(stored) if stored else alerts
+    return {"score": scores, "alert": starts, ROWS: rows}
 
 
 def _memory(model: TrendModel) -> int:

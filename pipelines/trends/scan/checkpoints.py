@@ -39,12 +39,16 @@ class Checkpoint:
         alerts = pd.read_parquet(io.BytesIO(rows)).drop(columns="block") if len(rows) else pd.DataFrame()
         return cls(scores, alerts, saved if _checksum(scores[tuple(map(slice, shape))]) == checksum else None)
 
-    def write(self, block: StoredBlock) -> None:
-        rows = np.frombuffer(encode_rows(block.key, self.alerts), np.uint8)
+    def write(self, block: StoredBlock) -> bytes:
+        """Returns the alerts as it has encoded them, for the block to return as its rows."""
+        rows = encode_rows(block.key, self.alerts)
         arrays: dict[str, Any] = dict(self.digests or {})
-        arrays.update(_rows=rows, _shape=self.scores.shape, _checksum=_checksum(self.scores))
+        arrays.update(
+            _rows=np.frombuffer(rows, np.uint8), _shape=self.scores.shape, _checksum=_checksum(self.scores)
+        )
         np.savez(content := io.BytesIO(), **arrays)
         block.state_file.write(content.getvalue())
+        return rows
 
 
 def _checksum(scores: NDArray[Any]) -> int:

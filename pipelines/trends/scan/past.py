@@ -234,5 +234,4 @@ def _copy_block(
     for name, (slab, fill) in slabs.items():
         values[name] = np.full((len(rows), len(steps)), fill)
         values[name][np.ix_(rows, steps)] = np.asarray(slab)
-    Checkpoint(values["score"], alerts, None).write(stored)
-    return {**values, ROWS: alerts}
+    return {**values, ROWS: Checkpoint(values["score"], alerts, None).write(stored)}

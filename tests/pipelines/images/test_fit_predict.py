@@ -94,6 +94,15 @@ def test_unseen_and_unlabelled_rows_and_the_order_of_rows_leave_no_trace(world):
     assert model.attrs["training_images"] == 400
 
 
+def test_an_unseen_name_does_not_withhold_a_class_that_differs_only_in_case(world):
+    letters = {"seen a": "a", "truck": "A"}
+    labels = [letters.get(name, name) for name in world.train["label"].values]
+    words = {letters.get(name, name): vector for name, vector in world.words.items()}
+    model = images.fit(world.train.assign(label=("image", labels)), words, unseen="A", sample=400)
+    assert "a" in model["seen_class"]
+    assert model["unseen_class"].values.tolist() == ["A"]
+
+
 @pytest.mark.parametrize("options", METHODS[::2])
 @pytest.mark.parametrize(
     "change",

@@ -73,8 +73,8 @@ def test_what_is_kept_of_scores_alerts_and_stories_stays_as_it_was(scanned, tmp_
 
 def test_no_alert_is_sent_again_or_lost_to_a_drop(fitted, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("firstsight.pipelines.trends.ingest.blocks._SHAPES", ((10**6, 16, 512),))
-    out = shutil.copytree(fitted.root / "out", tmp_path / "out")
-    shutil.copytree(out / "models/000001.zarr", out / "model.zarr", dirs_exist_ok=True)
+    shutil.copytree(fitted.root / "out/models/000001.zarr", (out := tmp_path / "out") / "model.zarr")
+    trends.ingest(fitted.root / "past.parquet", out / "counts.zarr")
     sent, seen = [], set()
     for first in (2, 2.25, 2.5, 2.75):
         (file := out.parent / f"{first}.parquet").write_bytes(between(fitted.counts, first, first + 0.25))

@@ -186,13 +186,16 @@ def test_a_late_dump_from_the_dropped_time_is_named_and_deleted_dumps_are_forgot
     update(overwrite=True)  # it has the only copy of nothing
 
 
-def test_a_watched_topic_keeps_its_row_and_a_long_outage_empties_the_rest():
+def test_a_watched_topic_keeps_its_row_and_a_new_one_is_sought_only_in_the_dumps_that_are_kept(parsed):
     save(Path("watch.txt"), "kites\nrain\n")
     save_posts(Path("in/0"), [(minute, "kites") for minute in range(200)])
     update(watchlist="watch.txt", keep="2d")
     save_posts(Path("in/1"), [(9 * DAY + minute, "rain") for minute in range(200)])
     counts = update()
     assert dict(counts["count"].sum("time").to_series()) == {"kites": 0, "rain": 200}
+    save(Path("watch.txt"), "kites\nrain\nwind\n")
+    update(watchlist="watch.txt")
+    assert parsed == ["0", "1", "1"]
 
 
 def test_a_drop_that_was_cut_short_is_finished_by_the_next_run(monkeypatch):
@@ -202,7 +205,7 @@ def test_a_drop_that_was_cut_short_is_finished_by_the_next_run(monkeypatch):
     Path("in/0").unlink()
     save_posts(Path("in/2"), day_of_posts(2))
     with monkeypatch.context() as patch:
-        patch.setattr(blocks, "_densify", lambda *args: 1 / 0)
+        patch.setattr(blocks, "_as_chunks", lambda *args: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             update()
     assert cells(xr.open_zarr("out")) == before

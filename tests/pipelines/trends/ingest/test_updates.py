@@ -38,7 +38,7 @@ def work(monkeypatch):
 
     watch(dumps, "write_part", "files")
     watch(tallies, "_tally", "spans")
-    watch(blocks, "_densify", "blocks")
+    watch(blocks, "_as_chunks", "blocks")
     return calls
 
 
@@ -144,7 +144,7 @@ def test_running_totals_go_on_from_their_last_readings_until_a_late_file_needs_m
 def test_a_run_that_was_cut_short_keeps_the_files_that_it_read(tmp_path, work, monkeypatch):
     file = save_counts(tmp_path / "c.csv", [(0, "a", 1), (1, "a", 2)])
     with monkeypatch.context() as patch:
-        patch.setattr(blocks, "_densify", lambda *_: 1 / 0)
+        patch.setattr(blocks, "_as_chunks", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ingest(file, tmp_path / "out")
     assert series(ingest(file, tmp_path / "out")) == {"a": [1, 2]}
