@@ -26,6 +26,7 @@ BRINGS = {
     "docs/tutorial-images.md": ["pictures"],
     "docs/inputs.md": ["trends"],
     "docs/words.md": ["trends"],
+    "docs/updates.md": ["trends"],
     "docs/trends.md": ["trends", "counts"],
     "docs/images.md": ["features"],
     "docs/series.md": ["series"],

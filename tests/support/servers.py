@@ -63,17 +63,15 @@ def prefect_at(port, folder, env, *options):
 
 
 @contextmanager
-def dask_cluster(folder, env=None):
-    """The address of a scheduler, and its two worker processes."""
+def dask_cluster(folder, env=None, size=2):
+    """The address of a scheduler, and its worker processes."""
     (port,) = free_ports(1)
     address = f"tcp://127.0.0.1:{port}"
     worker = [*PYTHON, "dask", "worker", address, *_LOOPBACK, "--nthreads", "1", "--no-nanny"]
-    with (
-        running([*PYTHON, "dask", "scheduler", *_LOOPBACK, "--port", port], folder / "scheduler", env, port),
-        running(worker, folder / "worker-1", env) as first,
-        running(worker, folder / "worker-2", env) as second,
-    ):
-        yield address, (first, second)
+    scheduler = [*PYTHON, "dask", "scheduler", *_LOOPBACK, "--port", port]
+    with running(scheduler, folder / "scheduler", env, port), ExitStack() as stack:
+        folders = [folder / f"worker-{number + 1}" for number in range(size)]
+        yield address, [stack.enter_context(running(worker, own, env)) for own in folders]
 
 
 class Seaweed:
