@@ -16,11 +16,17 @@ def main(descriptor: str, kind: str) -> None:
     servers: list[Any] = []
     threading.Thread(target=_stop_with_parent, args=[servers, _STOP_SECONDS[kind]], daemon=True).start()
 
-    gc.set_threshold(100_000)  # imports make many lasting objects, which it would walk again and again
+    gc.disable()  # imports make many lasting objects, which it would walk again and again
+    from prefect.settings import get_current_settings
+
+    if get_current_settings().api.url:  # another server may be using the database
+        os._exit(0)
     import uvicorn
     from prefect.server.api.server import create_app
 
-    app = create_app(ephemeral=kind == "ephemeral", final=True)
+    app = create_app(ephemeral=kind == "ephemeral")
+    gc.freeze()
+    gc.enable()
     servers.append(uvicorn.Server(uvicorn.Config(app, log_level="error")))
     servers[0].run([socket.socket(fileno=int(descriptor))])
     os._exit(0)
