@@ -12,6 +12,8 @@ _HEADER = """\
 ANCHOR = "2020-01-01T00:00:00Z"
 """Where intervals are counted from. Prefect's default is now, so each start would put off a daily run."""
 
+ONE_AT_A_TIME = {"limit": 1, "collision_strategy": "ENQUEUE"}
+
 
 def _deployment(job: str, name: str, minutes: int | None = None) -> dict[str, Any]:
     return {
@@ -20,7 +22,7 @@ def _deployment(job: str, name: str, minutes: int | None = None) -> dict[str, An
         "parameters": {},
         # A schedule starts off, because a run needs paths that only the user knows.
         "schedules": [{"interval": 60 * minutes, "anchor_date": ANCHOR, "active": False}] if minutes else [],
-        "concurrency_limit": {"limit": 1, "collision_strategy": "ENQUEUE"},
+        "concurrency_limit": dict(ONE_AT_A_TIME),
         "work_pool": {"name": "firstsight"},
     }
 

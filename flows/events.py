@@ -16,7 +16,7 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 log = logging.getLogger(__name__)
 
 _STORE_SECONDS = 15.0  # three times as long as a Prefect server holds events in memory by default
-_POLL_SECONDS = 0.25  # a judgement
+_POLL_SECONDS = 0.1  # a judgement
 _PAGE = 50  # the most events that the server lists at once
 
 

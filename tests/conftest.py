@@ -19,6 +19,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_")
     del os.environ[name]
 os.environ.update(
     PREFECT_HOME=_PREFECT_HOME.name,
+    PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",  # no test uses one, and they slow a server's first start
     AWS_ACCESS_KEY_ID="testing",
     AWS_SECRET_ACCESS_KEY="testing",
     AWS_DEFAULT_REGION="us-east-1",

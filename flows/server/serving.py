@@ -19,7 +19,7 @@ from prefect.runner import Runner
 from prefect.types.entrypoint import EntrypointType
 from pydantic import TypeAdapter, ValidationError
 
-from firstsight.flows.deployments import ANCHOR, DEPLOYMENTS
+from firstsight.flows.deployments import ANCHOR, DEPLOYMENTS, ONE_AT_A_TIME
 from firstsight.flows.server.launcher import prefect_server
 from firstsight.flows.server.recovery import catch_up, free_dead_slots
 from firstsight.pipelines.production.deployment_file import read_deployments
@@ -51,7 +51,8 @@ def serve(file: str | None = None, port: int = 4200) -> None:
 
 def prepare(entry: dict[str, Any]) -> RunnerDeployment:
     """A deployment that this process can run, from its entry in ``prefect.yaml``."""
-    options = {key: value for key, value in entry.items() if key not in ("entrypoint", "work_pool")}
+    options = {"concurrency_limit": ONE_AT_A_TIME} | entry
+    options = {key: value for key, value in options.items() if key not in ("entrypoint", "work_pool")}
     try:
         if isinstance(limit := options.get("concurrency_limit"), dict):
             options["concurrency_limit"] = ConcurrencyLimitConfig(**limit)
@@ -92,7 +93,7 @@ def _schedule(entry: dict[str, Any]) -> DeploymentScheduleCreate:
 
 def _check_parameters(function: Any, given: dict[str, Any], is_complete: bool) -> None:
     """Refuse parameters with which every run would fail. Unless `is_complete`, a trigger may add more."""
-    accepted, types = inspect.signature(function).parameters, get_type_hints(function)
+    accepted, types = inspect.signature(function).parameters, get_type_hints(function, include_extras=True)
     for name, value in given.items():
         if name not in accepted:
             raise ValueError(

@@ -13,7 +13,7 @@ from firstsight.pipelines.production.settings import RefitSettings
 from firstsight.pipelines.production.upgrade import BUDGETS, had_onsets, inherited
 from firstsight.pipelines.runtime.blocks import deliver_whole
 from firstsight.pipelines.runtime.faults import NoSchedulerError
-from firstsight.pipelines.runtime.run_folder import RunFolder
+from firstsight.pipelines.runtime.run_folder import RunFolder, recorded_settings
 from firstsight.pipelines.runtime.settings import Settings, spell_seconds
 from firstsight.pipelines.trends.accuracy import share, spell_rate
 from firstsight.pipelines.trends.fit.step import fit
@@ -24,6 +24,7 @@ from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.schemas.trends import MODEL
 from firstsight.storage.store.drafts import read_attrs
+from firstsight.storage.store.generations import ROOT
 from firstsight.storage.store.inputs import open_any
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,8 @@ class Refit:
 
 
 def refit(counts: str, onsets: str | None, out: str, settings: RefitSettings) -> Refit:
-    """Fit a model, and add it to ``models/`` if it validates. Earlier ones stay, so no reader loses one."""
+    """Fit a model, and add it to ``models/`` if it validates. Earlier ones stay as long as the counts do."""
+    _drop_expired(counts, out)
     folder, current = RunFolder(out), _current(out)
     options = with_verdicts(folder, settings.given(TrendFitSettings))
     if current and is_outdated(current):  # it cannot stay in use, so its successor has nothing to beat
@@ -142,6 +144,25 @@ def _add(fitted: xr.Dataset, out: str) -> str:
     return store
 
 
+def _drop_expired(counts: str, out: str) -> None:
+    """Follow the counts' ``keep``: delete the models that learned only from buckets that are gone.
+
+    The latest model stays, and so does the one that updates use, which may have been named by hand.
+    """
+    if not (start := open_any(counts).attrs.get("dropped_before")):
+        return
+    in_use = recorded_settings(RunFolder(out).store("scores")).get("model")
+    for store in _numbered(out):
+        if store == _latest(out) or (attrs := read_attrs(store)) is None:
+            continue
+        if pd.Timestamp(attrs["period"][1]) > pd.Timestamp(start):
+            break
+        if is_outdated(store.url) or TrendModel.read(store.url).fingerprint() != in_use:
+            (store / ROOT).remove()  # first, so that a crash leaves no half of a model
+            store.remove()
+            log.info("Deleted %s, which is older than all the counts that are kept", store)
+
+
 def _comparable(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
     """Whether the figures mean the same: the same trends, at the same budget of alerts.
 
@@ -159,10 +180,14 @@ def _recall_interval(figures: Figures) -> tuple[float, float, float]:
     return share(figures["tpr"] * figures["trends"], figures["trends"])
 
 
-def _latest(out: str) -> Location | None:
+def _numbered(out: str) -> list[Location]:
+    """The stores in ``models/``, oldest first."""
     folder = Location.of(out) / "models"
-    stores = (folder / name for name in reversed(folder.children()) if name.removesuffix(".zarr").isdecimal())
-    return next((store for store in stores if read_attrs(store) is not None), None)
+    return [folder / name for name in folder.children() if name.removesuffix(".zarr").isdecimal()]
+
+
+def _latest(out: str) -> Location | None:
+    return next((store for store in reversed(_numbered(out)) if read_attrs(store) is not None), None)
 
 
 def _current(out: str) -> str | None:

@@ -1,5 +1,6 @@
 """What the options of every step share. Each option is declared once, as a field of a `Settings`."""
 
+import difflib
 import os
 import re
 from collections.abc import Mapping
@@ -76,7 +77,8 @@ Duration = Annotated[
     PlainSerializer(format_duration),
     WithJsonSchema({"type": "string"}),
 ]
-Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+_TEXT_OR_LIST = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
+Names = Annotated[tuple[str, ...], BeforeValidator(_split), WithJsonSchema(_TEXT_OR_LIST)]
 """A list of names, which may be given as one text with commas."""
 
 # In a deployment's schema, this makes the Prefect server refuse a run before it stores the parameter.
@@ -105,6 +107,16 @@ Moment = Annotated[str, BeforeValidator(_format_moment)]
 """A UTC time, or a duration before the end of the data, as text that `parse_moment` reads."""
 
 
+def _keep_secrets_out(schema: dict[str, Any]) -> None:
+    """The server lets an unknown setting through, so that the run can name the nearest known one.
+
+    A web address under an unknown name is refused, since it may be a webhook's.
+    """
+    for option in schema["properties"].values():
+        option.update(_NO_SECRET)
+    schema["additionalProperties"] = {"not": {"type": "string", "pattern": f"^https?://|{SECRET_URL}"}}
+
+
 class Settings(BaseModel):
     """The options of a step, starting with those that say how it runs and do not affect its result."""
 
@@ -113,7 +125,7 @@ class Settings(BaseModel):
         extra="forbid",
         allow_inf_nan=False,
         hide_input_in_errors=True,
-        json_schema_extra={"patternProperties": {"": _NO_SECRET}},
+        json_schema_extra=_keep_secrets_out,
     )
 
     overwrite: bool = Field(False, description="Replace an output that was made with other settings.")
@@ -123,14 +135,34 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _plain_text(cls, options: Any) -> Any:
-        """Paths become text, and no text may hold a secret."""
+        """Options get their fields' names, paths become text, and no text may hold a secret."""
         if not isinstance(options, Mapping):
             return options
-        options = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
+        options = {
+            name: os.fspath(value) if isinstance(value, os.PathLike) else value
+            for name, value in cls._by_field(options).items()
+        }
         for value in options.values():
             if isinstance(value, str):
                 refuse_secret(value)
         return options
+
+    @classmethod
+    def _by_field(cls, options: Mapping[Any, Any]) -> dict[str, Any]:
+        """The options by their fields. Some may be spelled as flags: ``--min-count``, ``no-report``."""
+        found: dict[str, Any] = {}
+        for key, value in options.items():
+            name = str(key).lstrip("-").replace("-", "_")
+            switch = cls.model_fields.get(name.removeprefix("no_"))
+            if name not in cls.model_fields and switch and switch.default is True and isinstance(value, bool):
+                name, value = name.removeprefix("no_"), not value
+            if name not in cls.model_fields:
+                nearest = difflib.get_close_matches(name.lower(), cls.model_fields, n=1, cutoff=0)[0]
+                raise ValueError(f'"{key}" is not an option of this step. The nearest is "{nearest}"')
+            if name in found:
+                raise ValueError(f'"{name}" is given twice, in two spellings')
+            found[name] = value
+        return found
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> Self:
@@ -170,6 +202,4 @@ def _explain(problem: Mapping[str, Any]) -> str:
     if not problem["loc"]:
         return str(message)
     option = "--" + str(problem["loc"][0]).replace("_", "-")
-    if problem["type"] == "extra_forbidden":
-        return f"{option} is not an option of this step"
     return f"{option} {problem['input']}: {message[0].lower()}{message[1:]}"

@@ -25,7 +25,7 @@ class WebhookSettings(Settings):
     @classmethod
     def _names_a_variable(cls, options: Any) -> Any:
         """This comes before every other check, since their messages would repeat the URL."""
-        name = options.get("webhook") if isinstance(options, Mapping) else None
+        name = cls._by_field(options).get("webhook") if isinstance(options, Mapping) else None
         if name is not None and not re.fullmatch(_VARIABLE, str(name)):
             raise ValueError(
                 "--webhook takes the bare name of an environment variable, such as CHAT_URL, because the URL "

@@ -33,7 +33,15 @@ BRINGS = {
     "docs/arrays.md": ["series"],
 }
 # Their commands are parsed only: they need servers or real encoders, which their own tests start.
-NOT_RUN = {"docs/chat.md", "docs/deployment.md", "docs/pictures.md", "docs/review.md"}
+NOT_RUN = {
+    "docs/chat.md",
+    "docs/how-to-chat.md",
+    "docs/clusters.md",
+    "docs/operations.md",
+    "docs/deployment.md",
+    "docs/pictures.md",
+    "docs/review.md",
+}
 # They show several ways to write one store.
 ALTERNATIVES = {"docs/images.md"}
 

@@ -5,8 +5,6 @@ import logging
 import os
 import re
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import httpx
@@ -25,10 +23,10 @@ from firstsight.pipelines.production.models import use_model
 from firstsight.pipelines.production.settings import UpdateSettings
 
 from support import newsroom
+from support.chat import SECRET, chat_channel, story_ids
 from support.history import START, between
 from support.prefect_api import events
 
-SECRET = "hunter2"
 PINGS = "<!channel> <@U1> @everyone @here <@&2> <at>Ann</at> [Sign in](https://a.test) & more"
 STORY = {
     "id": "abc",
@@ -51,32 +49,11 @@ STORY = {
 
 @pytest.fixture
 def channel(monkeypatch):
-    """A webhook named by CHAT. It answers with each status in `failures`, and then takes messages."""
-    found = SimpleNamespace(failures=[], texts=[])
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            assert self.path == f"/hooks/{SECRET}?sig={SECRET}%2F"
-            if not found.failures:
-                found.texts.append(body["text"])
-            self.send_response(found.failures.pop(0) if found.failures else 204)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-        def log_message(self, *args):
-            pass
-
+    """A webhook named by CHAT."""
     monkeypatch.setattr(webhook, "_RETRY_SECONDS", [0.0])
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("CHAT", f"http://127.0.0.1:{server.server_port}/hooks/{SECRET}?sig={SECRET}%2F")
+    with chat_channel() as found:
+        monkeypatch.setenv("CHAT", found.url)
         yield found
-        server.shutdown()
-
-
-def story_ids(texts):
-    return [found[1] for text in texts if (found := re.search(r"Story (\w+)$", text))]
 
 
 def test_a_deployment_posts_each_story_once_to_a_webhook_that_fails_at_first(

@@ -20,11 +20,14 @@ from firstsight.storage.store.lease import BusyError, Lease
     [
         "s3://key:hunter2/x@bucket/posts.csv",
         "ftp://me:hunter2@{own}/posts.csv",
+        "ftp://ann@lab.test:hunter2@{own}/posts.csv",
+        "ftp://ann:a/hunter2@{own}/posts.csv",
         "http://hunter2@{own}/posts.csv",
         "http://{own}/posts.csv?X-Amz-Signature=hunter2",
     ],
 )
-def test_a_url_with_a_secret_is_refused_and_not_repeated(url, own_address, cli, tmp_path):
+def test_a_url_with_a_secret_is_refused_and_not_repeated(url, own_address, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", f"http://{own_address}/api")  # or `run` would start a server early
     url = url.format(own=own_address)
     (dump := tmp_path / "counts.csv").write_text("time,topic,count\n2024-05-01,a,1\n")
     out = ["--out", tmp_path / "out"]

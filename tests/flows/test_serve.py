@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 import yaml
 
-from firstsight.flows.deployments import as_yaml
+from firstsight.flows.deployments import DEPLOYMENTS, as_yaml
+from firstsight.flows.server.serving import prepare
 
 from support.history import AWKWARD, between
 from support.prefect_api import events, finish, trigger
@@ -35,16 +36,21 @@ def test_serve_starts_a_server_on_which_an_update_sends_alerts_and_secrets_are_r
         running(command, tmp_path / "serve", site_env, port) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{port}/api/", timeout=60) as api,
     ):
+        wait_for(lambda: "Serving" in (tmp_path / "serve/log").read_text())
         signed = f"http://{own_address}/posts.csv?signature=hunter2"
         for secret in (
             {"sources": [signed]},
             {"model": signed},
             {"no_such_parameter": 1},
             {"settings": {"watchlist": signed}},
+            {"settings": {"webhook": f"http://{own_address}/hooks/hunter2"}},
+            {"settings": {"webhok": f"http://{own_address}/hooks/hunter2"}},
             {"cluster": {"name": "a.B", "options": {"env": {"AWS_SECRET_ACCESS_KEY": "hunter2"}}}},
         ):
             assert trigger(api, "trends-update", **secret).is_client_error
-        artifact = finish(api, trigger(api, "trends-update", settings={"stale_after": "2h"}))
+        artifact = finish(
+            api, trigger(api, "trends-update", settings={"stale-after": "2h", "mute": "one,two"})
+        )
         log = pd.read_parquet(out / "alerts_sent.parquet")
         wait_for(lambda: events(api, "input.stale"), 60)
         assert {(e["id"], e["topic"]) for e in events(api, "alert")} == set(
@@ -62,6 +68,10 @@ def test_serve_starts_a_server_on_which_an_update_sends_alerts_and_secrets_are_r
         wait_for(lambda: _is_free(port), 60)
 
 
+def test_an_entry_of_a_few_lines_has_one_run_at_a_time():
+    assert prepare({"name": "a", "entrypoint": DEPLOYMENTS[1]["entrypoint"]}).concurrency_limit == 1
+
+
 def _is_free(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) != 0
@@ -74,7 +84,10 @@ def _is_free(port):
         ("deployments: [{name: a}]", 'lacks "entrypoint"'),
         ("deployments: [{name: a, entrypoint: nowhere.flow}]", "deployment a: No module"),
         (UPDATE % "parameters: {source: [a]}", '"source" is not a parameter'),
-        (UPDATE % "parameters: {settings: {stale: 1h}}", "settings.stale: Extra inputs"),
+        (
+            UPDATE % "parameters: {settings: {stale: 1h}}",
+            '"stale" is not an option of this step. The nearest is "stale_after"',
+        ),
         (UPDATE % "parameters: {sources: a}", "sources: Input should be a valid list"),
         (UPDATE % "schedules: [{interval: 60, active: false, parameters: {outt: a}}]", '"outt" is not a'),
         (UPDATE % "schedules: [{interval: 60, parameters: {out: a}}]", "active, so it needs sources in"),

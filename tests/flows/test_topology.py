@@ -85,7 +85,7 @@ def test_each_deployment_runs_on_a_worker_a_cluster_and_s3(fitted, tmp_path, sit
                     "sources": [f"{bucket}/images-in/train"],
                     "out": f"{bucket}/images",
                     "words": f"{bucket}/images-in/words.txt",
-                    "settings": {"unseen": list(images.unseen)},
+                    "settings": {"unseen": ",".join(images.unseen)},
                 },
                 "series-distances": {
                     "queries": f"{bucket}/queries.npy",

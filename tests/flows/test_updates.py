@@ -1,6 +1,7 @@
 """Refits, the log of alerts sent, and the health of a run."""
 
 import io
+import shutil
 import time
 from dataclasses import replace
 from datetime import timedelta
@@ -8,8 +9,10 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import firstsight
+from firstsight.flows import deployed_trends
 from firstsight.pipelines.production import models
 from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.production.health import check_health
@@ -128,6 +131,24 @@ def test_a_folder_whose_axis_had_run_ahead_sends_again_and_nothing_twice(fitted,
     assert set(fitted.onsets["topic"][-4:]) <= set(after["topic"])
     assert not set(before["topic"]) & set(after["topic"])
     assert update(out).empty
+
+
+def test_with_keep_old_counts_and_models_go_and_no_alert_is_sent_twice(fitted, out, prefect_server, tmp_path):
+    (dumps := tmp_path / "dumps").mkdir()
+    pinned = refitted(fitted, out, window=5, until="2024-05-02 18:00").model
+    shutil.copytree(out / "models/000001.zarr", out / "models/000003.zarr")
+    settings = {"keep": "2d", "report": False}
+    for day in range(2, 5):  # the third day comes three times
+        rows = pd.read_parquet(io.BytesIO(between(fitted.counts, 2, 3)))
+        rows.assign(time=rows["time"] + pd.Timedelta(days=day - 2)).to_parquet(dumps / f"{day}.parquet")
+        deployed_trends.update([str(dumps)], str(out), pinned, settings)
+    for name in ("counts", "scores"):
+        assert xr.open_zarr(out / f"{name}.zarr").indexes["time"][0] >= THIRD_DAY
+    sent = logged(out).query("topic == @AWKWARD")["time"]
+    assert list(sent[sent.dt.hour > 20].dt.day) == [3, 4, 5]
+
+    deployed_trends.refit([str(dumps)], str(out), settings={"min_trends": 1000})
+    assert sorted(path.stem for path in (out / "models").iterdir()) == ["000002", "000003"]
 
 
 def test_a_model_that_does_not_validate_is_not_used(fitted, out):

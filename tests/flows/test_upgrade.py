@@ -54,8 +54,8 @@ def test_an_update_fits_an_outdated_model_again_and_sends_only_what_is_new(old, 
         (old.out / "_onsets.txt").write_text(str(old.onsets))
     if case == "named model":
         model = str(shutil.copytree(old.out / "model.zarr", old.out.parent / "named.zarr"))
-    for _ in range(2):
-        deployed_trends.update(old.sources, str(old.out), model)
+    for report in (case == "onsets kept", False):
+        deployed_trends.update(old.sources, str(old.out), model, {"report": report})
     check_renewed(old)
     assert [path.name for path in (old.out / "models").iterdir()] == ["000001.zarr"]
     sent = pd.read_parquet(old.out / "alerts_sent.parquet")
