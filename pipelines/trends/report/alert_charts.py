@@ -20,6 +20,7 @@ _MOST_BARS = 32  # in a horizon. With more buckets than that, a bar sums several
 _FEWEST_BARS = 12  # that are drawn on either side of an alert, however short the horizon
 _READ_AFTER = 3  # horizons in which the peak is looked for. An onset is within one
 _FADED = 0.5  # a topic is past its peak when its latest posts are under this share of those at the peak
+_SIGMAS = 2  # and lower by this many standard deviations of a Poisson count
 
 _INK, _ALERT, _FORECAST = "#33424f", "#c0341d", "rgba(230,159,0,0.35)"
 
@@ -91,7 +92,7 @@ class AlertCharts:
             values.append(own)
         used = {reference for own in values for reference, _ in own["past"]}
         looks = [
-            {"mode": "lines", "dx": bar, "line": {"color": colour, "width": 1.6, "dash": "dot"}}
+            {"mode": "lines", "dx": bar, "line": {"color": colour, "width": 1.3, "dash": "dot"}}
             for colour in (PALETTE[2], PALETTE[3], PALETTE[5])
         ]
         template = _template(bar, horizon * bucket / pieces, is_whole)
@@ -111,11 +112,14 @@ class AlertCharts:
 
 def _extents(posts: NDArray[np.float64], side: int) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
     """How many bars each chart has, so that it runs past its forecast and its peak; and whether it faded."""
-    recent = pd.DataFrame(posts.T).rolling(side // 4, min_periods=1).mean().to_numpy().T[:, side - 1 :]
+    bars = side // 4
+    recent = pd.DataFrame(posts.T).rolling(bars, min_periods=1).mean().to_numpy().T[:, side - 1 :]
     peaks = np.nan_to_num(recent).argmax(axis=1)
     shown = np.minimum(side + np.maximum(side + side // 4, peaks + side // 2), posts.shape[1])
     latest = pd.DataFrame(recent).ffill(axis=1).to_numpy()[:, -1]
-    return shown, latest < _FADED * recent[np.arange(len(recent)), peaks]
+    peak = recent[np.arange(len(recent)), peaks]
+    # Counts vary by their square root, so a fall from three posts to one shows nothing.
+    return shown, (latest < _FADED * peak) & (bars * (peak - latest) ** 2 > _SIGMAS**2 * (peak + latest))
 
 
 def _forecast(alert: Any, end: int, horizon: int, is_whole: bool) -> dict[str, Any]:
@@ -170,6 +174,7 @@ def _template(bar: int, piece: float, is_whole: bool) -> Chart:
     # With at most five ticks and at least four posts, no tick falls between whole posts.
     whole = {"tickformat": ",d", "autorangeoptions": {"include": 4}} if is_whole else {}
     count = {"rangemode": "tozero", "nticks": 5, "exponentformat": "none", **whole}
+    ticks = {"tickangle": 0, "ticks": "outside", "tickcolor": "#d0d0d0"}
     heading = {"xref": "paper", "bgcolor": "white"}
     each = format_duration(pd.Timedelta(milliseconds=bar))
     return chart(
@@ -182,7 +187,7 @@ def _template(bar: int, piece: float, is_whole: bool) -> Chart:
         height=390,
         margin={"l": 36, "r": 8, "t": 42, "b": 40},
         bargap=0.15,
-        xaxis={"type": "date", "anchor": "y2", "range": slot("range"), "showgrid": False, "tickangle": 0},
+        xaxis={"type": "date", "anchor": "y2", "range": slot("range"), "showgrid": False, **ticks},
         yaxis=count | {"domain": [0.48, 1]},
         yaxis2=count | {"domain": [0, 0.36]},
         shapes=[mark("alert", _ALERT, "solid"), mark("onset", _INK, "dot")],

@@ -49,9 +49,8 @@ function post([text, time, link]) {
 
 // The part that a card and the detail pane share.
 function describe(place, story, posts) {
-  const lead = story.alerts[story.lead], topics = [...new Set([lead, ...story.alerts].map((alert) => alert.topic))];
-  const forecast = story.forecast && (topics.length > 1 ? `${story.forecast}, on “${lead.topic}”` : story.forecast);
-  const facts = [["So far", story.size], ["Outlook", forecast], [forecast ? "" : "Outlook", story.chance], ["Rose like", story.like]].filter(([, text]) => text);
+  const outlook = [["Outlook", story.forecast], [story.forecast ? "" : "Outlook", story.chance]];
+  const facts = [["So far", story.size], ...outlook, ["Rose like", story.like]].filter(([, text]) => text);
   const bold = (text) => text.split(/^([\d,]+(?:%| posts?))/).map((part, at) => (at % 2 ? make("b", {}, part) : part));
   place.querySelector(".meta").replaceChildren(...meta(story));
   place.querySelector(".facts").replaceChildren(...facts.flatMap(([name, text]) => [make("dt", {}, name), make("dd", {}, ...bold(text))]));
@@ -94,8 +93,7 @@ function showAlerts(story, chosen, most = TOPICS) {
 }
 
 function row(story, at) {
-  const brief = [story.size.split(/, |;/)[0], story.forecast.split(" in the ")[0]].filter(Boolean).join(" · ");
-  const line = make("span", { className: "meta" }, ...meta(story), brief && ` · ${brief}`);
+  const line = make("span", { className: "meta" }, ...meta(story), ...story.brief.map((part) => ` · ${part}`));
   const button = make("button", { className: "row" }, make("b", { dir: "auto" }, story.title), line);
   button.onclick = () => choose(at, true);
   return make("li", {}, button);

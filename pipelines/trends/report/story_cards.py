@@ -79,6 +79,7 @@ def _story(story: Any, alerts: list[Any], now: Present) -> dict[str, Any]:
         telling = [alerts[lead]] if now.is_open(alerts[lead].time) else still_open
         state = "past its peak" if all(alert.faded for alert in telling) else "rising"
     posts = zip(story.example_text, story.example_time, story.example_link, strict=True)
+    brief = [(story.posts, "post", ""), (story.authors, "author", ""), (story.forecast, "post", " forecast")]
     return {
         "id": story.id,
         "title": story.title,
@@ -86,27 +87,33 @@ def _story(story: Any, alerts: list[Any], now: Present) -> dict[str, Any]:
         "day": spell_day(story.time),
         "state": state,
         "verdict": " and ".join(sorted(verdicts)),
+        "brief": [listing.counted(number, noun) + end for number, noun, end in brief if pd.notna(number)],
         "size": listing.size(story),
         "forecast": listing.forecast(story, now.horizon),
         "chance": listing.chance(story),
         "like": _past_trends(alerts[lead]),
-        "posts": [[text, f"{pd.Timestamp(time):%H:%M}", _web_address(link)] for text, time, link in posts],
+        "posts": [[text, _clock(time, story.time), _web_address(link)] for text, time, link in posts],
         "lead": lead,
         "alerts": [_alert(alert, story.time, now) for alert in alerts],
     }
 
 
 def _alert(alert: Any, first: pd.Timestamp, now: Present) -> dict[str, Any]:
-    day = "" if alert.time.date() == first.date() else f"{alert.time:%d %b} ".lstrip("0")
     sentences = [listing.forecast(alert, now.horizon), _outcome(alert, now), _onset(alert, now)]
     if alert.novelty > _UNFAMILIAR:
         sentences.append("It is unlike the past trends, so treat the forecast with care")
     return {
         "topic": alert.topic,
-        "time": f"{day}{alert.time:%H:%M}",
+        "time": _clock(alert.time, first),
         "chart": alert.Index,
         "text": " ".join(f"{sentence}." for sentence in sentences if sentence),
     }
+
+
+def _clock(time: Any, first: pd.Timestamp) -> str:
+    """The time of day, after its date if that is not the date of the story's first alert."""
+    time = pd.Timestamp(time)
+    return ("" if time.date() == first.date() else f"{time.day} {time:%b} ") + f"{time:%H:%M}"
 
 
 def _outcome(alert: Any, now: Present) -> str:

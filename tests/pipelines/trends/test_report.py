@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from firstsight import InputError, trends
+from firstsight.pipelines.trends.report.alert_charts import _extents
 from firstsight.pipelines.trends.report.shapes import cluster_curves
 from firstsight.storage.store.inputs import open_any
 
@@ -87,6 +88,16 @@ def test_the_nearest_past_trend_is_drawn_from_its_own_counts_with_its_rise_lined
     ]
     onset = pd.Timestamp(past.x0, unit="ms") + (alert["neighbor_onset"][0] - earlier.index[first])
     assert abs(onset - alert["time"]) < pd.Timedelta("1h")
+
+
+@pytest.mark.parametrize(
+    ("after", "is_faded"),
+    [([40] * 9, False), ([40, 90, 90, 50, 20, 5, 5, 5, 5], True), ([1, 2, 1, 0, 1, 0, 0, 1, 0], False)],
+    ids=["steady", "fallen", "too few to tell"],
+)
+def test_a_topic_is_past_its_peak_only_after_a_fall_that_is_more_than_chance(after, is_faded):
+    posts = np.array([[0] * 12 + after + [np.nan] * 27])
+    assert _extents(posts, 12)[1].tolist() == [is_faded]
 
 
 def test_every_line_of_the_backtest_is_named_and_looks_unlike_the_others(trend_run):

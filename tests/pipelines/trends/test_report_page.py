@@ -96,7 +96,7 @@ def test_the_top_has_the_rising_stories_in_the_terminals_words_with_their_posts(
     for story in rising:
         card = page.locator(".card", has=page.get_by_role("button", name=story.title, exact=True))
         size, forecast, chance = card.locator("dd").all_text_contents()[:3]
-        assert f"{size}\n    {forecast.partition(', on ')[0]}; {chance}" in terminal.partition(story.id)[2]
+        assert f"{size}\n    {forecast}; {chance}" in terminal.partition(story.id)[2]
         posts = card.locator(".posts bdi").all_text_contents()
         assert len(posts) == 2
         assert set(posts) <= set(story.example_text)
