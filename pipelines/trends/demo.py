@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from firstsight.pipelines.trends.scan.stories import stories
+from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
 
 BUCKET = "10min"
@@ -57,6 +58,7 @@ _ENDINGS = [
     *(". Who knew?", ", my neighbour tells me.", " right now.", " today.", ". Call me.", ", apparently."),
 ]
 _BOT, _ADVERT = "prize_bot", "Giveaway! Claim voucher {} before midnight"
+_EARLIER_DUMP = "new/posts-2024-03-07.jsonl.gz"  # its run would add these hashtags to today's posts
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ def generate(folder: PathLike) -> DemoPosts:
     a bot posts as much as a story does, so that a rise in posts alone does not tell.
     """
     root, random, steps = Location.of(folder), np.random.default_rng(2013), np.arange(_DAYS * _DAY)
+    if (root / _EARLIER_DUMP).exists():
+        raise InputError(f"{root} has the posts of an earlier release's demo: name a new folder")
 
     def burst(peak: int, height: float, rise: float, fall: float) -> list[int]:
         """The bucket of each of its posts."""

@@ -228,6 +228,13 @@ def test_the_demo_keeps_out_of_a_folder_that_is_in_use(tmp_path, cli):
     assert os.listdir(tmp_path) == ["notes.txt"]
 
 
+def test_the_demo_does_not_mix_its_posts_with_those_of_an_earlier_release(tmp_path, cli):
+    (tmp_path / "dumps/posts/new").mkdir(parents=True)
+    for name in ("GENERATED.txt", "dumps/posts/new/posts-2024-03-07.jsonl.gz"):
+        (tmp_path / name).touch()
+    assert "earlier release's demo: name a new folder" in cli("demo", tmp_path).err
+
+
 def test_single_steps_do_not_import_prefect(trend_run, tmp_path):
     script = (
         "import sys, firstsight.cli.trends, firstsight.cli.images; from firstsight import trends\n"
