@@ -16,7 +16,7 @@ def demo(out: str | os.PathLike[str], **options: Any) -> str:
     root = claim_demo_folder(out)
 
     posts, folder = trends_demo.generate(f"{root}/dumps/posts"), f"{root}/trends"
-    settings = {"topics": "words", "bin": trends_demo.BUCKET, "fit_until": posts.new_day}
+    settings: dict[str, Any] = {"topics": "words", "bin": trends_demo.BUCKET, "fit_until": posts.new_day}
     settings |= trends_demo.FIT | options
     trends.run([posts.history, posts.new], posts.onsets, out=folder, **settings)
     features = images_demo.generate(f"{root}/dumps/images")

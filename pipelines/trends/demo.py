@@ -104,7 +104,7 @@ def generate(folder: PathLike) -> DemoPosts:
     chatter += [sentence.format(word) for sentence in _IDLE for word in newsy]
     parts = [people(list(np.repeat(steps, random.poisson(cycle))), chatter)]
 
-    peaks = [day * _DAY + peak + random.integers(-10, 11) for day in range(_DAYS - 1) for peak in _PEAKS]
+    peaks = [day * _DAY + at + int(random.integers(-10, 11)) for day in range(_DAYS - 1) for at in _PEAKS]
     peaks += [(_DAYS - 1) * _DAY + peak for peak in _NEW_PEAKS]
     places, onsets = random.permutation(_PLACES).tolist()[: len(peaks)], []
     for number, (peak, place) in enumerate(zip(peaks, places, strict=True)):
@@ -117,7 +117,7 @@ def generate(folder: PathLike) -> DemoPosts:
         rumour = _EVENTS[random.integers(len(_EVENTS))][0].format(random.choice(_PLACES))
         parts.append(people(burst(peak, 1, 1, 2), [rumour]))
     for day in range(_DAYS):
-        buckets = burst(day * _DAY + random.integers(20, 120), 20, 3, 3)
+        buckets = burst(day * _DAY + int(random.integers(20, 120)), 20, 3, 3)
         adverts = [_ADVERT.format(code) for code in random.integers(1000, 10_000, len(buckets))]
         parts.append(pd.DataFrame({"step": buckets, "author": _BOT, "text": adverts}))
 

@@ -78,12 +78,13 @@ class AlertCharts:
         # The references of an earlier model's alerts are not in this one.
         is_own = ~(alerts["time"] < pd.Timestamp(scores.dataset.attrs.get("applies_from"))).to_numpy()
         values, is_whole = [], not (posts % 1 > 0).any()
+        alert: Any
         for row, alert in enumerate(alerts.itertuples()):
             end, tops = int(ends[row]), [posts[row, : shown[row]], totals[row]]
             own = {"start": end - side * bar + bar // 2, "posts": numbers(tops[0]), "total": numbers(tops[1])}
             own |= {"alert": end, "range": [end - side * bar, end + (int(shown[row]) - side) * bar]}
             own |= _forecast(alert, end, horizon * bucket, is_whole) | _onset(alert, end)
-            pairs = zip(alert.neighbor_reference.tolist(), alert.neighbor_shift.tolist(), strict=True)  # type: ignore[union-attr]
+            pairs = zip(alert.neighbor_reference.tolist(), alert.neighbor_shift.tolist(), strict=True)
             own["past"] = [
                 [reference, end - (model.attrs["window"] + shift) * bucket + bar // 2]
                 for reference, shift in list(pairs)[: _OVERLAID * is_own[row]]

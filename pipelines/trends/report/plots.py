@@ -66,7 +66,7 @@ def backtest_panels(backtest: xr.Dataset, envelopes: bool = False) -> tuple[Char
             traces.append(trace(x, row[f"curve_{figure}"] / scale, line=line, name=name, legendgroup=name))
             if envelopes:
                 best = {"line": line | {"dash": "dot", "width": 1}, "name": f"{name}, at best"}
-                traces.append(trace(x, row[f"envelope_{figure}"] / scale, legendgroup=name, **best))
+                traces.append(trace(x, row[f"envelope_{figure}"] / scale, legendgroup=name) | best)
         rate = axis(f"False alerts a day{scope}", type="log", dtick=1, exponentformat="none")
         return chart(traces, xaxis=rate, yaxis=yaxis)
 
