@@ -125,11 +125,16 @@ def unlabelled(data, folder, cut, end):
         alerts = trends.alerts(trends.scan(counts, model, folder / f"scores-{until}.zarr", until=end))
         days = alerts["time"].dt.strftime("%Y-%m-%d")
         for first in (FIRST, cut):
-            words, listed = alerts["topic"].groupby(days).agg(set), stories[stories["day"].between(first, end, "left")]
+            words, listed = (
+                alerts["topic"].groupby(days).agg(set),
+                stories[stories["day"].between(first, end, "left")],
+            )
             hits = sum(bool(words.get(day, set()) & set(own.split())) for day, own in listed.values)
             rate = (days >= first).sum() / (pd.Timestamp(end) - pd.Timestamp(first)).days
             rows.append((name, first, f"{hits} of {len(listed)}", f"{rate:.1f}"))
-    table("Headlines with no onsets file", ["Fitted on", "Judged from", "Stories found", "Alerts a day"], rows)
+    table(
+        "Headlines with no onsets file", ["Fitted on", "Judged from", "Stories found", "Alerts a day"], rows
+    )
 
 
 def front_page(data, folder, cut, end):

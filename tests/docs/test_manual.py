@@ -25,6 +25,7 @@ BRINGS = {
     "docs/tutorial-trends.md": ["trends"],
     "docs/tutorial-images.md": ["pictures"],
     "docs/inputs.md": ["trends"],
+    "docs/stories.md": ["trends"],
     "docs/report.md": ["trends"],
     "docs/words.md": ["trends"],
     "docs/updates.md": ["trends"],

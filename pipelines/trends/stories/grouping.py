@@ -79,15 +79,16 @@ def _join(
     own = [
         posts.profile(posts.on([topic], (first + step + 1) // 2, step), first, step) for _, topic in alerts
     ]
+    mentioned = [posts.wanted_in(profile.posts) for profile in own]  # only such stories are compared
     left = sorted(range(len(alerts)), key=lambda at: -len(own[at].posts))
     stories = sorted(stories, key=lambda story: (story.born, story.id))
     closeness, found = np.zeros((len(alerts), len(stories) + len(alerts))), {}
 
     def compare(column: int) -> None:
-        if left:
+        if near := [at for at in left if not stories[column].topics.isdisjoint(mentioned[at])]:
             any_topic, held = posts.matches(stories[column].topics, first, step)
             core = posts.profile(any_topic[held > 1] if (held > 1).any() else any_topic, first, step)
-            closeness[left, column] = [_closeness(own[at], core, any_topic) for at in left]
+            closeness[near, column] = [_closeness(own[at], core, any_topic) for at in near]
 
     for column in range(len(stories)):
         compare(column)

@@ -42,7 +42,8 @@ class Posts:
 
     def __init__(self, batches: Iterable[pa.RecordBatch], wanted: Collection[str]) -> None:
         names = pa.array(sorted(wanted), pa.string())
-        self._codes = {name: code for code, name in enumerate(names.to_pylist())}
+        self._names = names.to_numpy(zero_copy_only=False)
+        self._codes = {name: code for code, name in enumerate(self._names)}
         vocabulary, none = names, np.empty(0, np.int64)
         tables, lists, cells, buckets = [POST_COLUMNS.empty_table()], [], [none], [none]
         for batch in (_needed(batch, names) for batch in batches):
@@ -87,6 +88,11 @@ class Posts:
         position = np.repeat(np.arange(len(posts)), sizes)
         starts = self._offsets[posts] - (sizes.cumsum() - sizes)
         return position, self._topics[starts[position] + np.arange(len(position))]
+
+    def wanted_in(self, posts: Ints) -> set[str]:
+        """The wanted topics that any of the posts has."""
+        topics = self.uses(posts)[1]
+        return set(self._names[topics[topics < len(self._names)]])
 
     def usual_shares(self, topics: Ints, first: int, last: int) -> NDArray[np.float64]:
         """The share of posts at large from bucket `first` to `last` that used each topic."""
