@@ -116,12 +116,18 @@ class Library:
         return lifts
 
     def forecast(self, new: Windows, neighbors: Neighbors, levels: list[float]) -> NDArray[np.float64]:
-        """(level, window): quantiles of log(1 + posts in the next horizon), by the neighbours' outcomes."""
-        residuals = np.where(neighbors.weights > 0, self.residual[neighbors.rows], np.nan)
-        enough = np.isfinite(residuals).sum(axis=1) >= _MIN_OUTCOMES
-        quantiles = np.repeat(np.nanquantile(self.residual, levels)[:, None], len(enough), axis=1)
-        if enough.any():
-            quantiles[:, enough] = np.nanquantile(residuals[enough], levels, axis=1)
+        """(level, window): quantiles of log(1 + posts in the next horizon), by the neighbours' outcomes.
+
+        The windows of one burst turn out alike, so n bursts are a sample of n, whose whole range holds only
+        (n - 1) / (n + 1) of new outcomes. The levels are spread out to make up for that.
+        """
+        residuals = np.sort(np.where(neighbors.weights > 0, self.residual[neighbors.rows], np.nan), axis=1)
+        known, bursts = np.isfinite(residuals).sum(axis=1), np.maximum(self.bursts(neighbors), 2)
+        spread = np.clip(0.5 + np.c_[np.subtract(levels, 0.5)] * (bursts + 1) / (bursts - 1), 0, 1)
+        ranks = np.rint(spread * np.maximum(known - 1, 0)).astype(int)
+        quantiles = residuals[np.arange(len(known)), ranks]
+        if (few := known < _MIN_OUTCOMES).any():
+            quantiles[:, few] = np.nanquantile(self.residual, levels)[:, None]
         return np.asarray(quantiles + self.trend_line[0] + new.points @ self.trend_line[1:])
 
     def bursts(self, neighbors: Neighbors) -> NDArray[np.int64]:
