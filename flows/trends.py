@@ -71,7 +71,8 @@ def trends_flow(
     update_scores(counts, folder, settings, keep_past and not settings.overwrite)
     post_to_chat(folder, settings, is_live=False)
     if settings.backtest and not model:
-        run_step("backtest", backtest_if_possible, counts, table, out, **options | {"overwrite": True})
+        options |= {"overwrite": True, "detectors": settings.detectors}
+        run_step("backtest", backtest_if_possible, counts, table, out, **options)
     write_report(counts, folder, settings)
 
 

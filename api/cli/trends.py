@@ -50,7 +50,7 @@ def scan(counts: Counts, model: Model, out: Store, **options: Any) -> None:
 @app.command(epilog="Example: firstsight trends backtest counts.zarr --onsets onsets.csv --out backtest/")
 @with_options(BacktestSettings)
 def backtest(counts: Counts, out: Folder, onsets: Onsets = None, **options: Any) -> None:
-    """Judge forecasts on held-out data, beside the paper's method and simple rules."""
+    """Judge forecasts on held-out data, beside the paper's method, boosting and simple rules."""
     print(trends.backtest_table(trends.backtest(counts, onsets, out, **options)))
 
 

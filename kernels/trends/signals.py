@@ -22,15 +22,14 @@ _CYCLE_GROWTH = 11.0  # log growth a period at the steepest point of a sine whos
 _MAX_DRIFT = 8.0  # of a cycle over its recent mean, where buckets are too long to see it grow
 _MIN_DRIFT_BUCKETS, _MIN_DRIFT_POSTS = 24, 5  # that a drift is measured from
 _MIN_CYCLE_EVIDENCE = 15.0  # a cycle explains nothing unless its last period stood out by this much
-_RISE_WEIGHT = (
-    3.0  # a rise over the baseline counts so many times; less cost trends of the headlines before May
-)
+_BUSY_POSTS = 60  # in a bucket: so busy a weekday is believed, though it did not stand out
+_RISE_WEIGHT = 3.0  # a rise counts so many times a fall; less cost trends of the headlines before May
 _STRAY_POSTS = 0.25  # are expected in any span, so that one post on a silent topic is no surprise
 _LIFT_POSTS = 5  # are added to both sides of a ratio, so that it ignores a few strays
 
 
 @kernel
-def _running_sums(values: Any) -> Any:
+def running_sums(values: Any) -> Any:
     """Cumulative sums with their rounding errors beside them (two-sum), so that a spike leaves no trace."""
     sums = np.zeros((len(values) + 1, 2))
     total = error = 0.0
@@ -75,9 +74,9 @@ def _known(seen: Any, step: int, width: int) -> Any:
 
 
 @kernel
-def trailing_sums(index: Any, values: Any, keys: Any, width: int) -> Any:
-    """The sum of the `width` buckets that end at each of some rising flat indices."""
-    sums, cursors, found = _running_sums(values), np.zeros(2, np.int64), np.empty(len(keys))
+def trailing_sums(index: Any, sums: Any, keys: Any, width: int) -> Any:
+    """The sum of the `width` buckets that end at each of some rising flat indices, from `running_sums`."""
+    cursors, found = np.zeros(2, np.int64), np.empty(len(keys))
     for at in range(len(keys)):
         found[at] = _posts(index, sums, cursors, 0, keys[at], width)
     return found
@@ -112,7 +111,7 @@ def surprise(
         before is unknown, a topic may drift as fast as a smooth cycle does, or differ from the day before as
         a Monday does from a Sunday.
     """
-    sums, evidence = _running_sums(values), np.zeros((2, len(keys)), np.float32)
+    sums, evidence = running_sums(values), np.zeros((2, len(keys)), np.float32)
     cursors = np.zeros((len(spans), 6 + 2 * len(periods)), np.int64)
     found, usual = np.empty(len(spans)), np.empty(len(spans))
     for at in range(len(keys)):
@@ -134,11 +133,11 @@ def surprise(
         is_first_week = len(periods) == 2 and _known(seen, step - periods[1], spans[-1]) < spans[-1]
         plain = cautious = level
         for season, period in enumerate(periods):
-            differs = differs_more = stood_out = 0.0
+            differs = differs_more = stood_out = latest = 0.0
             for row, span in enumerate(spans):
                 then = _posts(index, sums, cursors[row], 6 + 2 * season, key - period, span)
                 buckets, earlier = _known(seen, step, span), _known(seen, step - period, span)
-                before = _known(seen, step - span, baseline)
+                before, latest = _known(seen, step - span, baseline), latest if row else then / span
                 stood_out = max(stood_out, _log_likelihood_ratio(then, earlier, usual[row], before, 1.0))
                 differs = max(
                     differs, _log_likelihood_ratio(found[row], buckets, then, earlier, _CYCLE_SLACK)
@@ -151,7 +150,9 @@ def surprise(
             if _known(seen, step - period, spans[-1]):
                 doubt = max(_MIN_CYCLE_EVIDENCE - stood_out, 0.0)
                 plain = min(plain, differs + doubt)
-                cautious = min(cautious, (differs_more if is_first_week else differs) + doubt)
+                if is_first_week:
+                    differs, doubt = differs_more, doubt * max(1 - latest / _BUSY_POSTS, 0.0)
+                cautious = min(cautious, differs + doubt)
 
         if unseen:
             drift = 0.0
@@ -169,7 +170,6 @@ def surprise(
     return evidence
 
 
-@kernel
 def describe(
     index: Any, values: Any, seen: Any, keys: Any, steps: Any, spans: Any, baseline: int, day: int
 ) -> Any:
@@ -187,9 +187,20 @@ def describe(
 
     With no known bucket in the baseline, all but volume and sustained are 0.
     """
-    signals = np.zeros((len(SPAN_SIGNALS), len(spans), len(keys)), np.float32)
-    sums, squares = _running_sums(values), _running_sums(values * values)
-    logs, peaks = _running_sums(np.log1p(values)), np.empty(len(index))
+    signals = _before_logarithms(index, values, np.log1p(values), seen, keys, steps, spans, baseline, day)
+    # NumPy takes the logarithms, since it has vector code for them.
+    for row, name in enumerate(SPAN_SIGNALS[:-1]):
+        (np.arcsinh if name == "z" else np.log)(signals[row], out=signals[row])
+    return signals
+
+
+@kernel
+def _before_logarithms(
+    index: Any, values: Any, logs: Any, seen: Any, keys: Any, steps: Any, spans: Any, baseline: int, day: int
+) -> Any:
+    signals = np.ones((len(SPAN_SIGNALS), len(spans), len(keys)), np.float32)
+    sums, squares = running_sums(values), running_sums(values * values)
+    log_sums, peaks = running_sums(logs), np.empty(len(index))
     falling = np.empty(len(index), np.int64)  # the earlier cells whose span no later one outdoes
     for row, span in enumerate(spans):
         cursors, head, tail, queued = np.zeros(7, np.int64), 0, 0, 0
@@ -210,8 +221,9 @@ def describe(
                 head += 1
 
             posts, buckets = _between(sums, start, stop), _known(seen, step, span)
-            signals[0, row, at] = np.log(posts + 0.5)
-            signals[7, row, at] = _between(logs, start, stop) / buckets
+            signals[0, row, at] = posts + 0.5
+            signals[2, row, at] = 0
+            signals[7, row, at] = _between(log_sums, start, stop) / buckets
             before = _known(seen, step - span, baseline)
             if before:
                 mean, usual = posts / buckets, _between(sums, first, start) / before
@@ -219,10 +231,10 @@ def describe(
                 z, expected = (mean - usual) / (np.sqrt(max(variance, 0.0)) + 1), usual * buckets
                 peak = peaks[falling[head]] if head < tail else 0.0
                 yesterday = _posts(index, sums, cursors, 5, key - day, span) if day >= span else 0.0
-                signals[1, row, at] = np.log((mean + 1) / (usual + 1))
-                signals[2, row, at] = np.copysign(np.log(abs(z) + np.sqrt(z * z + 1)), z)
-                signals[3, row, at] = np.log((posts + _LIFT_POSTS) / (expected + _LIFT_POSTS))
-                signals[4, row, at] = np.log((posts + 0.5) / (expected + 0.5))
-                signals[5, row, at] = np.log((posts + _LIFT_POSTS) / (peak + _LIFT_POSTS))
-                signals[6, row, at] = np.log((posts + 1) / (max(yesterday, expected) + 1))
+                signals[1, row, at] = (mean + 1) / (usual + 1)
+                signals[2, row, at] = z
+                signals[3, row, at] = (posts + _LIFT_POSTS) / (expected + _LIFT_POSTS)
+                signals[4, row, at] = (posts + 0.5) / (expected + 0.5)
+                signals[5, row, at] = (posts + _LIFT_POSTS) / (peak + _LIFT_POSTS)
+                signals[6, row, at] = (posts + 1) / (max(yesterday, expected) + 1)
     return signals

@@ -62,7 +62,7 @@ def refit(counts: str, onsets: str | None, out: str, settings: RefitSettings) ->
         table, options = inherited(current, folder, onsets, options)
         fitted = fit(counts, table, **options)
         return Refit(_add(fitted, out), fitted.attrs["validation"], None)
-    fitted = fit(counts, onsets, **options)
+    fitted = fit(counts, onsets, earlier=current, **options)
     figures, old = fitted.attrs["validation"], open_any(current).attrs if current else None
     if reason := objection(
         figures, old["validation"] if old and _comparable(fitted.attrs, old) else None, settings

@@ -77,8 +77,6 @@ def backtest_answer(dataset: xr.Dataset) -> str:
     names = [str(name) for name in dataset["detector"].values]
     leads, value = dataset["lead"].fillna(0).clip(0).values, dataset.sel(bound="value")
     peers = [at for at, name in enumerate(names) if at and name != "no vote"]
-    rival = max(peers, key=lambda at: leads[at].mean())
-    winner, loser = (0, rival) if leads[0].mean() >= leads[rival].mean() else (rival, 0)
 
     def name(at: int) -> str:
         return detector_title(names[at])
@@ -91,6 +89,10 @@ def backtest_answer(dataset: xr.Dataset) -> str:
         lead = spell_seconds(leads[at].mean())
         return f"{row['tpr'].item():.0%} of trends flagged in time, {lead} of mean lead{rate}"
 
+    if not peers:
+        return f"No peer was tried. Here {name(0)} has {outcome(0)}."
+    rival = max(peers, key=lambda at: leads[at].mean())
+    winner, loser = (0, rival) if leads[0].mean() >= leads[rival].mean() else (rival, 0)
     trends, title = f"{dataset.sizes['event']:,} held-out trends", name(winner)[0].upper() + name(winner)[1:]
     if mean(leads[winner] - leads[loser])[1] > 0:
         verdict = f"{title} wins, and {trends} are enough to tell."

@@ -99,5 +99,6 @@ def report_run(counts: str, out: PathLike, **options: Any) -> None:
     """Write the folder's report. Its backtest is shown only if made from the model's data and settings."""
     folder = RunFolder(out)
     model, stored = folder.store("model"), folder.store("backtest")
-    matching = stored if made_from(stored) == made_from(model) else None
+    (inputs, settings), (own_inputs, own) = made_from(stored), made_from(model)
+    matching = stored if inputs == own_inputs and settings and own.items() <= settings.items() else None
     report(folder.store("scores"), counts, model, matching, folder.report, **options)

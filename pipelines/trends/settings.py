@@ -106,6 +106,9 @@ class TrendIngestSettings(IngestSettings):
         return name
 
 
+DETECTORS = ("auto", "paper", "no vote", "boosting", "ratio", "volume", "z-score", "author ratio", "authors")
+"""What a backtest compares."""
+
 Positive = Annotated[float, Field(gt=0)]
 
 
@@ -198,6 +201,17 @@ class TrendFitSettings(ScanSettings):
 class BacktestSettings(TrendFitSettings):
     """How forecasts are judged."""
 
+    detectors: Names | None = Field(
+        None, description=f"Compare the model with only some of: {', '.join(DETECTORS)}. Default: all."
+    )
+
+    @field_validator("detectors")
+    @classmethod
+    def _known_detectors(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names and not {*names} <= {*DETECTORS}:
+            raise ValueError(f"give some of {', '.join(DETECTORS)}")
+        return names
+
 
 class ShapesSettings(Settings):
     """How past trends are clustered."""
@@ -212,7 +226,7 @@ class ReportSettings(ShortList, ShapesSettings):
 
 
 class TrendRunSettings(
-    DeliverySettings, ReportSettings, StorySettings, TrendFitSettings, TrendIngestSettings
+    DeliverySettings, ReportSettings, StorySettings, BacktestSettings, TrendIngestSettings
 ):
     """The options of every step of a run."""
 

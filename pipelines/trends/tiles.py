@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.kernels.trends.signals import trailing_sums
+from firstsight.kernels.trends.signals import running_sums, trailing_sums
 from firstsight.storage.errors import InputError
 from firstsight.storage.trends.stored.cells import CellSlab
 
@@ -71,12 +71,19 @@ class Cells:
         """The running number of known buckets, which starts with 0."""
         return np.concatenate([[0], np.cumsum(self.known)])
 
+    @cached_property
+    def _running_sums(self) -> dict[str, NDArray[np.float64]]:
+        return {}
+
     def take(self, which: Any) -> Self:
         columns = {name: column[which] for name, column in self.columns.items()}
         return replace(self, index=self.index[which], columns=columns)
 
     def of_topics(self, topics: NDArray[Any]) -> Self:
-        return self.take(np.isin(self.topic, topics))
+        wanted = np.zeros(self.topic.max(initial=-1) + 1, bool)
+        wanted[topics[(topics >= 0) & (topics < len(wanted))]] = True
+        kept = wanted[self.topic]
+        return self if kept.all() else self.take(np.flatnonzero(kept))
 
     def between(self, start: int, stop: int) -> NDArray[np.int64]:
         """The flat indices of the cells from one step to another."""
@@ -84,7 +91,9 @@ class Cells:
 
     def sums(self, keys: NDArray[Any], width: int, name: str = "count") -> NDArray[np.float64]:
         """A column's sum over the `width` buckets that end at each of some rising flat indices."""
-        sums: NDArray[np.float64] = trailing_sums(self.index, self.columns[name], keys, width)
+        if name not in self._running_sums:
+            self._running_sums[name] = running_sums(self.columns[name])
+        sums: NDArray[np.float64] = trailing_sums(self.index, self._running_sums[name], keys, width)
         return sums
 
     def buckets(self, keys: NDArray[Any], width: int) -> NDArray[np.int64]:

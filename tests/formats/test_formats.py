@@ -39,7 +39,9 @@ def test_a_stored_trend_model_scans_as_before_or_names_the_command_that_refits_i
         return
     refused = cli("trends", "scan", counts, "--model", model, "--out", old / "new.zarr")
     command = refused.err.partition("Fit it again: firstsight ")[2]
-    onsets = pd.DataFrame({"topic": stored["topic"].values[1::2], "onset": stored["time"].values[-1]})
+    onsets = pd.DataFrame(
+        {"topic": [f"topic{n}" for n in range(1, 24, 2)], "onset": stored["time"].values[-1]}
+    )
     onsets.to_csv(old / "onsets.csv", index=False)
     paths = {"COUNTS": counts, "ONSETS": old / "onsets.csv"}
     assert cli(*(paths.get(word, word) for word in shlex.split(command))).code == 0

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from firstsight.kernels.distances import routes, shifted
-from firstsight.kernels.neighbors.nearest import nearest_neighbors
+from firstsight.kernels.neighbors.nearest import NeighborIndex, nearest_neighbors
 from firstsight.kernels.simd.lanes import WIDTH
 
 from support import twins
@@ -199,6 +199,20 @@ def test_nearest_neighbors_are_exact(seed, shape, kind, k, frame, dtype):
     np.testing.assert_allclose(np.sqrt((gaps**2).sum(axis=2)), distances, rtol=1e-12)
     ties = distances[:, 1:] == 0
     assert (np.diff(indices, axis=1)[ties] > 0).all()
+
+
+def test_an_index_of_counts_with_many_ties_is_exact_for_few_queries_and_many():
+    rng = np.random.default_rng(0)
+    rows = np.log(rng.poisson(rng.exponential(size=(9000, 1)) * np.linspace(0.1, 3, 8)) + 0.5).astype(
+        np.float32
+    )
+    index, references = NeighborIndex(rows[300:]), rows[300:].astype(float)
+    for queries in (rows[:3], rows[:300]):
+        squares = sum((queries[:, None, dim] - references[:, dim]) ** 2 for dim in range(8))
+        distances, indices = index.search(queries, 100)
+        np.testing.assert_allclose(distances**2, np.sort(squares)[:, :100], rtol=1e-12)
+        copies = np.argsort(squares, kind="stable")[:, :100]
+        assert (indices == copies)[distances == 0].all()
 
 
 @pytest.mark.skipif("FIRSTSIGHT_LANES" in os.environ, reason="this is the run for another width")

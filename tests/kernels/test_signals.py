@@ -8,9 +8,10 @@ from scipy.optimize import approx_fprime
 from scipy.special import logsumexp, xlogy
 
 from firstsight.kernels.neighbors.groups import nearest_in_groups
+from firstsight.kernels.trends.additive import sum_terms
 from firstsight.kernels.trends.bursts import burst_levels, healthy_buckets
 from firstsight.kernels.trends.earliness import SOFTNESS, alert_loss
-from firstsight.kernels.trends.signals import SPAN_SIGNALS, describe, surprise, trailing_sums
+from firstsight.kernels.trends.signals import SPAN_SIGNALS, describe, running_sums, surprise, trailing_sums
 
 STEPS, BASELINE, SPANS = 260, 50, np.array([1, 3, 8, 24, 64])
 
@@ -74,9 +75,19 @@ def test_trailing_sums_are_those_of_the_dense_counts(series):
     counts, known = series
     rows, steps = np.divmod(np.arange(counts.size), STEPS)
     expected = [counts[row, max(step - 6, 0) : step + 1].sum() for row, step in zip(rows, steps, strict=True)]
-    np.testing.assert_allclose(
-        trailing_sums(*sparse(counts, known)[0][:2], (rows << 32) + steps, 7), expected
+    index, values = sparse(counts, known)[0][:2]
+    np.testing.assert_allclose(trailing_sums(index, running_sums(values), (rows << 32) + steps, 7), expected)
+
+
+def test_an_additive_model_is_the_sum_of_its_interpolated_terms():
+    random = np.random.default_rng(0)
+    signals, windows = random.normal(size=(5, 2000)).astype(np.float32), random.permutation(2000)[:1100]
+    rows, knots, values = np.array([4, 0, 4]), np.sort(random.normal(size=(3, 6))), random.normal(size=(3, 6))
+    knots[0, 3:], values[0, 3:] = knots[0, 3], values[0, 3]  # a shorter term is padded like this
+    expected = sum(
+        np.interp(signals[row, windows], x, y) for row, x, y in zip(rows, knots, values, strict=True)
     )
+    np.testing.assert_allclose(sum_terms(signals, windows, rows, knots, values), expected, atol=1e-6)
 
 
 def likelihood_ratio(found, other, slack):
@@ -108,8 +119,12 @@ def test_surprise_is_the_least_evidence_against_a_level_a_cycle_or_an_unseen_one
         plain, cautious, unseen = [level], [level], [p for p in (20, 140) if len(run(p, 64)) < 64]
         for period in (p for p in (20, 140) if len(run(p, 64))):
             doubt = max(15 - max(likelihood_ratio(run(period, n), run(n, BASELINE), 1) for n in SPANS), 0)
-            for found, slack in ((plain, 1.5), (cautious, 3.5 if 140 in unseen else 1.5)):
-                found.append(doubt + max(likelihood_ratio(run(0, n), run(period, n), slack) for n in SPANS))
+            first_week = (3.5, doubt * max(1 - run(period, 1).sum() / 60, 0))
+            for found, (slack, extra) in (
+                (plain, (1.5, doubt)),
+                (cautious, first_week if 140 in unseen else (1.5, doubt)),
+            ):
+                found.append(extra + max(likelihood_ratio(run(0, n), run(period, n), slack) for n in SPANS))
         if unseen:
             pasts = {n: run(n, max(n, 24)) for n in SPANS}
             growths = {

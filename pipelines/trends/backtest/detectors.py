@@ -1,10 +1,10 @@
 """What a backtest compares: each detector, set up on the data outside a fold and judged inside it."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -43,45 +43,39 @@ class DetectorResult:
     sweep: list[AlertCurve]
 
 
-def run_detectors(history: History) -> tuple[Split, dict[str, DetectorResult]]:
-    """The method asked for, the other one with its defaults, and their peers, all on the same folds."""
+def run_detectors(history: History, wanted: Collection[str]) -> tuple[Split, dict[str, DetectorResult]]:
+    """The method asked for, and the `wanted` others with their defaults, all on the same folds."""
     settings, is_auto = history.settings, history.settings.method == "auto"
     defaults = replace(history, settings=settings.model_copy(update=dict.fromkeys(_OWN_OPTIONS)))
-    auto, paper = Auto(history if is_auto else defaults), Paper(defaults if is_auto else history)
-    tuners: dict[str, tuple[WindowLabels, Callable[[Subset], Tuned]]] = {
-        "auto": (auto.labels, auto.tune),
-        "paper": (paper.labels, paper.tune),
-        "no vote": (auto.labels, partial(auto.tune, vote_weight=0.0)),
-        "boosting": (auto.labels, partial(tune_boosting, auto)),
+    auto = cache(partial(Auto, history if is_auto else defaults))
+    paper = cache(partial(Paper, defaults if is_auto else history))
+    tuners: dict[str, Callable[[Subset], Tuned]] = {
+        "auto": lambda subset: auto().tune(subset),
+        "paper": lambda subset: paper().tune(subset),
+        "no vote": lambda subset: auto().tune(subset, vote_weight=0.0),
+        "boosting": lambda subset: tune_boosting(auto(), subset),
     }
-    labels, tune = tuners.pop(settings.method)
-    split = history.split(history.whole)
-    folds = _held_out(tune, split)
-    split = replace(split, folds=list(folds))
+    names = dict.fromkeys([settings.method, *(name for name in tuners if name in wanted)])
+    split, folds, curves = history.split(history.whole), [], {name: list[Any]() for name in names}
+    for training, held_out in split.folds:
+        with suppress(TooLittleError):  # a fold counts only if every detector can learn from it
+            found = {name: tuners[name](training).judge(held_out) for name in names}
+            folds.append((training, held_out))
+            for name in names:
+                curves[name].append(found[name])
+    split = replace(split, folds=folds)
     if not folds or not history.quiet_buckets(split.judged):
         raise TooLittleError(
             f"{history.counts.name} has too little history for a backtest, which needs trends and "
             "quiet time to learn from, to set the threshold on and to be judged on. Add data"
         )
-    results: dict[str, DetectorResult] = {settings.method: _pooled(labels, split, folds)}
-    results |= {
-        name: _pooled(labels, split, _held_out(tune, split)) for name, (labels, tune) in tuners.items()
-    }
-    return split, results | _run_rules(history, split)
+    results = {name: _pooled(split, by_fold) for name, by_fold in curves.items()}
+    return split, results | _run_rules(history, split, {r: own for r, own in _RULES.items() if r in wanted})
 
 
-def _held_out(tune: Callable[[Subset], Tuned], split: Split) -> dict[tuple[Subset, Subset], list[AlertCurve]]:
-    """The curves of each fold that has enough to learn from."""
-    found = {}
-    for training, held_out in split.folds:
-        with suppress(TooLittleError):
-            found[training, held_out] = tune(training).judge(held_out)
-    return found
-
-
-def _pooled(labels: WindowLabels, split: Split, folds: dict[Any, list[AlertCurve]]) -> DetectorResult:
-    by_setting = list(zip(*folds.values(), strict=True)) or [()]
-    chosen, *sweep = (AlertCurve.joined(labels, split.judged, curves) for curves in by_setting)
+def _pooled(split: Split, by_fold: list[list[AlertCurve]]) -> DetectorResult:
+    by_setting = zip(*by_fold, strict=True)
+    chosen, *sweep = (AlertCurve.joined(curves[0].labels, split.judged, curves) for curves in by_setting)
     return DetectorResult(chosen, sweep)
 
 
@@ -111,15 +105,19 @@ def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
     return Tuned(AlertRule(), final_threshold(curve), curve, folds.split, lambda w: [score(final, w)])
 
 
-def _run_rules(history: History, split: Split) -> dict[str, DetectorResult]:
+def _run_rules(
+    history: History, split: Split, rules: dict[str, tuple[str, ...]]
+) -> dict[str, DetectorResult]:
     """Each rule is a threshold on one signal, at the span and warm-up that do best outside each fold."""
     config = history.config
     kinds = {name: name.rpartition("_")[0] for name in config.names}
-    names = [name for name in config.names if any(kinds[name] in own for own in _RULES.values())]
+    names = [name for name in config.names if any(kinds[name] in own for own in rules.values())]
+    if not names:
+        return {}
     sampler = history.sampler(_every_window, partial(_measure, config, names), config.look_back)
     labels = WindowLabels(history, replace(sampler, authors=config.authors).take(history.counts, MAX_WINDOWS))
     results = {}
-    for rule, own in _RULES.items():
+    for rule, own in rules.items():
         settings = itertools.product([name for name in names if kinds[name] in own], _RULE_WARM_UPS)
         sweep = [
             AlertRule(1, age).curve(labels, labels.sample[name], history.whole) for name, age in settings

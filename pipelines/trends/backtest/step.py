@@ -1,5 +1,7 @@
 """`trends backtest`: forecasts on held-out data, beside the paper's method, boosting and simple rules."""
 
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from firstsight.pipelines.trends.fit.figures import figures
 from firstsight.pipelines.trends.fit.history import History
 from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
 from firstsight.pipelines.trends.fit.study import study
-from firstsight.pipelines.trends.settings import BacktestSettings
+from firstsight.pipelines.trends.settings import DETECTORS, BacktestSettings
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import BACKTEST
 from firstsight.storage.store.inputs import DatasetLike
@@ -36,11 +38,14 @@ def backtest(
         options: The fields of `BacktestSettings`.
     """
     store = None if out is None else (Location.of(out) / "backtest.zarr").url
-    return study(_compare, BACKTEST, counts, onsets, store, BacktestSettings.parse(options))
+    settings = BacktestSettings.parse(options)
+    return study(
+        partial(_compare, settings.detectors or DETECTORS), BACKTEST, counts, onsets, store, settings
+    )
 
 
-def _compare(history: History) -> xr.Dataset:
-    split, results = run_detectors(history)
+def _compare(detectors: Collection[str], history: History) -> xr.Dataset:
+    split, results = run_detectors(history, detectors)
     counts, first = history.counts, next(iter(results.values())).chosen
     asked = first.budget / max(first.quiet_days, 1e-9)
     found = [figures(result.chosen, 0.0) for result in results.values()]

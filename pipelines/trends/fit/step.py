@@ -1,6 +1,7 @@
 """`trends fit`: from counts and past trends to a model."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from firstsight.pipelines.trends.accuracy import spell_rate
 from firstsight.pipelines.trends.fit.auto import LEAD_WEIGHTS, Auto
 from firstsight.pipelines.trends.fit.figures import figures
 from firstsight.pipelines.trends.fit.history import History
+from firstsight.pipelines.trends.fit.older import with_older_windows
 from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
 from firstsight.pipelines.trends.fit.paper import Paper
 from firstsight.pipelines.trends.fit.prior import fit_odds
@@ -22,8 +24,9 @@ from firstsight.pipelines.trends.model.library import NO_TREND, Library
 from firstsight.pipelines.trends.model.model import Calibration, References, TrendModel
 from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells
-from firstsight.storage.files.locations import PathLike
+from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import MODEL
+from firstsight.storage.store.drafts import read_attrs
 from firstsight.storage.store.inputs import DatasetLike
 
 log = logging.getLogger(__name__)
@@ -36,7 +39,12 @@ _CALIBRATION_RIDGE = 0.05
 
 
 def fit(
-    counts: DatasetLike, onsets: OnsetsLike = None, out: PathLike | None = None, **options: Any
+    counts: DatasetLike,
+    onsets: OnsetsLike = None,
+    out: PathLike | None = None,
+    *,
+    earlier: DatasetLike | None = None,
+    **options: Any,
 ) -> xr.Dataset:
     """Learn what the run-up to a trend looks like, and at what score to raise an alert.
 
@@ -44,12 +52,16 @@ def fit(
         counts: A counts dataset, or its path.
         onsets: A table of ``topic, onset``, or its path. With none, trends are found in the counts.
         out: Where to write the model.
+        earlier: The model that this one succeeds; by default, the one at `out`. If the counts have dropped
+            their past, its windows from that time stay in the library.
         options: The fields of `TrendFitSettings`.
     """
-    return study(_learn, MODEL, counts, onsets, out, TrendFitSettings.parse(options))
+    if earlier is None and out is not None and (read_attrs(Location.of(out)) or {}).get("kind") == MODEL.name:
+        earlier = out
+    return study(partial(_learn, earlier), MODEL, counts, onsets, out, TrendFitSettings.parse(options))
 
 
-def _learn(history: History) -> xr.Dataset:
+def _learn(earlier: DatasetLike | None, history: History) -> xr.Dataset:
     counts, onsets, auto = history.counts, history.onsets, Auto(history)
     if history.settings.method == "paper":
         tuned = Paper(history).tune(history.whole)
@@ -82,8 +94,10 @@ def _learn(history: History) -> xr.Dataset:
         **vars(tuned.rule),
         **parts,
     )
-    sample = tuned.curve.labels.sample
-    return model.dataset(reference_count=_curves(history, ends, length)).assign_attrs(
+    sample, curves = tuned.curve.labels.sample, _curves(history, ends, length)
+    if earlier is not None and not model.paper and "dropped_before" in counts.input.dataset.attrs:
+        model, curves = with_older_windows(model, curves, earlier, history)
+    return model.dataset(reference_count=curves).assign_attrs(
         outcome=onsets.source,
         period=[str(time) for time in counts.clock.times([counts.start, counts.stop])],
         sample={"share": sample.share, "windows": len(sample), "trends": int(history.studied.sum())},

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.fit.curves import MIN_FALSE_ALERTS, AlertCurve, WindowLabels
-from firstsight.pipelines.trends.fit.history import Subset
+from firstsight.pipelines.trends.fit.history import History, Subset
 from firstsight.pipelines.trends.fit.prior import fit_free, fit_logistic, fit_monotone
 from firstsight.pipelines.trends.model.library import NO_TREND, Library, Windows
 from firstsight.pipelines.trends.model.prior import AdditiveModel
@@ -30,6 +30,10 @@ _RIDGE = 0.36  # over the number of trends: few cannot weigh many signals
 _MIN_SLOPE = 0.05  # of the prior's calibration, so that it keeps the order of windows whatever the data
 _MIN_WEIGHT = 0.05  # of a channel, relative to the largest; a judgement
 _MIN_FUTURE = 0.75  # of the most that any window has of its next horizon, for its posts to be scaled up
+
+
+def library_size(history: History) -> int:
+    return history.settings.references or _LIBRARY_SIZE
 
 
 @dataclass(frozen=True)
@@ -75,10 +79,7 @@ class TrainingFold:
     @cached_property
     def library_windows(self) -> Indices:
         """The examples that look most like a trend. They are chosen by their signals, never their labels."""
-        windows, size = (
-            np.concatenate(self.examples),
-            self.labels.history.settings.references or _LIBRARY_SIZE,
-        )
+        windows, size = np.concatenate(self.examples), library_size(self.labels.history)
         if len(windows) <= size:
             return windows
         odds = self._ranker(self._signals, windows)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -68,6 +68,8 @@ class Library:
         shares_clock: Nor from any other topic then, as the words of one story rise together. This is false
             for examples that were all laid on one nominal clock.
     """
+
+    COLUMNS: ClassVar = ("odds", "trend", "lead", "residual")  # with a value for each window
 
     windows: Windows
     odds: NDArray[np.float32]

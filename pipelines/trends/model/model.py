@@ -32,7 +32,6 @@ _RULES = (
     "vote_weight",
     "unseen_cycles",
 )
-_LIBRARY = ("odds", "trend", "lead", "residual")
 
 
 class OutdatedModelError(InputError):
@@ -172,7 +171,7 @@ class TrendModel:
             "example_point": library.windows.points,
             "example_topic": library.windows.topics,
             "example_time": library.windows.times.astype("M8[ns]"),
-            **{f"example_{name}": getattr(library, name) for name in _LIBRARY},
+            **{f"example_{name}": getattr(library, name) for name in Library.COLUMNS},
             "penalised_topic": np.array(list(self.penalties), object),
             "penalty": np.array(list(self.penalties.values()), float),
         }
@@ -229,7 +228,7 @@ class TrendModel:
             np.array([config.names.index(n) for n in values[v]]) for v in ("signal", "feature")
         )
         facts = attrs["library"]
-        examples: dict[str, Any] = {name: values[f"example_{name}"] for name in _LIBRARY}
+        examples: dict[str, Any] = {name: values[f"example_{name}"] for name in Library.COLUMNS}
         library = Library(
             Windows(values["example_point"], values["example_topic"], values["example_time"]),
             **examples,

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from firstsight.kernels.trends.additive import sum_terms
+
 
 @dataclass(frozen=True)
 class AdditiveModel:
@@ -21,10 +23,11 @@ class AdditiveModel:
     knots: NDArray[np.float64]
     values: NDArray[np.float64]
 
-    def __call__(self, signals: NDArray[Any], windows: Any = slice(None)) -> NDArray[np.float32]:
-        """The log odds of some windows of (signal, window) values."""
-        terms = zip(self.rows, self.knots, self.values, strict=True)
-        return np.asarray(sum(np.interp(signals[row, windows], x, y) for row, x, y in terms), np.float32)
+    def __call__(self, signals: NDArray[Any], windows: NDArray[np.intp] | None = None) -> NDArray[np.float32]:
+        """The log odds of some windows of (signal, window) values, or of all."""
+        windows = np.arange(signals.shape[1]) if windows is None else np.ascontiguousarray(windows)
+        terms = (np.array(part, order="C") for part in (self.rows, self.knots, self.values))
+        return np.asarray(sum_terms(signals, windows, *terms))
 
     def scaled(self, slope: float, offset: float = 0.0) -> "AdditiveModel":
         values = self.values * slope

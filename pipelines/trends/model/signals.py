@@ -111,7 +111,9 @@ class SignalConfig:
         cycles = np.array(self.cycles, int)
         found = surprise(*self._arguments(cells, keys, "authors" if self.authors else "count"), cycles)
         if self.texts:
-            found = np.minimum(found, _TEXT_WEIGHT * surprise(*self._arguments(cells, keys, "texts"), cycles))
+            at = np.flatnonzero(found[0])
+            texts = surprise(*self._arguments(cells, keys[at], "texts"), cycles)
+            found[:, at] = np.minimum(found[:, at], _TEXT_WEIGHT * texts)
         return np.asarray(found)
 
     def ages(self, cells: Cells, keys: NDArray[Any]) -> NDArray[np.int64]:

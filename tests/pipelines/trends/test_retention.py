@@ -88,3 +88,28 @@ def test_no_alert_is_sent_again_or_lost_to_a_drop(fitted, tmp_path, monkeypatch,
     assert sent == alerts.index[alerts >= fitted.counts["time"].min() + pd.Timedelta(days=2)].tolist()
     assert len(sent) >= 8
     assert "earlier alerts" not in caplog.text
+
+
+def test_the_library_keeps_its_older_windows_through_refits(scanned, tmp_path):
+    folder = shutil.copytree(scanned, tmp_path / "copy")
+    first = xr.open_zarr(folder / "model.zarr").load()
+    for day in (10, 11):
+        counts = deliver(folder, day, day + 1, keep="5d")
+        model = trends.fit(counts, ONSETS, folder / "model.zarr", horizon="3h")
+    start = counts["time"].values[0]
+    assert trends.fit(counts, ONSETS, horizon="3h")["example_time"].min() >= start
+
+    def older(model):
+        windows = (model["example_point"] / model["feature_weight"]).to_pandas()
+        windows.index = pd.MultiIndex.from_arrays(
+            [model["example_topic"].values, model["example_time"].values]
+        )
+        return windows[model["example_time"].values < start - pd.Timedelta("6h")].sort_index()
+
+    assert len(older(first)) > 100
+    pd.testing.assert_frame_equal(older(model), older(first), atol=1e-4)
+    assert not pd.MultiIndex.from_arrays([model["topic"].values, model["onset"].values]).has_duplicates
+    assert model["onset"].min() == ONSETS["onset"].min()
+    trends.scan(counts, model, folder / "new.zarr")
+    alerts = xr.open_zarr(folder / "new.zarr", group="alerts")
+    assert (alerts["neighbor_onset"] < start).any()
