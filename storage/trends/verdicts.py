@@ -8,7 +8,7 @@ from firstsight.storage.tables.columns import require_column
 from firstsight.storage.tables.table import Table, scan_table
 from firstsight.storage.tables.text import tidy_name
 from firstsight.storage.tables.times import TIME_NAMES, TimeOptions, not_a_time, time_sql
-from firstsight.storage.trends.onsets import TOPIC_NAMES
+from firstsight.storage.trends.column_names import TOPIC_NAMES
 from firstsight.storage.trends.text.topics import fold
 
 HEADER_WORDS = ("topic", "verdict")

@@ -1,5 +1,8 @@
 """The vote on several views, against plain formulas and on series that the raw vote cannot tell apart."""
 
+import zipfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -100,3 +103,10 @@ def test_the_command_takes_the_option_and_says_which_vote_it_used(tmp_path, cli)
     command = "series", "classify", file, file, "--out"
     assert "4 views" in cli(*command, tmp_path / "a").out
     assert "gamma" in cli(*command, tmp_path / "b", "--views", "raw").out
+
+
+def test_a_store_of_format_version_1_goes_on_updating(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[2] / "formats" / "v1.zip") as archive:
+        archive.extractall(tmp_path)
+    result = series.classify(TRAIN, TEST, tmp_path / "series-labels.zarr", labels=LABELS)
+    assert np.mean(result["label"].values == TRUTH.astype(str)) > 0.9
