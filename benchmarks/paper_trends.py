@@ -84,12 +84,8 @@ def twitter(arguments):
     onsets = arguments.data / "onsets.csv"
     with tempfile.TemporaryDirectory() as folder:
         counts = trends.ingest([arguments.data / "counts.parquet"], Path(folder) / "counts.zarr").load()
-    # Each backtest sweeps γ, T and D itself, and the threshold stands for θ.
-    settings = [{}]
-    if arguments.sweep:
-        settings += [{"smoothing": smooth, "history": hours * 30} for smooth in (10, 40) for hours in (2, 3)]
-    tests = [trends.backtest(counts, onsets, method="paper", **options) for options in settings]
-    first, rows = tests[0], []
+    # The backtest picks from the paper's sweep, and its threshold stands for θ.
+    first, rows = trends.backtest(counts, onsets, method="paper"), []
     for title, paper, name, spell in (
         ("Trends with an alert by their onset", "75% (79% of 95%)", "tpr", "{:.1%}".format),
         ("Trends with a late alert", "20%", "late", "{:.1%}".format),
@@ -108,16 +104,16 @@ def twitter(arguments):
     )
     table("Twitter", ["Figure", "Paper", "Ours, `paper`", "Ours, `auto`"], rows)
 
-    envelope = np.max([test["envelope_tpr"].sel(detector="paper") for test in tests], axis=0)
+    envelope = first["envelope_tpr"].sel(detector="paper").values
     chosen = first["curve_tpr"].sel(detector="paper").values
     curves = {
-        "Best of the sweep": (first["rate"].values, envelope),
+        "Best γ in hindsight": (first["rate"].values, envelope),
         "Default": (first["rate"].values, chosen),
     }
     draw(arguments.out, "roc-envelope", curves, "False alerts per topic and day", "Trends flagged in time")
     points = list(zip(first["rate"].values, chosen, envelope, strict=True))[::4]
     rows = ([f"{rate:.2g}", f"{own:.1%}", f"{best:.1%}"] for rate, own, best in points)
-    table("ROC envelope", ["False alerts per topic-day", "Default settings", "Best of the sweep"], rows)
+    table("ROC envelope", ["False alerts per topic-day", "Chosen by validation", "Best γ in hindsight"], rows)
     leads = {name: (hours.sel(detector=name).dropna("event").values, []) for name in ("paper", "auto")}
     draw(arguments.out, "early-and-late", leads, "Hours before the onset", "Trends", type="histogram", y=None)
     save(trends.plot_backtest(first), arguments.out, "detectors")
@@ -132,7 +128,6 @@ def main():
     parser.add_argument("runs", nargs="+", choices=runs)
     parser.add_argument("--trials", type=int, default=5, help="sets of sources to average over")
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--sweep", action="store_true", help="also vary the smoothing and the history")
     parser.add_argument("--out", type=Path, default=Path("build/paper-trends"))
     arguments = parser.parse_args()
     if "twitter" in arguments.runs and not arguments.data:

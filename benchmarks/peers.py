@@ -1,14 +1,19 @@
 """The kernels beside other libraries that do the same job, on one core."""
 
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import scipy.fft
 import xarray as xr
 from shapes import RANDOM, series
+from streams import headline_counts
 from timing import race, table
 
 import firstsight
+from firstsight.pipelines.trends.counts import Counts
+from firstsight.pipelines.trends.settings import ScanSettings
 
 
 def by_scipy(queries, references):
@@ -100,12 +105,12 @@ def mapped_images(data, name, count=40_000):
     return firstsight.images.predict(dataset, model)["embedding"].values
 
 
-def by_faiss(rows, k):
+def by_faiss(rows, k, queries=None):
     import faiss
 
     index = faiss.IndexFlatL2(rows.shape[1])
     index.add(rows)
-    return np.sqrt(np.maximum(index.search(rows, k)[0], 0))
+    return np.sqrt(np.maximum(index.search(rows if queries is None else queries, k)[0], 0))
 
 
 def by_scikit_learn(rows, k):
@@ -128,6 +133,42 @@ def neighbors(data):
     header = ["Rows", "Size", "firstsight", "faiss flat index", "scikit-learn"]
     table(
         "`nearest_neighbors` of every row, k = 20: seconds", header, (compare(*item) for item in sets.items())
+    )
+
+
+def _rising_windows(tile, cells):
+    keys = cells.between(tile.start, tile.stop)
+    keys = keys[cells.sums(keys, 24) >= np.maximum(2, 1.5 * 24 * cells.usual(keys - 24, 28 * 96))]
+    columns = []
+    for name in ("count", "authors"):
+        columns += [cells.sums(keys, span, name) for span in (1, 2, 4, 8, 12, 24, 96)]
+        columns += [cells.sums(keys - 96, 24, name)]
+        columns += [24 * cells.usual(keys - 24, days * 96, name) for days in (7, 28)]
+    return np.log(np.float32(columns).T + 0.5)
+
+
+def windows(data):
+    """The vote's search. A window is the logs of a word's posts and outlets over ten spans."""
+    if not data:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        counts = Counts(headline_counts(data / "streams", Path(folder)), ScanSettings())
+        rows = np.concatenate([*counts.visit(_rising_windows, "Reading", 29 * 96, authors=True)])
+    references, others = np.split(np.random.default_rng(0).permutation(rows), [200_000])
+
+    def compare(queries):
+        calls = (
+            partial(firstsight.nearest_neighbors, queries, references, 100),
+            partial(by_faiss, references, 100, queries),
+        )
+        np.testing.assert_allclose(calls[0]()[0][:, -1], calls[1]()[:, -1], atol=1e-2)
+        mine, theirs = race(*calls, rounds=2)
+        return [f"{len(queries):,}", f"{mine:.2f}", f"{theirs:.2f} (**{theirs / mine:.1f}x**)"]
+
+    table(
+        "`nearest_neighbors` among 200,000 windows of headlines, k = 100: seconds",
+        ["Queries", "firstsight", "faiss flat index"],
+        (compare(others[:size]) for size in (200, 2000, 20_000)),
     )
 
 

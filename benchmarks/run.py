@@ -19,6 +19,7 @@ def main():
         "routes": shapes.grid,
         "libraries": peers.distances,
         "neighbors": lambda: peers.neighbors(options.data),
+        "windows": lambda: peers.windows(options.data),
         "outliers": peers.outliers,
         "pipeline": scale.pipeline,
         "pairs": scale.all_pairs,
@@ -29,7 +30,7 @@ def main():
         "parts", nargs="*", metavar="PART", help=f"some of {', '.join(parts)}; by default all"
     )
     parser.add_argument(
-        "--data", type=Path, help="the folder with images/ and words/, for real mapped images"
+        "--data", type=Path, help="the folder with images/, words/ and streams/, for real rows"
     )
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):

@@ -36,6 +36,7 @@ _VOTE_WEIGHTS = (0.25, 0.5, 1.0)
 _PERSISTENCES, _WARM_UPS = (1, 2, 3), (1, 16, 64)
 # Examples all begin with no past. On random halves of the Twitter set, this warm-up gained a point of recall.
 _EXAMPLES_WARM_UP, _MIN_UTILITY_KEPT = 32, 0.95
+_STEP_COST = 4.0  # the utility of two or three trends, which a short history gives by chance; a judgement
 _MIN_GAIN = 0.05  # letting unseen cycles through must catch one more trend in twenty; a judgement
 _MIN_DEFAULT_THRESHOLD = -2.5  # a budget that nobody asked for is not spent on odds under 1 in 12
 
@@ -128,12 +129,13 @@ class Auto:
     def _pick(self, subset: Subset, options: list[Hyperparameters]) -> Hyperparameters:
         """The best of some ever more flexible models, which learn ever more of what sets non-trends apart.
 
-        Those of a stream are a fair sample. Among examples that somebody picked they may just be the busy
-        topics, so there a gain must be beyond doubt.
+        Those of a stream are a fair sample, so a step need only pay for itself. Among examples that somebody
+        picked they may just be the busy topics, so there a gain must be beyond doubt.
         """
         curve = self._validation(subset).curve
         if self.labels.history.is_spread_out(subset):
-            return max(options, key=lambda option: utility(curve(option)).sum())
+            totals = [utility(curve(option)).sum() - _STEP_COST * step for step, option in enumerate(options)]
+            return options[np.argmax(totals)]
         return choose(options, curve)
 
     def _warm_up(self, buckets: int) -> int:
