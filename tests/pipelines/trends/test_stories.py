@@ -87,7 +87,7 @@ def test_a_story_counts_its_posts_and_shows_some_of_them(run):
         assert examples["text"].tolist() == list(story.example_text)
         assert examples["time"].tolist() == list(story.example_time)
         assert story.title == story.example_text[0]
-        if story.alerts >= 3:
+        if story.alerts >= 3 and "word" not in story.topics:  # a common word may alert with a story
             assert examples["text"].nunique() == 5
             assert len(re.findall(r"(?i)place|event|person", story.title)) == 3
             assert story.posts > 10 * story.usual
