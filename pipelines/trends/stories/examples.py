@@ -53,7 +53,7 @@ def choose_examples(
         chosen.append(best := int((typicality[order] - likeness).argmax()))
         overlap = np.array([len(some & words[best]) / len(some | words[best]) for some in words])
         is_same_author = (author[order] == author[order[best]]) & (author[order] != 0)
-        likeness = np.maximum(likeness, _VARIETY * overlap + _SAME_AUTHOR * is_same_author)
+        np.maximum(likeness, _VARIETY * overlap + _SAME_AUTHOR * is_same_author, out=likeness)
         likeness[best] = np.inf
     return members[order[chosen]]
 

@@ -45,7 +45,7 @@ def size(story: Any) -> str:
     phrase = counted(story.posts, "post")
     if pd.notna(story.authors):
         phrase += f" by {counted(story.authors, 'author')}"
-    if pd.notna(texts := getattr(story, "texts", None)):
+    if pd.notna(texts := getattr(story, "texts", float("nan"))):
         phrase += f", {counted(texts, 'distinct text')}"
     if pd.notna(story.usual):
         phrase += f"; usually {'fewer than 1 post' if story.usual < 1 else counted(story.usual, 'post')}"
