@@ -51,8 +51,8 @@ def serve(file: str | None = None, port: int = 4200) -> None:
 
 def prepare(entry: dict[str, Any]) -> RunnerDeployment:
     """A deployment that this process can run, from its entry in ``prefect.yaml``."""
-    options = {"concurrency_limit": ONE_AT_A_TIME} | entry
-    options = {key: value for key, value in options.items() if key not in ("entrypoint", "work_pool")}
+    options = {key: value for key, value in entry.items() if key not in ("entrypoint", "work_pool")}
+    options.setdefault("concurrency_limit", ONE_AT_A_TIME)
     try:
         if isinstance(limit := options.get("concurrency_limit"), dict):
             options["concurrency_limit"] = ConcurrencyLimitConfig(**limit)

@@ -1,5 +1,6 @@
 """Folders whose trend model is from format version 1."""
 
+import json
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -39,6 +40,16 @@ def old(tmp_path):
     )
 
 
+def log_as_sent(old):
+    """Write the log that the earlier release would have, had it sent all of the folder's alerts."""
+    (log := old.out / "alerts_sent.parquet").mkdir()
+    rows = firstsight.trends.alerts(scores := old.out / "scores.zarr")[["id", "topic", "time", "score"]]
+    fingerprint = xr.open_zarr(scores).attrs["settings"]["model"]
+    rows.assign(model=fingerprint, muted=False).to_parquet(log / "2024-01-01.parquet", index=False)
+    progress = {"applies_from": "2024-01-01T00:00:00", "last_bucket": "2024-01-01T03:18:00"}
+    (log / "_progress.json").write_text(json.dumps(progress | {"model": fingerprint, "pages": {}}))
+
+
 def check_renewed(old):
     model = TrendModel.read(old.out / "model.zarr")
     assert (model.history, xr.open_zarr(old.out / "model.zarr").outcome) == (16, "the onsets given")
@@ -52,6 +63,7 @@ def test_an_update_fits_an_outdated_model_again_and_sends_only_what_is_new(old, 
     model = None
     if case == "onsets kept":
         (old.out / "_onsets.txt").write_text(str(old.onsets))
+        log_as_sent(old)
     if case == "named model":
         model = str(shutil.copytree(old.out / "model.zarr", old.out.parent / "named.zarr"))
     for report in (case == "onsets kept", False):
@@ -60,7 +72,7 @@ def test_an_update_fits_an_outdated_model_again_and_sends_only_what_is_new(old, 
     assert [path.name for path in (old.out / "models").iterdir()] == ["000001.zarr"]
     sent = pd.read_parquet(old.out / "alerts_sent.parquet")
     assert list(sent["topic"]).count("topic0") == 1
-    assert not set(sent["id"]) & set(old.alerts)
+    assert [id for id in sent["id"] if id in old.alerts] == old.alerts * (case == "onsets kept")
 
 
 def test_a_refit_replaces_an_outdated_model_whatever_its_figures(old, prefect_server):

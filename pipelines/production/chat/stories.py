@@ -156,7 +156,8 @@ def _due(rows: pd.DataFrame, record: _Record, margin: pd.Timedelta) -> list[tupl
 
     A new model can give a story another id. It is then known by its topics and times.
     """
-    by_id, ids, due = {known.id: known for known in record.known}, set(rows["id"]), []
+    by_id, ids = {known.id: known for known in record.known}, set(rows["id"])
+    due: list[tuple[Any, _Known | None]] = []
     orphans = [known for known in record.known if known.id not in ids]
     story: Any
     for story in rows.itertuples():
