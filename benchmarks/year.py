@@ -33,7 +33,7 @@ def days_posts(day, tags):
     trending = [f"lasting{(TRENDS * day + number) % LASTING}" for number in range(TRENDS)]
     onsets = random.integers(4 * 3600, 22 * 3600, TRENDS)
     topics = [
-        *(f"day{day}tag{tag}" for tag in random.integers(tags, size=tags * POSTS_PER_TAG)),
+        *(f"day{day:03}tag{tag}" for tag in random.integers(tags, size=tags * POSTS_PER_TAG)),
         *(f"lasting{tag}" for tag in random.integers(LASTING, size=LASTING_POSTS)),
     ]
     times = random.integers(86_400, size=len(topics))
