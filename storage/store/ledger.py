@@ -1,6 +1,5 @@
 """A store's record of which blocks it holds, and from what they were computed."""
 
-import io
 import json
 import uuid
 from collections.abc import Iterable, Mapping
@@ -8,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import pandas as pd
+import pyarrow as pa
 
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
+from firstsight.storage.files.parquet import from_parquet, to_parquet
 from firstsight.storage.files.threads import thread_map
 
 PRIVATE = "_firstsight"
@@ -87,10 +88,10 @@ class Ledger:
             if markers[name]["size"]:
                 new.setdefault(_page(reports[name][0]), []).append(folder / name)
         for page, files in new.items():
-            old = read_rows(store, [page])
-            rows = _join([old[~old["block"].isin(done)], *thread_map(_read_rows, files)])
-            _page_file(store, page).write(rows.to_parquet(index=False))
-            digest = fingerprint(pd.util.hash_pandas_object(rows, index=False).sum())
+            old, *added = thread_map(_read_table, [_page_file(store, page), *files])
+            rows = _join([old.filter(~old["block"].to_pandas().isin(done).to_numpy()), *added])
+            _page_file(store, page).write(to_parquet(rows))
+            digest = fingerprint(pd.util.hash_pandas_object(rows.to_pandas(), index=False).sum())
             self.pages[page] = f"{len(rows)}-{digest}"
         self.blocks = {key: value for key, value in (self.blocks | done).items() if value}
         self.write(store)
@@ -107,7 +108,17 @@ def count_rows(pages: Mapping[str, str]) -> int:
 
 
 def encode_rows(key: str, rows: pd.DataFrame | None) -> bytes:
-    return rows.assign(block=key).to_parquet(index=False) if rows is not None and len(rows) else b""
+    """A block has few rows of many columns, so whatever is done for each column is what takes the time."""
+    if rows is None or not len(rows):
+        return b""
+    columns = {str(name): pa.array(column) for name, column in rows.items()}
+    table = pa.table(columns | {"block": pa.repeat(key, len(rows))})
+    return to_parquet(table, compression=None, use_dictionary=False, write_statistics=False)
+
+
+def decode_rows(content: bytes) -> pd.DataFrame:
+    """The inverse of `encode_rows`."""
+    return from_parquet(content).drop_columns("block").to_pandas() if content else pd.DataFrame()
 
 
 def report_done(store: Location, key: str, digest: str, rows: bytes) -> None:
@@ -121,7 +132,9 @@ def read_record(store: Location, name: str) -> bytes | None:
 
 def read_rows(store: Location, pages: Iterable[str]) -> pd.DataFrame:
     """The rows in some pages, with each one's block."""
-    return _join(thread_map(_read_rows, [_page_file(store, page) for page in pages]))
+    tables = thread_map(_read_table, [_page_file(store, page) for page in pages])
+    rows: pd.DataFrame = _join(tables).to_pandas()
+    return rows
 
 
 def _page(key: str) -> str:
@@ -132,10 +145,11 @@ def _page_file(store: Location, page: str) -> Location:
     return store / PRIVATE / "rows" / f"{page}.parquet"
 
 
-def _read_rows(file: Location) -> pd.DataFrame:
-    return pd.read_parquet(io.BytesIO(content)) if (content := file.read()) else _join([])
+def _read_table(file: Location) -> pa.Table:
+    return from_parquet(content).replace_schema_metadata() if (content := file.read()) else _join([])
 
 
-def _join(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    filled = [table for table in tables if len(table)]
-    return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame({"block": []})
+def _join(tables: Iterable[pa.Table]) -> pa.Table:
+    """A column that some of the tables lack is null there."""
+    filled = [table for table in tables if len(table)] or [pa.table({"block": pa.array([], pa.string())})]
+    return pa.concat_tables(filled, promote_options="permissive")

@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from firstsight.storage.store.drafts import StoredBlock
-from firstsight.storage.store.ledger import encode_rows
+from firstsight.storage.store.ledger import decode_rows, encode_rows
 
 Digests = Mapping[str, NDArray[Any]]
 
@@ -36,7 +36,7 @@ class Checkpoint:
             return cls(scores, pd.DataFrame(), None)
         saved = dict(np.load(io.BytesIO(content)))
         rows, shape, checksum = (saved.pop(name) for name in ("_rows", "_shape", "_checksum"))
-        alerts = pd.read_parquet(io.BytesIO(rows)).drop(columns="block") if len(rows) else pd.DataFrame()
+        alerts = decode_rows(rows.tobytes())
         return cls(scores, alerts, saved if _checksum(scores[tuple(map(slice, shape))]) == checksum else None)
 
     def write(self, block: StoredBlock) -> bytes:
