@@ -49,7 +49,7 @@ def work(pipe, dumps, model, out, scheduler, largest_file, endpoint):
     computed, handler, log = [], logging.Handler(), logging.getLogger("firstsight")
     handler.emit = lambda record: computed.append(record.args[1]) if "computed %s of" in record.msg else None
     log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.DEBUG)
     if largest_file:  # writes are cut short and then fail, as on a full disk
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     if endpoint:
