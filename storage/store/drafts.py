@@ -113,7 +113,7 @@ class BlockWriter:
             stored = StoredBlock(key, exists, lambda name: np.asarray(arrays[name][index[name]]), state_file)
             extra = {"stored": stored}
         values = compute(*args, **extra) if compute else {}
-        chunks = {}
+        chunks: dict[str, bytes] = {}
         for name, array in arrays.items():
             chunks |= _encode(array, index[name], values.get(name, array.fill_value), exists)
         self._permit.confirm()
