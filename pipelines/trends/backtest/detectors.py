@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.pipelines.trends.fit.auto import LEAD_WEIGHTS, MAX_WINDOWS, Auto
+from firstsight.pipelines.runtime.cluster import thread_count
+from firstsight.pipelines.trends.fit.auto import MAX_WINDOWS, Auto
 from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
 from firstsight.pipelines.trends.fit.history import History, Split, Subset, TooLittleError
 from firstsight.pipelines.trends.fit.paper import Paper
@@ -18,7 +19,13 @@ from firstsight.pipelines.trends.fit.sample import Keys
 from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, final_threshold, utility
 from firstsight.pipelines.trends.model.library import NO_TREND
 from firstsight.pipelines.trends.model.signals import SignalConfig
+from firstsight.pipelines.trends.settings import DETECTORS
 from firstsight.pipelines.trends.tiles import Cells
+from firstsight.storage.files.threads import thread_map
+
+Fold = tuple[Subset, Subset]
+Detector = Callable[[Subset, Subset], list[AlertCurve]]
+"""Learns from one subset, and gives its alerts in the other as `Tuned.judge` does."""
 
 # Each rule, and the kinds of signal that it may put a threshold on.
 _RULES = {
@@ -45,32 +52,47 @@ class DetectorResult:
 
 def run_detectors(history: History, wanted: Collection[str]) -> tuple[Split, dict[str, DetectorResult]]:
     """The method asked for, and the `wanted` others with their defaults, all on the same folds."""
-    settings, is_auto = history.settings, history.settings.method == "auto"
-    defaults = replace(history, settings=settings.model_copy(update=dict.fromkeys(_OWN_OPTIONS)))
-    auto = cache(partial(Auto, history if is_auto else defaults))
-    paper = cache(partial(Paper, defaults if is_auto else history))
-    tuners: dict[str, Callable[[Subset], Tuned]] = {
-        "auto": lambda subset: auto().tune(subset),
-        "paper": lambda subset: paper().tune(subset),
-        "no vote": lambda subset: auto().tune(subset, vote_weight=0.0),
-        "boosting": lambda subset: tune_boosting(auto(), subset),
-    }
-    names = dict.fromkeys([settings.method, *(name for name in tuners if name in wanted)])
-    split, folds, curves = history.split(history.whole), [], {name: list[Any]() for name in names}
-    for training, held_out in split.folds:
-        with suppress(TooLittleError):  # a fold counts only if every detector can learn from it
-            found = {name: tuners[name](training).judge(held_out) for name in names}
-            folds.append((training, held_out))
-            for name in names:
-                curves[name].append(found[name])
-    split = replace(split, folds=folds)
-    if not folds or not history.quiet_buckets(split.judged):
+    split, method = history.split(history.whole), history.settings.method
+    families = _families(history, {method, *wanted})
+    found: dict[str, dict[Fold, list[AlertCurve]]] = {method: {}}
+    for family in thread_map(partial(_try_on_folds, split), families, thread_count()):
+        found |= family
+    # A fold counts only if every detector could learn from it.
+    split = replace(split, folds=[fold for fold in split.folds if all(fold in own for own in found.values())])
+    if not split.folds or not history.quiet_buckets(split.judged):
         raise TooLittleError(
             f"{history.counts.name} has too little history for a backtest, which needs trends and "
             "quiet time to learn from, to set the threshold on and to be judged on. Add data"
         )
-    results = {name: _pooled(split, by_fold) for name, by_fold in curves.items()}
-    return split, results | _run_rules(history, split, {r: own for r, own in _RULES.items() if r in wanted})
+    names = sorted(found, key=lambda name: (name != method, DETECTORS.index(name)))
+    return split, {name: _pooled(split, [found[name][fold] for fold in split.folds]) for name in names}
+
+
+def _families(history: History, wanted: Collection[str]) -> list[dict[str, Detector]]:
+    """The wanted detectors, in groups that share their work, so that each group can have a thread."""
+    settings, families = history.settings, list[dict[str, Detector]]()
+    defaults = replace(history, settings=settings.model_copy(update=dict.fromkeys(_OWN_OPTIONS)))
+    if "paper" in wanted:
+        families.append({"paper": _judged(Paper(history if settings.method == "paper" else defaults).tune)})
+    if {"auto", "no vote", "boosting"}.intersection(wanted):
+        auto = Auto(history if settings.method == "auto" else defaults)
+        families.append({"auto": _judged(auto.tune), "no vote": _judged(partial(auto.tune, vote_weight=0.0))})
+        families.append({"boosting": _judged(partial(tune_boosting, auto))})
+    families.append(_rules(history, {rule: kinds for rule, kinds in _RULES.items() if rule in wanted}))
+    families = [{name: one for name, one in family.items() if name in wanted} for family in families]
+    return list(filter(None, families))
+
+
+def _judged(tune: Callable[[Subset], Tuned]) -> Detector:
+    return lambda training, held_out: tune(training).judge(held_out)
+
+
+def _try_on_folds(split: Split, family: dict[str, Detector]) -> dict[str, dict[Fold, list[AlertCurve]]]:
+    found: dict[str, dict[Fold, list[AlertCurve]]] = {name: {} for name in family}
+    for fold, name in itertools.product(split.folds, family):
+        with suppress(TooLittleError):
+            found[name][fold] = family[name](*fold)
+    return found
 
 
 def _pooled(split: Split, by_fold: list[list[AlertCurve]]) -> DetectorResult:
@@ -87,7 +109,7 @@ def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
     signals, rows = labels.sample["signals"], np.c_[[config.names.index(name) for name in config.channels]]
 
     def learn(part: Subset) -> Any:
-        fold, half = auto.training(part, LEAD_WEIGHTS[0]), _BOOSTING_WINDOWS // 2
+        fold, half = auto.training(part), _BOOSTING_WINDOWS // 2
         trends, others = fold.examples
         others = others[np.argsort(-fold.prior(False)(signals, others), kind="stable")]
         rest = np.random.default_rng(seed).permutation(others[half:])[:half]
@@ -105,32 +127,26 @@ def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
     return Tuned(AlertRule(), final_threshold(curve), curve, folds.split, lambda w: [score(final, w)])
 
 
-def _run_rules(
-    history: History, split: Split, rules: dict[str, tuple[str, ...]]
-) -> dict[str, DetectorResult]:
+def _rules(history: History, rules: dict[str, tuple[str, ...]]) -> dict[str, Detector]:
     """Each rule is a threshold on one signal, at the span and warm-up that do best outside each fold."""
     config = history.config
-    kinds = {name: name.rpartition("_")[0] for name in config.names}
-    names = [name for name in config.names if any(kinds[name] in own for own in rules.values())]
-    if not names:
+    signals = {rule: [n for n in config.names if n.rpartition("_")[0] in own] for rule, own in rules.items()}
+    if not (names := [name for own in signals.values() for name in own]):
         return {}
     sampler = history.sampler(_every_window, partial(_measure, config, names), config.look_back)
     labels = WindowLabels(history, replace(sampler, authors=config.authors).take(history.counts, MAX_WINDOWS))
-    results = {}
-    for rule, own in rules.items():
-        settings = itertools.product([name for name in names if kinds[name] in own], _RULE_WARM_UPS)
-        sweep = [
-            AlertRule(1, age).curve(labels, labels.sample[name], history.whole) for name, age in settings
-        ]
-        if not sweep:
-            continue
-        curves = []
-        for training, held_out in split.folds:
-            best = max(sweep, key=lambda curve: utility(curve.within(training)).sum())
-            curves.append(best.within(held_out).measured_from(final_threshold(best.within(training))))
-        pooled = AlertCurve.joined(labels, split.judged, curves)
-        results[rule] = DetectorResult(pooled, [curve.within(split.judged) for curve in sweep])
-    return results
+
+    @cache
+    def curve_of(name: str, warm_up: int) -> AlertCurve:
+        return AlertRule(1, warm_up).curve(labels, labels.sample[name], history.whole)
+
+    def judge(own: list[str], training: Subset, held_out: Subset) -> list[AlertCurve]:
+        sweep = list(itertools.starmap(curve_of, itertools.product(own, _RULE_WARM_UPS)))
+        best = max(sweep, key=lambda curve: utility(curve.within(training)).sum())
+        chosen = best.within(held_out).measured_from(final_threshold(best.within(training)))
+        return [chosen, *(curve.within(held_out) for curve in sweep)]
+
+    return {rule: partial(judge, own) for rule, own in signals.items() if own}
 
 
 def _every_window(cells: Cells, start: int, stop: int) -> tuple[Keys, Keys]:

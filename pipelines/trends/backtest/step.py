@@ -84,7 +84,7 @@ def _points(curve: AlertCurve, rates: NDArray[Any]) -> list[list[float]]:
     for rate in rates:
         leads = curve.leads(threshold := curve.hindsight(rate * curve.quiet_days))
         fpr = min(curve.alerted_stretches(threshold) / max(curve.stretches, 1e-9), 1)
-        points.append([fpr, np.mean(leads >= 0), np.maximum(leads, 0).mean() * seconds])
+        points.append([fpr, float(np.mean(leads >= 0)), np.maximum(leads, 0).mean() * seconds])
     return points
 
 

@@ -29,15 +29,12 @@ from firstsight.pipelines.trends.tiles import Cells
 MAX_WINDOWS = 1_000_000
 """That are drawn at random to fit on. Their signals take up to 400 MB."""
 
-LEAD_WEIGHTS = (0.4, 0.1)
-"""The part of a trend's utility that lies in its lead: usually, and where few trends can be seen coming."""
-
 _VOTE_WEIGHTS = (0.25, 0.5, 1.0)
 _PERSISTENCES, _WARM_UPS = (1, 2, 3), (1, 16, 64)
 # Examples all begin with no past. On random halves of the Twitter set, this warm-up gained a point of recall.
 _EXAMPLES_WARM_UP, _MIN_UTILITY_KEPT = 32, 0.95
 _STEP_COST = 4.0  # the utility of two or three trends, which a short history gives by chance; a judgement
-_MIN_GAIN = 0.05  # letting unseen cycles through must catch one more trend in twenty; a judgement
+_MIN_GAIN = 0.02  # letting unseen cycles through must catch one more trend in fifty; a judgement
 _MIN_DEFAULT_THRESHOLD = -2.5  # a budget that nobody asked for is not spent on odds under 1 in 12
 
 
@@ -47,14 +44,12 @@ class Hyperparameters:
 
     Attributes:
         unseen_cycles: Whether a window must also stand out from cycles that have not been seen yet.
-        lead_weight: One of LEAD_WEIGHTS, which the prior is trained with.
         free_terms: Whether the prior has terms that may fall.
     """
 
     rule: AlertRule
     vote_weight: float = 0.0
     unseen_cycles: bool = True
-    lead_weight: float = LEAD_WEIGHTS[0]
     free_terms: bool = False
 
 
@@ -84,7 +79,7 @@ class Auto:
         curve = validation.curve(chosen)
         is_asked = settings.false_alarms or settings.alerts_per_day
         threshold = max(final_threshold(curve), NOTABLE if is_asked else _MIN_DEFAULT_THRESHOLD)
-        final = self.training(subset, chosen.lead_weight).scorer(chosen.free_terms)
+        final = self.training(subset).scorer(chosen.free_terms)
 
         def score(windows: Indices) -> list[NDArray[Any]]:
             ceilings = _ceilings(self.labels, chosen)[windows]
@@ -101,14 +96,13 @@ class Auto:
                 "unseen_cycles": chosen.unseen_cycles,
             }
 
-        return Tuned(chosen.rule, threshold, curve, validation.folds(chosen.lead_weight).split, score, parts)
+        return Tuned(chosen.rule, threshold, curve, validation.folds.split, score, parts)
 
     def _tune_prior(self, subset: Subset, chosen: Hyperparameters) -> Hyperparameters:
         curve = self._validation(subset).curve
         bold = replace(chosen, unseen_cycles=False)
         before, after = (np.isfinite(budget_leads(curve(option))).mean(axis=0) for option in (chosen, bold))
         chosen = bold if is_clear(after - before, _MIN_GAIN) else chosen
-        chosen = choose([replace(chosen, lead_weight=weight) for weight in LEAD_WEIGHTS], curve)
         return self._pick(subset, [chosen, replace(chosen, free_terms=True)])
 
     def _tune_rule(self, subset: Subset, chosen: Hyperparameters) -> Hyperparameters:
@@ -146,29 +140,27 @@ class _Validation:
     """The held-out odds and votes of a subset's folds, which all hyperparameters share."""
 
     def __init__(self, method: Auto, subset: Subset) -> None:
-        self.labels = labels = method.labels
-        self.folds = cache(lambda weight: Folds(labels, subset, lambda part: method.training(part, weight)))
+        self.labels, self.folds = method.labels, Folds(method.labels, subset, method.training)
         self.curve, self._held_out = cache(self._curve), cache(self._score_folds)
 
-    def _score_folds(self, lead_weight: float, is_free: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _score_folds(self, is_free: bool) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each window's odds by the prior, and room for its vote, which is NaN until it is needed."""
         signals = self.labels.sample["signals"]
-        odds = self.folds(lead_weight).scores(lambda fold, at: fold.prior(is_free)(signals, at))
+        odds = self.folds.scores(lambda fold, at: fold.prior(is_free)(signals, at))
         return odds, np.full_like(odds, np.nan)
 
     def _curve(self, chosen: Hyperparameters) -> AlertCurve:
-        folds, ceilings = self.folds(chosen.lead_weight), _ceilings(self.labels, chosen)
-        odds, votes = self._held_out(chosen.lead_weight, chosen.free_terms)
+        (odds, votes), ceilings = self._held_out(chosen.free_terms), _ceilings(self.labels, chosen)
         lifts = np.zeros_like(odds)
         if chosen.vote_weight:
             guess = calibrated_threshold(self.curve(replace(chosen, rule=AlertRule(), vote_weight=0.0)))
             voted = could_alert(odds, ceilings, chosen.vote_weight, guess - THRESHOLD_MARGIN)
-            for fold, windows in folds.folds:
+            for fold, windows in self.folds.folds:
                 if len(new := windows[voted[windows] & np.isnan(votes[windows])]):
                     votes[new] = _votes(fold.scorer(chosen.free_terms), self.labels, new)
             lifts[voted] = chosen.vote_weight * votes[voted]
         scores = np.where((odds > -np.inf) & (ceilings > NOTABLE), combine(odds, lifts, ceilings), -np.inf)
-        return chosen.rule.curve(self.labels, scores, folds.split.judged)
+        return chosen.rule.curve(self.labels, scores, self.folds.split.judged)
 
 
 def _ceilings(labels: WindowLabels, chosen: Hyperparameters) -> NDArray[np.float32]:

@@ -91,7 +91,8 @@ class WindowLabels:
         low, high = burst_levels(
             flat_index, scores[scored].astype(np.float32), persistence, self.history.cooldown
         )
-        starts = (low < high) & subset.holds(flat_index)
+        starts = np.flatnonzero(low < high)
+        starts = starts[subset.holds(flat_index[starts])]
         return AlertCurve(self, subset, scored[starts], low[starts], high[starts])
 
 

@@ -57,7 +57,7 @@ class Subset:
         return isinstance(other, Subset) and hash(self) == hash(other)
 
     def holds(self, flat_index: NDArray[Any]) -> NDArray[np.bool_]:
-        topic, step = np.divmod(flat_index, TOPIC_STRIDE)
+        topic, step = flat_index // TOPIC_STRIDE, flat_index & TOPIC_STRIDE - 1
         return np.asarray(self.topics[topic] & (step >= self.start) & (step < self.stop))
 
     def holds_onsets(self, onsets: Onsets) -> NDArray[np.bool_]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
-from firstsight.pipelines.trends.fit.history import History, Subset
+from firstsight.pipelines.trends.fit.history import History, Subset, TooLittleError
 from firstsight.pipelines.trends.fit.sample import Keys, read_lead_ups
 from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, final_threshold, utility
 from firstsight.pipelines.trends.model.paper import PaperSettings, PaperVoter, active_windows
@@ -23,7 +23,8 @@ _HOUR_BUCKETS = (3, 30)  # the fewest and the most that count as an hour, so tha
 _GAMMAS, _PERSISTENCES = (0.1, 1.0, 10.0), (1, 3, 5)
 _ALPHA, _BETA = 1.2, 1.0
 _REFERENCES = 1000
-_MAX_WINDOWS = 300_000  # every one is voted on, for each setting that is tried
+_MAX_WINDOWS = 300_000  # every one is voted on, with the lengths that were chosen
+_SEARCH_TRENDS, _SEARCH_WINDOWS = 50, 40_000  # the fewest that lengths are chosen on; judgements
 
 
 class Paper:
@@ -55,31 +56,17 @@ class Paper:
         )
 
     def tune(self, subset: Subset) -> Tuned:
-        """A coordinate search: each length in turn, with the best γ and persistence for each."""
+        """A coordinate search on some of the topics: each length in turn, with its best γ and persistence."""
         given, folds = self.labels.history.settings, Folds(self.labels, subset, self._reference_windows)
-        warm_up = min(given.warm_up or 1, self.labels.history.config.look_back)
-        rules = [
-            AlertRule(steps, warm_up)
-            for steps in ([given.persistence] if given.persistence else _PERSISTENCES)
-        ]
-
-        @cache
-        def best(settings: PaperSettings) -> tuple[float, PaperSettings, AlertRule, AlertCurve]:
-            scores = np.full((len(self._gammas), len(self.labels.sample)), -np.inf, np.float32)
-            for references, windows in folds.folds:
-                scores[:, windows] = self._votes(settings, references, windows, self._gammas)
-            found = [
-                (replace(settings, gamma=gamma), rule, rule.curve(self.labels, row, folds.split.judged))
-                for gamma, row in zip(self._gammas, scores, strict=True)
-                for rule in rules
-            ]
-            return max(((utility(each[2]).sum(), *each) for each in found), key=lambda each: each[0])
-
-        lengths = self._first
+        try:
+            few = Folds(self.labels, self._some_topics(subset), self._reference_windows)
+        except TooLittleError:
+            few = folds
+        lengths, search = self._first, cache(partial(self._best, few))
         for name, values in self._sweep.items():
-            options = (replace(lengths, **{name: value}) for value in values)
-            lengths = max(map(self._long_enough, options), key=lambda option: best(option)[0])
-        _, settings, rule, curve = best(lengths)
+            options = dict.fromkeys(self._long_enough(replace(lengths, **{name: n})) for n in values)
+            lengths = max(options, key=lambda option: search(option)[0] if len(options) > 1 else 0)
+        _, settings, rule, curve = self._best(folds, lengths)
         threshold = float(np.float32(np.log(given.theta))) if given.theta else final_threshold(curve)
         references = self._reference_windows(subset)
 
@@ -90,6 +77,31 @@ class Paper:
             return {"paper": self._voter(settings, references), "ends": np.concatenate(references)}
 
         return Tuned(rule, threshold, curve, folds.split, score, parts)
+
+    def _best(
+        self, folds: Folds[tuple[Indices, Indices]], lengths: PaperSettings
+    ) -> tuple[float, PaperSettings, AlertRule, AlertCurve]:
+        """The utility of some lengths, with the γ and the rule that give it, and their alerts."""
+        history = self.labels.history
+        warm_up = min(history.settings.warm_up or 1, history.config.look_back)
+        persistences = [history.settings.persistence] if history.settings.persistence else _PERSISTENCES
+        scores = np.full((len(self._gammas), len(self.labels.sample)), -np.inf, np.float32)
+        for references, windows in folds.folds:
+            scores[:, windows] = self._votes(lengths, references, windows, self._gammas)
+        found = [
+            (replace(lengths, gamma=gamma), rule, rule.curve(self.labels, row, folds.split.judged))
+            for gamma, row in zip(self._gammas, scores, strict=True)
+            for rule in (AlertRule(steps, warm_up) for steps in persistences)
+        ]
+        return max(((utility(each[2]).sum(), *each) for each in found), key=lambda each: each[0])
+
+    def _some_topics(self, subset: Subset) -> Subset:
+        """A random part of the subset, with enough trends and windows to compare lengths on."""
+        labels, random = self.labels, np.random.default_rng(self.labels.history.settings.seed)
+        share = max(
+            _SEARCH_TRENDS / labels.events(subset).sum(), _SEARCH_WINDOWS / len(labels.within(subset))
+        )
+        return replace(subset, topics=subset.topics & (random.random(len(subset.topics)) < share))
 
     def _long_enough(self, settings: PaperSettings) -> PaperSettings:
         """With the shortest references of the sweep that hold its window."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.settings import spell_seconds
 from firstsight.pipelines.trends.accuracy import spell_rate
-from firstsight.pipelines.trends.fit.auto import LEAD_WEIGHTS, Auto
+from firstsight.pipelines.trends.fit.auto import Auto
 from firstsight.pipelines.trends.fit.figures import figures
 from firstsight.pipelines.trends.fit.history import History
 from firstsight.pipelines.trends.fit.older import with_older_windows
@@ -65,7 +65,7 @@ def _learn(earlier: DatasetLike | None, history: History) -> xr.Dataset:
     counts, onsets, auto = history.counts, history.onsets, Auto(history)
     if history.settings.method == "paper":
         tuned = Paper(history).tune(history.whole)
-        parts = {"scorer": auto.training(history.whole, LEAD_WEIGHTS[0]).scorer(False), **tuned.parts()}
+        parts = {"scorer": auto.training(history.whole).scorer(False), **tuned.parts()}
         labels, windows, length = tuned.curve.labels, parts.pop("ends"), parts["paper"].settings.history
         trend, ends = labels.event[windows], labels.sample.flat_index[windows]
     else:

@@ -24,7 +24,8 @@ _STRATA = (1, 6)  # the others are sampled in three strata, which end at these m
 _MONOTONE_SHARE = 0.3  # that is kept beside free terms, so that the odds still rise beyond the data
 _LIBRARY_SIZE = 250_000
 _GAMMA = 1.5  # on the headlines before May, equal weights did as well
-# These two were chosen on the design halves of the Twitter and news sets, and on the tickers.
+# These three were chosen on halves of the Twitter and news sets, the tickers, and the headlines before May.
+_LEAD_WEIGHT = 0.1  # the part of a trend's worth that lies in its lead; the rest is in catching it
 _BUDGET_COST = 0.12  # what all the false alerts allowed cost, if all the trends are worth 1
 _RIDGE = 0.36  # over the number of trends: few cannot weigh many signals
 _MIN_SLOPE = 0.05  # of the prior's calibration, so that it keeps the order of windows whatever the data
@@ -38,15 +39,10 @@ def library_size(history: History) -> int:
 
 @dataclass(frozen=True)
 class TrainingFold:
-    """What a subset of the history teaches.
-
-    Attributes:
-        lead_weight: The part of a trend's utility that lies in its lead; the rest is in catching it.
-    """
+    """What a subset of the history teaches."""
 
     labels: WindowLabels
     subset: Subset
-    lead_weight: float
 
     def __post_init__(self) -> None:
         _ = self.examples  # so that a subset with too little to learn from is refused at once
@@ -159,6 +155,7 @@ class TrainingFold:
         trends = np.sort(trends[:_MAX_EXAMPLES])
         if len(others) > _MAX_EXAMPLES:  # few of them could raise an alert, and a rough fit finds those
             rough = self._fit_ranker(trends[::4], others[: _MAX_EXAMPLES // 4])
+            others.sort()  # signals are read several times faster in order
             others = others[np.argpartition(-rough(self._signals, others), _MAX_EXAMPLES)[:_MAX_EXAMPLES]]
         return self._fit_ranker(trends, others)
 
@@ -168,7 +165,7 @@ class TrainingFold:
         events, stretches, lead = labels.event[trends], labels.stretch_of(others), labels.lead[trends]
         starts, ends = np.diff(events, prepend=-1) != 0, np.diff(events, append=-1) != 0
         ahead = np.maximum(lead, 0) / max(np.maximum(lead[starts], 0).mean(), 1)
-        utility = (1 - self.lead_weight) * (1 + (lead >= 0)) / 2 + self.lead_weight * ahead
+        utility = (1 - _LEAD_WEIGHT) * (1 + (lead >= 0)) / 2 + _LEAD_WEIGHT * ahead
         gains = (utility - np.where(ends, 0, np.roll(utility, -1))) / starts.sum()
         # A fold is given the whole history's problem in small, so that its threshold carries over.
         known, config = labels.history.studied.sum(), labels.history.config
