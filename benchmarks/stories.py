@@ -103,17 +103,24 @@ def main():
     month = alerts[alerts["time"] < second]
     times_false = month[month["is_false"]].groupby("topic")["story"].nunique()
     marked = kinds(month, repeated := times_false.index[times_false > 1])
-    (verdicts := out / "first/verdicts.csv").unlink(missing_ok=True)
-    for story in sorted(set().union(*marked.values())):
-        trends.mark(out / "first", story, wrong=True)
-    runs = [scanned("without", second), scanned("with", second, verdicts=str(verdicts))]
-    after = [kinds(found, repeated) for found, _ in runs]
-    rows = [[name, len(ids), *(len(some[name]) for some in after)] for name, ids in marked.items()]
     due = onsets.index[onsets["onset"].between(second + HORIZON, end)]
-    early = [due.isin(near.loc[near["lead"] >= pd.Timedelta(0), "trend"]) for _, near in runs]
-    rows.append(["Trends with an alert by their onset", "", *map(share, early)])
-    header = ["False stories", f"Marked in {first:%B}", f"{second:%B} without verdicts", "With them"]
-    table("Verdicts", header, rows)
+
+    def outcome(run, kind):
+        found, near = run
+        return len(kinds(found, repeated)[kind]), due.isin(
+            near.loc[near["lead"] >= pd.Timedelta(0), "trend"]
+        ).sum()
+
+    without, rows = scanned("without", second), []
+    for number, (kind, stories) in enumerate(marked.items()):
+        (verdicts := out / "first/verdicts.csv").unlink(missing_ok=True)
+        for story in sorted(stories):
+            trends.mark(out / "first", story, wrong=True)
+        runs = without, scanned(f"with-{number}", second, verdicts=str(verdicts))
+        false, caught = zip(*(outcome(run, kind) for run in runs), strict=True)
+        rows.append([kind, len(stories), "{} to {}".format(*false), "{} to {}".format(*caught)])
+    header = ["False stories", f"Marked in {first:%B}", f"In {second:%B}", f"Trends in time, of {len(due)}"]
+    table("Verdicts on one kind at a time: from a refit without them to one with them", header, rows)
 
 
 if __name__ == "__main__":

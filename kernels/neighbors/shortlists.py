@@ -67,7 +67,7 @@ def _next_survivor(
     a = first * dims
     b, c = a + dims * WIDTH, a + 2 * dims * WIDTH
     while wanted:
-        row = trailing_zeros(wanted) & -ROWS
+        row: int = trailing_zeros(wanted) & -ROWS
         wanted &= -(1 << ROWS) << row
         at = ((block + row) & -WIDTH) * dims + (row & WIDTH - 1)
         norm = load_row(references.norms, first, first + WIDTH, first + 2 * WIDTH)

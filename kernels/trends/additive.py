@@ -21,7 +21,7 @@ def sum_terms(signals: Any, windows: Any, rows: Any, knots: Any, values: Any) ->
         sums[:] = values[:, 0].sum()
         for term, row in enumerate(rows):
             for at in range(size):
-                batch[at] = signals[row, windows[start + at]]
+                batch[at] = signals[row, np.uintp(windows[start + at])]  # unsigned needs no test for -1
             for knot in range(1, knots.shape[1]):
                 low, high = knots[term, knot - 1], knots[term, knot]
                 rise = values[term, knot] - values[term, knot - 1]

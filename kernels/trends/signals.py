@@ -105,6 +105,7 @@ def surprise(
 
     A topic is expected to keep to its mean over the `baseline`, or to repeat what it did one of the `periods`
     earlier. The evidence against each of these is the largest over the `spans`, and the least of them counts.
+    Where yesterday had an outage, the day before stands in for it.
 
     Returns:
         (2, window). The second row also allows for cycles that have not been seen yet: while a period
@@ -112,7 +113,7 @@ def surprise(
         a Monday does from a Sunday.
     """
     sums, evidence = running_sums(values), np.zeros((2, len(keys)), np.float32)
-    cursors = np.zeros((len(spans), 6 + 2 * len(periods)), np.int64)
+    cursors = np.zeros((len(spans), 8 + 2 * len(periods)), np.int64)
     found, usual = np.empty(len(spans)), np.empty(len(spans))
     for at in range(len(keys)):
         key, step, level = keys[at], steps[at], 0.0
@@ -133,6 +134,9 @@ def surprise(
         is_first_week = len(periods) == 2 and _known(seen, step - periods[1], spans[-1]) < spans[-1]
         plain = cautious = level
         for season, period in enumerate(periods):
+            is_day = season + 1 < len(periods)
+            if is_day and _known(seen, step - 2 * period, spans[-1]) > _known(seen, step - period, spans[-1]):
+                period, season = 2 * period, len(periods)  # with cursors of its own, as they only go forward
             differs = differs_more = stood_out = latest = 0.0
             for row, span in enumerate(spans):
                 then = _posts(index, sums, cursors[row], 6 + 2 * season, key - period, span)

@@ -117,7 +117,9 @@ def test_surprise_is_the_least_evidence_against_a_level_a_cycle_or_an_unseen_one
             for n in SPANS
         )
         plain, cautious, unseen = [level], [level], [p for p in (20, 140) if len(run(p, 64)) < 64]
-        for period in (p for p in (20, 140) if len(run(p, 64))):
+        for period in (
+            p for p in (40 if len(run(40, 64)) > len(run(20, 64)) else 20, 140) if len(run(p, 64))
+        ):
             doubt = max(15 - max(likelihood_ratio(run(period, n), run(n, BASELINE), 1) for n in SPANS), 0)
             first_week = (3.5, doubt * max(1 - run(period, 1).sum() / 60, 0))
             for found, (slack, extra) in (

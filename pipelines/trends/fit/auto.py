@@ -124,13 +124,13 @@ class Auto:
         """The best of some ever more flexible models, which learn ever more of what sets non-trends apart.
 
         Those of a stream are a fair sample, so a step need only pay for itself. Among examples that somebody
-        picked they may just be the busy topics, so there a gain must be beyond doubt.
+        picked they may just be the busy topics, which validation could not show, so the first model stays.
         """
+        if not self.labels.history.is_spread_out(subset):
+            return options[0]
         curve = self._validation(subset).curve
-        if self.labels.history.is_spread_out(subset):
-            totals = [utility(curve(option)).sum() - _STEP_COST * step for step, option in enumerate(options)]
-            return options[np.argmax(totals)]
-        return choose(options, curve)
+        totals = [utility(curve(option)).sum() - _STEP_COST * step for step, option in enumerate(options)]
+        return options[np.argmax(totals)]
 
     def _warm_up(self, buckets: int) -> int:
         return min(buckets, self.labels.history.config.look_back)
