@@ -1,14 +1,12 @@
 """The .ts and ARFF formats of the UEA and UCR archives: a header of @ lines, then a line for each series."""
 
 import csv
-import math
 import re
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import compress, islice
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +25,7 @@ from firstsight.storage.tables.text import tidy_name
 SeriesLine = tuple[int, list[str], str | None]
 """A series' line number, the text of each of its channels, and its label."""
 
+_CHARACTERS_AT_ONCE = 1 << 20  # a judgement: the text and its numbers then stay in the cache
 _NAME = re.compile(r"\.(ts|arff)(\.(gz|zst|bz2|xz))?$", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(.*)""", re.IGNORECASE)
 
@@ -37,25 +36,51 @@ def is_ts_file(file: Location) -> bool:
 
 def ts_rows(file: Location) -> Iterator[Rows]:
     """The file's series, of shape (series, channel, time)."""
-    with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch:
-        yield from _batches(file, stage(file, Path(scratch)))
+    with tempfile.TemporaryDirectory(prefix="firstsight-") as scratch, tempfile.TemporaryFile() as numbers:
+        yield from _batches(file, _records(file, stage(file, Path(scratch))), numbers)
 
 
-def _batches(file: Location, path: Path) -> Iterator[Rows]:
-    """A first pass finds the series' channels and length."""
-    sizes = Counter(
-        (len(channels), 1 + max(text.count(",") for text in channels))
-        for _, channels, _ in _records(file, path)
-    )
-    if not sizes:
+def _batches(file: Location, records: Iterable[SeriesLine], numbers: IO[bytes]) -> Iterator[Rows]:
+    """The longest series is known only at the file's end, so the values wait in the file `numbers`."""
+    lines, labels, channels, steps = [], [], [], []
+    for batch in _grouped(records):
+        values, lengths = _parse(file, batch)
+        numbers.write(values.data)
+        steps.append(lengths)
+        lines += [line for line, _, _ in batch]
+        labels += [label for _, _, label in batch]
+        channels += [len(texts) for _, texts, _ in batch]
+    if not lines:
         return
-    shape = sizes.most_common(1)[0][0][0], max(steps for _, steps in sizes)
-    records = _records(file, path)
-    while batch := list(islice(records, max(BATCH_NUMBERS // math.prod(shape), 1))):
-        places = [f"{file} line {line}" for line, _, _ in batch]
-        values = _values([channels for _, channels, _ in batch], shape, places)
-        labels = None if batch[0][2] is None else np.array([label for _, _, label in batch], TEXT)
-        yield Rows(values, None, labels, places.__getitem__)
+    usual = np.bincount(channels).argmax()
+    for at in np.flatnonzero(channels != usual)[:1]:
+        raise InputError(
+            f"{file} line {lines[at]} has {channels[at]} channels, and others {usual}: mend or delete it"
+        )
+    lengths = np.concatenate(steps).reshape(-1, usual, 1)
+    every_step = np.arange(lengths.max())
+    size = max(BATCH_NUMBERS // (usual * len(every_step)), 1)
+    numbers.seek(0)
+    for start in range(0, len(lines), size):
+        part, name = slice(start, start + size), str(file)
+        is_given = every_step < lengths[part]
+        values = np.full(is_given.shape, np.nan)
+        values[is_given] = np.frombuffer(numbers.read(8 * lengths[part].sum()))
+        places = [f"{name} line {line}" for line in lines[part]]
+        yield Rows(
+            values, None, None if labels[0] is None else np.array(labels[part], TEXT), places.__getitem__
+        )
+
+
+def _grouped(records: Iterable[SeriesLine]) -> Iterator[list[SeriesLine]]:
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        if (size := size + sum(map(len, record[1]))) > _CHARACTERS_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _records(file: Location, path: Path) -> Iterator[SeriesLine]:
@@ -124,19 +149,18 @@ def _ts_records(file: Location, tags: list[str], lines: Iterable[tuple[int, str]
         yield number, channels, label if labelled else None
 
 
-def _values(rows: list[list[str]], shape: tuple[int, int], places: list[str]) -> NDArray[Any]:
-    """Series of this (channel, time) shape, with NaN for ``?`` and after their ends."""
-    for channels, where in zip(rows, places, strict=True):
-        if len(channels) != shape[0]:
-            raise InputError(
-                f"{where} has {len(channels)} channels, and others {shape[0]}: mend or delete it"
-            )
-    texts = pa.array([text.replace("?", "nan").encode(errors="replace") for row in rows for text in row])
-    lists = pc.split_pattern(texts.cast(pa.string()), ",")
+def _parse(file: Location, batch: list[SeriesLine]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The values of all the channels end to end, with NaN for ``?``, and how many each channel has."""
+    texts = [
+        text.replace("?", "nan").encode(errors="replace") for _, channels, _ in batch for text in channels
+    ]
+    lists = pc.split_pattern(pa.array(texts).view(pa.string()), ",")
     numbers = as_numbers(lists.flatten(), "point")
-    if (at := pc.index(numbers.is_null(), True).as_py()) >= 0:
-        where = places[pc.list_parent_indices(lists)[at].as_py() // shape[0]]
-        raise InputError(f'{where}: could not convert "{lists.flatten()[at]}": give numbers, and ? for none')
-    values = np.full((len(lists), shape[1]), np.nan)
-    values[np.arange(shape[1]) < lists.value_lengths().to_numpy()[:, None]] = numbers.to_numpy()
-    return values.reshape(-1, *shape)
+    if numbers.null_count:
+        at = pc.index(numbers.is_null(), True).as_py()
+        lines = [line for line, channels, _ in batch for _ in channels]
+        raise InputError(
+            f"{file} line {lines[pc.list_parent_indices(lists)[at].as_py()]}: "
+            f'could not convert "{lists.flatten()[at]}": give numbers, and ? for none'
+        )
+    return numbers.to_numpy(), lists.value_lengths().to_numpy()
