@@ -92,7 +92,7 @@ class Lease:
             return self._create(self.file)
         if holder and age <= EXPIRY_SECONDS and not _has_ended(holder):
             return False
-        # Named by the minute, so that a run that dies holding its claim keeps nobody out for longer.
+        # The claim's name changes each minute, so a run that dies holding one blocks others only that long.
         claim = Location(f"{self.file.url}.claim{int(age // EXPIRY_SECONDS)}-{holder.get('id', '')}")
         if not self._create(claim):
             return False

@@ -39,6 +39,8 @@ BELOW_ONE = "< ?1"
 """The pattern of Google Trends' cell for a value between 0 and 1."""
 
 _UNNAMED = r"column\d+|Unnamed: \d+|__index_level_\d+__"
+_FLAG_NAME = r"(?i:(is\W?)?partial)|(?i:is|has)[_.]\w+|([Ii]s|[Hh]as)[A-Z][a-z]\w*"
+_FLAG_CELLS = (*NO_COUNT, "0", "1", "0.0", "1.0", "t", "f", "y", "n", "yes", "no")
 _SUFFIXES = r"(?i)(\.(csv|tsv|txt|jsonl?|ndjson|parquet|pq|gz|gzip|zstd?|bz2|xz)([.-][\d-]+)?)+$"
 
 
@@ -206,10 +208,18 @@ def _text_columns(table: Table, columns: list[str]) -> list[str]:
 
 
 def _without_flags(table: Table, columns: list[str]) -> list[str]:
-    """The columns less those of true and false, such as the isPartial of Google Trends."""
-    return [
-        name for name, cells in _head(table, columns).items() if not cells or set(cells) - {"true", "false"}
-    ]
+    """The columns less those of true and false, such as the isPartial of Google Trends.
+
+    A quiet topic also has only 0 and 1, so a flag that is written in that way must be named like one.
+    """
+
+    def is_flag(name: str, head: list[str]) -> bool:
+        if head and set(head) <= {"true", "false"}:
+            return True
+        others = f"FROM rows WHERE lower(trim({table.text(name)})) NOT IN {_FLAG_CELLS} LIMIT 1"
+        return bool(re.fullmatch(_FLAG_NAME, name)) and not table.db.execute(others).fetchall()
+
+    return [name for name, head in _head(table, columns).items() if not is_flag(name, head)]
 
 
 def _refuse_repeats(table: Table, time: str, rest: list[str], others: list[str]) -> None:

@@ -107,7 +107,7 @@ LONG_TEXT_SQL = f"coalesce({_v2_texts(_RETWEETED.format(''), '')}, {_v1_texts(''
 
 def _tweet(post: str, known_as: str, text: str, author: str, own_text: str, tag: str) -> str:
     # The entities of a text that was cut may end in part of a tag.
-    is_cut = f"contains({own_text}, '…') OR suffix({own_text}, '...')"
+    is_cut = f"contains({own_text}, '…') OR contains({own_text}, '...')"
     tags = f"json_extract_string({post}entities, '$.hashtags[*].{tag}')"
     return _row(
         {

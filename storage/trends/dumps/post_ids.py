@@ -1,6 +1,5 @@
 """Posts' ids, and what tells apart two posts that have the same one."""
 
-import re
 from decimal import Decimal
 
 import numpy as np
@@ -14,6 +13,7 @@ from firstsight.storage.tables.table import Table
 from firstsight.storage.trends.stored.hashing import keyed_hashes
 
 _MAX_LOCAL_DIGITS = 9  # a judgement: row numbers and a channel's counters are shorter, platforms' ids longer
+_COUNTER = rf"^\D*\d{{1,{_MAX_LOCAL_DIGITS}}}$"
 _FLOAT_DIGITS = 15  # float64 holds every number of this many digits
 
 
@@ -43,9 +43,8 @@ def identity_marks(
 ) -> dict[str, pa.Array]:
     """The columns that must also agree for two posts with one id to be copies. Null agrees with anything.
 
-    A short number may be a row number or start again in each channel, and a long one that ends in zeros may
-    have been rounded. Such an id is ``local``: it holds only with the post's second, author and ``content``.
-    So is any other that is short or may be rounded, where it comes twice in a batch.
+    A short number, with or without a prefix such as msg, may be a row number or start again in each file. A
+    long one may have been rounded. Such an id is ``local``: its second, author and ``content`` must agree.
 
     Args:
         posts: With the columns ``time, id, text``, and ``channel`` if the dump has one.
@@ -53,13 +52,7 @@ def identity_marks(
         wording: The hash of each text, for the posts that have a topic.
     """
     ids, nulls = posts["id"], pa.nulls(len(posts), pa.uint64())
-    is_doubtful = pc.or_(pc.less_equal(pc.binary_length(ids), _MAX_LOCAL_DIGITS), pc.ends_with(ids, "000"))
-    is_doubtful = pc.and_(pc.ascii_is_decimal(ids), is_doubtful).fill_null(False)
-    if len(rows := _repeated_rows(hashes)):
-        marked = is_doubtful.to_numpy(zero_copy_only=False)
-        marked[rows] = list(map(_may_be_shared, ids.take(rows).to_pylist()))
-        is_doubtful = pc.or_(is_doubtful, pa.array(marked))
-    local = pc.and_(is_doubtful, may_be_local)
+    local = pc.and_(pc.or_(_is_counter(ids), _seems_rounded(ids, hashes)).fill_null(False), may_be_local)
     compared, channel = pc.and_not(local, is_cut), nulls
     if "channel" in posts.column_names:
         names = posts["channel"].dictionary_encode()
@@ -74,19 +67,38 @@ def identity_marks(
     return {"local": local, "channel": channel, "content": content}
 
 
+def _is_counter(ids: pa.Array) -> pa.Array:
+    if pc.ascii_is_decimal(ids).false_count:
+        return pc.match_substring_regex(ids, _COUNTER)
+    return pc.less_equal(pc.binary_length(ids), _MAX_LOCAL_DIGITS)  # the same, at a tenth of the cost
+
+
+def _seems_rounded(ids: pa.Array, hashes: pa.Array) -> pa.Array:
+    """Whether each id ends in zeros, or seems to have passed through a float.
+
+    A float holds many true ids of Twitter too, since their low bits are often 0. So that counts only where it
+    is true of all the ids, or where an id comes twice.
+    """
+    if all(_fits_float(post_id.as_py()) for post_id in ids.drop_null()):
+        return ids.is_valid()
+    marked, rows = np.zeros(len(ids), bool), _repeated_rows(hashes)
+    marked[rows] = list(map(_fits_float, ids.take(rows).to_pylist()))
+    return pc.or_(pc.and_(pc.ascii_is_decimal(ids), pc.ends_with(ids, "000")), marked)
+
+
 def _repeated_rows(hashes: pa.Array) -> NDArray[np.intp]:
     ordered = np.sort(hashes.drop_null().to_numpy())
     twice = pa.array(ordered[1:][ordered[1:] == ordered[:-1]])
     return np.flatnonzero(pc.is_in(hashes, twice)) if len(twice) else np.empty(0, np.intp)
 
 
-def _may_be_shared(post_id: str) -> bool:
-    """Whether an id ends in a short counter, or is a long number that may have passed through a float.
+def _fits_float(post_id: str) -> bool:
+    """Whether an id is a long number that is written as a float would be.
 
-    >>> [_may_be_shared(text) for text in ("msg7", "1767900000000000256", "1767900000000000257")]
+    >>> [_fits_float(text) for text in ("1767900000000000256", "1767900000000000300", "1767900000000000257")]
     [True, True, False]
     """
     if not (post_id.isdecimal() and _FLOAT_DIGITS < len(post_id) < 2 * _FLOAT_DIGITS):
-        return bool(re.fullmatch(rf"\D*\d{{1,{_MAX_LOCAL_DIGITS}}}", post_id))
+        return False
     # Python writes a float's exact value, and JavaScript its shortest digits and then zeros.
-    return int(post_id) in (int(float(post_id)), Decimal(repr(float(post_id))))
+    return int(post_id) == float(post_id) or int(post_id) == Decimal(repr(float(post_id)))

@@ -16,7 +16,7 @@ from firstsight.storage.trends.dumps.read_options import ReadOptions
 from firstsight.storage.trends.onsets import HEADER_WORDS
 from firstsight.storage.trends.stored.hashing import keyed_hashes
 from firstsight.storage.trends.text.post_texts import restore_texts
-from firstsight.storage.trends.text.words import SplitTexts
+from firstsight.storage.trends.text.words import letters
 
 _LINK_NAMES = ("link", "permalink", "url", "post_url", "tweet_url", "web_url", "href", "uri")
 _LINK = r"(?i)https?://[^\s\x00-\x1f\x7f<>\"]{1,2000}"  # no other scheme is safe to click
@@ -46,7 +46,7 @@ def look_up(file: Location, reading: ReadOptions, hashes: Mapping[int, int]) -> 
     except (InputError, FileNotFoundError, PermissionError):
         return {}
     texts = restore_texts(found["text"].combine_chunks())[0]
-    now = keyed_hashes(SplitTexts(texts).letters(), reading.hash_key)
+    now = keyed_hashes(letters(texts), reading.hash_key)
     columns = (column.to_pylist() for column in (found["row"], now, texts, found["link"]))
     return {
         row: (text, link if re.fullmatch(_LINK, link) else "")

@@ -24,7 +24,7 @@ from firstsight.storage.trends.text.hashtags import folded_tags, hashtags, merge
 from firstsight.storage.trends.text.post_texts import restore_texts
 from firstsight.storage.trends.text.topic_cells import cells_sql, topics_in_cells
 from firstsight.storage.trends.text.topics import watched_sql
-from firstsight.storage.trends.text.words import SplitTexts
+from firstsight.storage.trends.text.words import SplitTexts, letters
 
 _BATCH_CHARACTERS = 32 << 20  # of text searched for topics at once; a judgement
 
@@ -108,9 +108,8 @@ def _convert(first: int, posts: pa.RecordBatch, layout: PostColumns, kind: str, 
         if more := given + ([posts["listed"]] if "listed" in names else []):
             topics = merge_lists(topics, *more)
     has_topic = pc.greater(pc.list_value_length(topics), 0).fill_null(False)
-    if kind != "words":
-        split = SplitTexts(pc.if_else(has_topic, texts, None))
-    wording = keyed_hashes(pc.if_else(has_topic, split.letters(), None), key)
+    plain = split.letters().filter(has_topic) if kind == "words" else letters(texts.filter(has_topic))
+    wording = pc.replace_with_mask(pa.nulls(len(posts), pa.uint64()), has_topic, keyed_hashes(plain, key))
     ids, authors = keyed_hashes(posts["id"], key), posts["author"].dictionary_encode()
     return pa.record_batch(
         {

@@ -34,6 +34,6 @@ def keyed_hashes(texts: pa.Array, key: str) -> pa.Array:
     [True, False, False]
     """
     known = pc.greater(pc.binary_length(texts), 0).fill_null(False)
-    values = texts.filter(known).cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+    values = (texts.filter(known) if known.false_count else texts).cast(pa.large_binary()).to_numpy(False)
     hashes = pd.util.hash_array(values, hash_key=key, categorize=False)
     return pc.replace_with_mask(pa.nulls(len(texts), pa.uint64()), known, pa.array(hashes))

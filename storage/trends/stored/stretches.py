@@ -6,9 +6,9 @@ from firstsight.storage.tables.sql import Database
 from firstsight.storage.trends.stored.steps import Step
 
 Stretch = tuple[int, int, int]
-"""A run of rows with no pause between them: its first time, its last, and how many posts it weighs."""
+"""A run of rows with no pause between them: its first time, its last, and its weight in posts."""
 
-PAUSE = 450  # seconds. No shorter gap takes part in finding stray times
+PAUSE = 450  # seconds; a judgement. Only longer gaps can set stray times apart from the rest
 
 # A table's rows for one time are right or wrong together, so they weigh as a few posts. A judgement.
 _STAMP_WEIGHT = 4

@@ -99,6 +99,20 @@ def text_bytes(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     return np.frombuffer(content or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
+def may_contain(texts: pa.Array, *needles: bytes) -> NDArray[np.bool_]:
+    """For large strings, true wherever one holds any of the needles in either case, and seldom elsewhere.
+
+    A search of all the bytes at once is many times quicker than one in each text.
+    """
+    (data, offsets), found = text_bytes(texts), np.zeros(len(texts), bool)
+    for needle in needles:  # none ends in a letter
+        ends = np.flatnonzero(data == needle[-1])
+        for back, byte in enumerate(needle[-2::-1], 1):
+            ends = ends[data.take(ends - back, mode="clip") | 32 == byte | 32]
+        found[np.searchsorted(offsets, ends, "right") - 1] = True
+    return found
+
+
 def _signs(texts: pa.Array) -> tuple[NDArray[Any], ...]:
     """The bytes of all the texts, the offset of each text and of each #, and the text that each # is in."""
     data, offsets = text_bytes(texts)

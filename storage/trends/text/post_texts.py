@@ -2,17 +2,20 @@
 
 import html
 import re
-from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from firstsight.storage.trends.text.hashtags import TAG_CHARACTERS, text_bytes
+from firstsight.storage.trends.text.hashtags import TAG_CHARACTERS, may_contain
 
-# A text that was cut ends in an ellipsis, and perhaps a link to the rest. Three full stops count in retweets.
-_CUT = r"…(\s+https?://\S+)?\s*$"
-_CUT_TAG = rf"[#\x{{FF03}}][{TAG_CHARACTERS}]*{_CUT}"
+# A text that was cut ends in an ellipsis, and perhaps in links to the rest.
+_TO_THE_REST = r"\s*(?:https?://|www\.|\w[\w.-]*\.[a-z]{2,}/)\S*|\s*\(cont\)|\s*(?i:(?:see|read|show) more)"
+_CUT = rf"…(?:{_TO_THE_REST})*\s*$"
+_TAG = rf"[#\x{{FF03}}][{TAG_CHARACTERS}]*"
+# People also end a whole tag with three full stops, so those need a further sign that the text was cut.
+_DOTS_BEFORE_LINK = rf"({_TAG})\.\.\.((?:{_TO_THE_REST})+\s*)$"
+_LENGTH_LIMITS = pa.array([140, 280])  # Twitter's
 _QUOTES = {"'": "[\u2018\u2019]", '"': "[\u201c\u201d]"}
 _BYTES = r"""(?s)^b['"](.*)['"]$"""  # as Python prints an encoded text
 _HTML = r"</(p|a|span|div)>|<br ?/?>"
@@ -30,11 +33,8 @@ def restore_texts(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
     ['B&B #rain …']
     """
     texts = texts.cast(pa.large_string()).fill_null("")
-    data, offsets = text_bytes(texts)
-    # Few posts need any of this. Quotes and the ellipsis all start with one byte in UTF-8.
-    marks = np.flatnonzero(reduce(np.logical_or, (data == sign.encode()[0] for sign in "&<\\…")))
-    suspect = pc.ends_with(texts, "...").to_numpy(zero_copy_only=False)
-    suspect[np.searchsorted(offsets, marks, "right") - 1] = True
+    # Few posts need any of this. Curly quotes and the ellipsis all start with the byte E2 in UTF-8.
+    suspect = may_contain(texts, b"&", b"<", b"\\", b"\xe2", b"...")
     is_cut = pa.array(np.zeros(len(texts), bool))
     if not suspect.any():
         return texts, is_cut
@@ -49,10 +49,12 @@ def restore_texts(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
         some = pc.replace_with_mask(some, escaped, undone)
     for plain, curly in _QUOTES.items():
         some = pc.replace_substring_regex(some, curly, plain)
-    dotted = pc.and_(pc.starts_with(some, "RT @"), pc.ends_with(some, "..."))
+    is_limited = pc.or_(pc.starts_with(some, "RT @"), pc.is_in(pc.utf8_length(some), _LENGTH_LIMITS))
+    dotted = pc.and_(is_limited, pc.ends_with(some, "..."))
     some = pc.if_else(dotted, pc.utf8_replace_slice(some, -3, 1 << 30, "…"), some)
+    some = pc.replace_substring_regex(some, _DOTS_BEFORE_LINK, r"\1…\2")
     cut = pc.match_substring_regex(some, _CUT)
-    some = pc.replace_with_mask(some, cut, pc.replace_substring_regex(some.filter(cut), _CUT_TAG, "…"))
+    some = pc.replace_with_mask(some, cut, pc.replace_substring_regex(some.filter(cut), _TAG + _CUT, "…"))
     return pc.replace_with_mask(texts, suspect, some), pc.replace_with_mask(is_cut, suspect, cut)
 
 

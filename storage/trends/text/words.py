@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from firstsight.storage.trends.text.hashtags import hashtags, text_bytes
+from firstsight.storage.trends.text.hashtags import hashtags, may_contain, text_bytes
 from firstsight.storage.trends.text.topics import fold
 
 MIN_LETTERS = 3  # a judgement: shorter words are mostly particles, or what is left after an apostrophe
@@ -27,6 +27,10 @@ _URL = r"(?:https?://|\bwww\.|\b[a-z0-9][a-z0-9.-]*\.[a-z]{2,}/)[!-~\p{Latin}\p{
 _ADDRESS = r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+"
 _MENTION = r"\B[@\x{FF20}][\w\p{Latin}\p{Cyrillic}\p{Greek}]+(?:[.@-]\w+)*|\bu/[\w-]+"
 _LINKS = f"{_URL}|{_ADDRESS}|{_MENTION}"
+_MARKS = (b"<", b"@", b"/", b"www.", b"rt:")  # whatever those patterns match has one of these
+_LOWER_CASE = bytes(range(256)).lower()
+_NOT_LETTERS = bytes(code for code in range(128) if not chr(code).isalnum())
+_END = b"\xff"  # UTF-8 never has it
 # Zero-width joiners, soft hyphens and variation selectors do not end a word.
 _INVISIBLE = r"[\x{AD}\x{200C}\x{200D}\x{2060}\x{FE00}-\x{FE0F}]"
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces.
@@ -47,10 +51,7 @@ class SplitTexts:
 
     def __init__(self, texts: pa.Array) -> None:
         texts = pc.ascii_lower(texts.cast(pa.large_string()).fill_null(""))
-        data, offsets = text_bytes(texts)
-        has_tag = np.zeros(len(texts), bool)
-        has_tag[np.searchsorted(offsets, np.flatnonzero(data == ord("<")), "right") - 1] = True
-        texts = _where(pa.array(has_tag), texts, _without(_TAG))
+        texts = _where(pa.array(may_contain(texts, b"<")), texts, _without(_TAG))
         texts = _where(
             pc.or_(pc.starts_with(texts, "rt"), pc.starts_with(texts, " ")), texts, _without(_REPOST)
         )
@@ -94,6 +95,24 @@ class SplitTexts:
     def letters(self) -> pa.Array:
         """Each text's letters and digits, folded. Copies that differ only in trifles have the same."""
         return _join(self._pieces, _join(*self._runs))
+
+
+def letters(texts: pa.Array) -> pa.Array:
+    """The same as `SplitTexts.letters`, but quicker where the words are not needed.
+
+    A text in ASCII with no link, mention or markup need not be split: it only loses its other bytes.
+    """
+    texts = texts.cast(pa.large_string()).fill_null("")
+    is_plain = pc.and_not(pc.string_is_ascii(texts), may_contain(texts, *_MARKS))
+    pieces = (pa.scalar(piece, pa.large_binary()) for piece in (_END, b""))
+    ended = pc.binary_join_element_wise(pc.if_else(is_plain, texts, "").cast(pa.large_binary()), *pieces)
+    kept = text_bytes(ended)[0].tobytes().translate(_LOWER_CASE, _NOT_LETTERS)
+    ends = np.flatnonzero(np.frombuffer(kept, np.uint8) == _END[0]) - np.arange(len(texts))
+    buffers = pa.py_buffer(np.append(0, ends)), pa.py_buffer(kept.replace(_END, b""))
+    plain = pa.LargeStringArray.from_buffers(len(texts), *buffers)
+    if not (rest := pc.invert(is_plain)).true_count:
+        return plain
+    return pc.replace_with_mask(plain, rest, SplitTexts(texts.filter(rest)).letters())
 
 
 def _without(pattern: str) -> Callable[[pa.Array], pa.Array]:

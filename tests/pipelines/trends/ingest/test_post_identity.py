@@ -16,6 +16,10 @@ from support.dump_files import at, save, save_json
         ("id,time,text", "1,00:00,red #a", "1,00:00,blue #a", 2),
         ("id,time,text", "1,00:00,red", "1,00:00,tan", 2),
         ("id,time,text", "1,00:00,#a is a long wo…", "1,00:00,#a is a long word", 1),
+        ("id,time,text", "msg1,00:00,red #a", "msg1,00:00,blue #a", 2),
+        ("id,time,text", "msg1,00:00:05,#a", "msg1,00:00:06,#a", 2),
+        ("id,time,text", "msg1,00:00,#a", "msg1,00:00,#a", 1),
+        ("id,time,text", "1767900000000000256,00:00,red #a", "1767900000000000256,00:00,blue #a", 2),
         ("id,time,text,user", "1,00:00,#a,ann", "1,00:00,#a,bob", 2),
         ("id,time,text,chat", "1,00:00,#a,x", "1,00:00,#a,y", 2),
         ("id,time,text,chat", "1,00:00:05,#a,x", "1,00:00:05,#a edited,x", 1),
@@ -67,3 +71,9 @@ def test_ids_that_are_rounded_far_down_are_refused_and_the_advice_works(tmp_path
 def test_an_id_that_a_file_gives_to_two_texts_is_doubted_if_it_is_short_or_rounded(tmp_path, post_id, posts):
     rows = "".join(f"{post_id},{at(0)},{text} #a\n" for text in ("red", "blue", "red"))
     assert ingest(save(tmp_path / "x.csv", "id,time,text\n" + rows))["total"].values.tolist() == [posts]
+
+
+def test_a_true_id_that_a_float_could_hold_merges_across_exports(tmp_path):
+    rows = "id,time,text,user\n1767900000000000256,{0},#a,{1}\n1767900000000000257,{0},#a,{1}\n"
+    files = [save(tmp_path / f"{user}.csv", rows.format(at(0), user)) for user in ("ann", "4711")]
+    assert ingest(files)["total"].values.tolist() == [2]

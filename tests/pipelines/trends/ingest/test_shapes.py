@@ -224,3 +224,11 @@ def test_a_time_that_is_an_object_is_shown_and_can_be_read_by_its_format(tmp_pat
 def test_a_table_s_list_of_hashtags_is_added_and_its_markup_undone(tmp_path, text, tags, topics):
     file = save(tmp_path / "x.csv", f'time,text,hashtags\n{at(0)},"{text}","{tags}"\n')
     assert set(series(ingest(file, min_count=1))) == topics
+
+
+@pytest.mark.parametrize("flag", ["isPartial", "ispartial", "is_estimated", "HasGaps"])
+@pytest.mark.parametrize("cells", [("False", "True"), ("0", "1"), ("0.0", "1.0"), ("no", "yes")])
+def test_a_flag_is_no_topic_but_a_quiet_topic_is_one(tmp_path, flag, cells):
+    rows = "".join(f"{at(60 * n)},{n % 2},{2 * (n == 59)},{cells[n == 59]}\n" for n in range(60))
+    counts = ingest(save(tmp_path / "x.csv", f"date,island,is_it_over,{flag}\n{rows}"))
+    assert sorted(series(counts)) == ["is_it_over", "island"]
