@@ -4,6 +4,7 @@ import itertools
 import logging
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -140,7 +141,9 @@ def run_tasks(tasks: Sequence[Task], description: str) -> Iterator[Any]:
 def _persist_shared(tasks: Sequence[Task], client: "Client") -> list[Task]:
     """The tasks, with each shared value held by the cluster, which restores it if a worker dies."""
     shared = {arg for _, args in tasks for arg in args if isinstance(arg, Shared)}
-    held = {arg: client.persist(arg.node) for arg in shared}
+    with warnings.catch_warnings():  # a model is large, and is sent only this once
+        warnings.filterwarnings("ignore", "Sending large graph")
+        held = {arg: client.persist(arg.node) for arg in shared}
     return [(function, [held[a] if isinstance(a, Shared) else a for a in args]) for function, args in tasks]
 
 
