@@ -37,7 +37,7 @@ _RULES = {
 }
 _RULE_WARM_UPS = (1, 16, 64)
 # Boosting's settings did best of the few that were tried on the headlines before May.
-_BOOSTING = {"max_iter": 100, "learning_rate": 0.08, "min_samples_leaf": 60, "max_bins": 63}
+_BOOSTING = {"max_iter": 100, "learning_rate": 0.08, "min_samples_leaf": 60}
 _BOOSTING_WINDOWS = 60_000  # that lead to no trend; half are the likeliest by the prior, and half at random
 _OWN_OPTIONS = ("window", "history", "gamma", "persistence", "references", "warm_up", "theta", "vote_weight")
 
@@ -110,7 +110,7 @@ def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
 
     def learn(part: Subset) -> Any:
         fold, half = auto.training(part), _BOOSTING_WINDOWS // 2
-        trends, others = fold.examples
+        trends, others = fold.prior_examples
         others = others[np.argsort(-fold.prior(False)(signals, others), kind="stable")]
         rest = np.random.default_rng(seed).permutation(others[half:])[:half]
         windows = np.concatenate([trends, others[:half], rest])

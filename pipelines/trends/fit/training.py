@@ -58,7 +58,7 @@ class TrainingFold:
         return trends, others
 
     @cached_property
-    def _prior_examples(self) -> tuple[Indices, Indices]:
+    def prior_examples(self) -> tuple[Indices, Indices]:
         """Without the trends that are still going on, which would teach the prior that much is no trend."""
         trends, others = self.examples
         apart = others[~self.labels.in_aftermath[others]]
@@ -120,7 +120,7 @@ class TrainingFold:
     @cached_property
     def _regression_examples(self) -> tuple[Indices, NDArray[np.float64]]:
         """Windows and their weights: trends, the others that look most like them, and a few of the rest."""
-        trends, others = self._prior_examples
+        trends, others = self.prior_examples
         others = others[np.argsort(-self._ranker(self._signals, others), kind="stable")]
         strata = trends, *np.split(others, np.multiply(_STRATA, _MAX_EXAMPLES))
         chosen = [self._random().permutation(stratum)[:_MAX_EXAMPLES] for stratum in strata]
@@ -147,7 +147,7 @@ class TrainingFold:
 
     @cached_property
     def _ranker(self) -> AdditiveModel:
-        trends, others = self._prior_examples
+        trends, others = self.prior_examples
         # A late alert is worth nothing to it, unless that trend gave no other warning.
         event, is_early = self.labels.event[trends], self.labels.lead[trends] >= 0
         trends = trends[is_early | (np.bincount(event, is_early)[event] < _MIN_EARLY_WINDOWS)]
