@@ -57,7 +57,7 @@ def with_older_windows(
         replace(
             model,
             scorer=replace(model.scorer, library=library),
-            references=References(*(column[named] for column in references)),
+            references=References._make(column[named] for column in references),
         ),
         np.concatenate([curves, stored["reference_count"].values])[named],
     )
@@ -93,7 +93,7 @@ def _in_terms_of(model: TrendModel, old: TrendModel, first_trend: int) -> Librar
         library,
         windows=library.windows._replace(points=points),
         trend=np.where(library.trend == NO_TREND, NO_TREND, library.trend + first_trend).astype(np.int32),
-        residual=np.float32(outcomes - line[0] - points @ line[1:]),
+        residual=(outcomes - line[0] - points @ line[1:]).astype(np.float32),
     )
 
 

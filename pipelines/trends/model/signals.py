@@ -126,7 +126,8 @@ class SignalConfig:
 
     def _describe(self, cells: Cells, keys: NDArray[Any], name: str) -> list[NDArray[Any]]:
         day, week = (*self.cycles[:1], 0)[0], (0, *self.cycles)[-1]
-        by_span = describe(*self._arguments(cells, keys, name), day)
+        arguments = (*self._arguments(cells, keys, name), day)
+        by_span = describe(*arguments)
         before = keys - _CONTEXT_SPAN
         usual = cells.usual(before, self.baseline, name)
         context = [usual, cells.usual(before, max(self.baseline // 4, 1), name)]

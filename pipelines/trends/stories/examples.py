@@ -55,7 +55,7 @@ def choose_examples(
         is_same_author = (author[order] == author[order[best]]) & (author[order] != 0)
         np.maximum(likeness, _VARIETY * overlap + _SAME_AUTHOR * is_same_author, out=likeness)
         likeness[best] = np.inf
-    return members[order[chosen]]
+    return np.asarray(members[order[chosen]])
 
 
 def tidy(text: str) -> str:
