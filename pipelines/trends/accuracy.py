@@ -13,6 +13,7 @@ Figure = tuple[float, float, float]
 """A value, and the low and high ends of its interval."""
 
 _Z = 1.96  # standard errors either side, for 95%
+_MIN_DIFFERENCES = 6  # trends with unequal leads; with fewer, even a clean sweep fails a sign test at 5%
 _UNKNOWN = (np.nan, np.nan, np.nan)
 _TITLES = {
     "auto": "the model",
@@ -94,7 +95,8 @@ def backtest_answer(dataset: xr.Dataset) -> str:
     rival = max(peers, key=lambda at: leads[at].mean())
     winner, loser = (0, rival) if leads[0].mean() >= leads[rival].mean() else (rival, 0)
     trends, title = f"{dataset.sizes['event']:,} held-out trends", name(winner)[0].upper() + name(winner)[1:]
-    if mean(leads[winner] - leads[loser])[1] > 0:
+    gains = leads[winner] - leads[loser]
+    if mean(gains)[1] > 0 and np.count_nonzero(gains) >= _MIN_DIFFERENCES:
         verdict = f"{title} wins, and {trends} are enough to tell."
     else:
         verdict = (

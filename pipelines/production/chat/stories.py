@@ -17,6 +17,7 @@ from firstsight.pipelines.show import show
 from firstsight.pipelines.show_settings import ShortList
 from firstsight.pipelines.trends.run_steps import CHAT_FOLDER
 from firstsight.pipelines.trends.scan.stories import stories
+from firstsight.pipelines.trends.stories.grouping import IDLE
 from firstsight.pipelines.trends.stories.pages import keep_story_ids
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.drafts import read_attrs
@@ -123,7 +124,8 @@ def post_new_stories(out: str, webhook: Webhook, settings: ShortList) -> Posted:
         record.model = scores.attrs["settings"]["model"]
         since = pd.Timestamp(record.checked) - max(STILL_NEWS, horizon)
         margin = scores.attrs["cooldown"] * bucket
-        record.known = [known for known in record.known if pd.Timestamp(known.last_alert) + margin >= since]
+        oldest = since - max(margin, IDLE * horizon)  # a story is remembered while an alert may still join it
+        record.known = [known for known in record.known if pd.Timestamp(known.last_alert) >= oldest]
 
         count, faults = 0, []
         for story, known in _due(_unmuted(store, since, settings), record, margin):

@@ -130,7 +130,8 @@ class History:
         onsets = derive_onsets(counts, settings, config) if table is None else match_onsets(table, counts)
         if config.authors:
             with_texts = brings_texts(counts, onsets, config)
-            config = replace(config, texts=bool(2 * with_texts.sum() > len(onsets)))
+            in_period = with_texts[_whole(counts).holds_onsets(onsets)]  # nothing is known of the others
+            config = replace(config, texts=bool(2 * in_period.sum() > len(in_period)))
             onsets = onsets.take(with_texts) if config.texts and not onsets.given else onsets
         horizon = _horizon(counts, onsets, settings)
         if verdicts is not None:

@@ -20,7 +20,7 @@ def excerpts(source: Input, alerts: pd.DataFrame, spans: NDArray[np.intp]) -> ND
     """
     check_visible(source.store)
     dataset, chunks = source.dataset, _CHUNKS | source.chunks
-    rows = pd.Index(dataset["topic"].values.astype(object)).get_indexer(pd.Index(alerts["topic"]))
+    rows = pd.Index(list(map(str, dataset["topic"].values))).get_indexer(pd.Index(alerts["topic"]))
     steps = dataset.get_index("time").get_indexer(pd.Index(alerts["time"]))
     if (missing := (rows < 0) | (steps < 0)).any():
         raise InputError(

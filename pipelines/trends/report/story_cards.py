@@ -127,6 +127,8 @@ def _onset(alert: Any, now: Present) -> str:
     if pd.notna(alert.lead):
         gap, side = abs(alert.lead.total_seconds()), "after" if alert.lead > timedelta(0) else "before"
         return f"The trend began {f'{spell_seconds(gap)} {side}' if gap else 'with'} the alert"
+    if pd.isna(alert.time_to_onset):
+        return ""
     if not (latest := alert.time_to_onset_high.total_seconds()) > 0:
         return "If it is a trend, it had probably begun by the alert"
     return f"An onset {'is' if now.is_open(alert.time) else 'was'} expected within {spell_seconds(latest)}"

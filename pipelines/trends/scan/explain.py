@@ -66,7 +66,9 @@ def _sizes(model: TrendModel, cells: Cells, keys: NDArray[Any]) -> dict[str, NDA
     if model.config.authors:
         spans = np.less_equal(AUTHOR_SPANS, horizon)
         distinct = model.config.distinct_authors(cells, keys)[spans].max(axis=0, initial=1)
-        authors = np.maximum(distinct, cells.sums(keys, horizon, "authors"))
+        # In a store that has authors only for some dumps, the others' cells have no recent authors.
+        is_known = cells.columns["recent_authors"][cells.index.searchsorted(keys, "right") - 1].any(axis=1)
+        authors[is_known] = np.maximum(distinct, cells.sums(keys, horizon, "authors"))[is_known]
     usual = horizon * cells.usual(keys - horizon, model.config.baseline)
     return {"posts": cells.sums(keys, horizon), "authors": authors, "usual": usual}
 
@@ -77,8 +79,7 @@ def _ask_library(model: TrendModel, windows: Windows, excess: NDArray[Any]) -> p
     low, median, high = (
         np.expm1(np.maximum(library.forecast(windows, neighbors, _LEVELS), 0)) * model.config.unit
     )
-    nearest = np.take_along_axis(rows, np.argsort(distances, axis=1, kind="stable")[:, :_WAIT_TRENDS], axis=1)
-    waits = np.quantile(np.maximum(library.lead[nearest], 0), _LEVELS, axis=1, method="weibull")
+    waits = _waits(library.lead[rows], distances)
     soonest, wait, latest = np.round(waits * model.bin_seconds).astype("m8[s]").astype("m8[ns]")
     # Laplace's rule of succession: the neighbours stand for only so many bursts, which bounds the certainty.
     chance, bursts = (
@@ -99,6 +100,20 @@ def _ask_library(model: TrendModel, windows: Windows, excess: NDArray[Any]) -> p
             **{f"neighbor_{name}.{at}": v for name, table in named.items() for at, v in enumerate(table.T)},
         }
     )
+
+
+def _waits(leads: NDArray[Any], distances: NDArray[Any]) -> NDArray[np.float64]:
+    """(level, alert): the buckets that the nearest trends took to their onsets, from (alert, trend) arrays.
+
+    The trends of an alert's own burst are infinitely far, and are left out. With no others, it is NaN.
+    """
+    nearest = np.argsort(distances, axis=1, kind="stable")[:, :_WAIT_TRENDS]
+    leads = np.maximum(np.take_along_axis(leads, nearest, axis=1), 0)
+    sizes = np.minimum(np.isfinite(distances).sum(axis=1), _WAIT_TRENDS)
+    waits = np.full((len(_LEVELS), len(sizes)), np.nan)
+    for size in np.setdiff1d(sizes, [0]):
+        waits[:, sizes == size] = np.quantile(leads[sizes == size, :size], _LEVELS, axis=1, method="weibull")
+    return waits
 
 
 def _past_trends(

@@ -97,6 +97,9 @@ def test_the_table_opens_with_who_wins_and_whether_that_is_clear(result):
     assert opening(auto=600, ratio=3000).startswith("The ratio rule wins")
     assert "too few to tell" in opening(auto=uneven, boosting=1400)
     assert "false alerts a day" in opening(auto=1)
+    few = result.isel(event=slice(3)).copy(deep=True)
+    few["lead"][0], few["lead"][1:] = 600, 0
+    assert "3 held-out trends are too few" in backtest_table(few).splitlines()[0]
 
 
 def test_too_few_trends_are_one_error(tmp_path):

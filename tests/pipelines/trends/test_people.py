@@ -49,6 +49,22 @@ def test_only_the_flood_of_many_people_writing_is_a_trend(counts, onsets):
     assert {"authors_volume_8", "distinct_volume_24"} <= set(model["feature"].values)
 
 
+@pytest.mark.parametrize("period", [{"until": START + 650 * BUCKET}, {"since": START + 800 * BUCKET}])
+def test_a_pasted_text_stays_quiet_when_most_listed_trends_lie_outside_the_fit(counts, period):
+    assert alerted(counts, trends.fit(counts, ONSETS, **period)) & {"pasted", "genuine"} == {"genuine"}
+
+
+def test_alerts_have_no_authors_where_their_dump_named_none(tmp_path):
+    early = POSTS["time"] < (cut := START + 630 * BUCKET)
+    (dumps := tmp_path / "dumps").mkdir()
+    POSTS[early].drop(columns="author").to_csv(dumps / "early.csv", index=False)
+    POSTS[~early].to_csv(dumps / "late.csv", index=False)
+    counts = trends.ingest(dumps, tmp_path / "counts.zarr", **WORDS)
+    alerts = trends.alerts(trends.scan(counts, trends.fit(counts, ONSETS), tmp_path / "scores.zarr"))
+    assert alerts["authors"].isna().tolist() == (alerts["time"] < cut).tolist()
+    assert 0 < alerts["authors"].count() < len(alerts)
+
+
 def test_a_model_that_knows_authors_refuses_counts_without_them(counts):
     with pytest.raises(ValueError, match="has no authors"):
         trends.scan(counts[["count"]], trends.fit(counts, ONSETS))

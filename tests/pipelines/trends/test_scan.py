@@ -217,6 +217,21 @@ def test_no_window_votes_on_its_own_burst(any_model):
     assert abs(after - before).max() > 0.1
 
 
+def test_an_alerts_wait_does_not_come_from_its_own_trend(model, tmp_path):
+    counts, onsets = world(0)
+    topic, onset = onsets.iloc[0]
+    changed = model.copy(deep=True)
+    changed["example_lead"].values[(changed["example_topic"] == topic) & (changed["example_trend"] >= 0)] = 99
+    before, after = (
+        alerts(scan(counts, each, tmp_path / name)) for name, each in (("before", model), ("after", changed))
+    )
+    is_own = (before["topic"] == topic) & (abs(before["time"] - onset) <= 12 * BIN)
+    is_same = before["time_to_onset_high"] == after["time_to_onset_high"]
+    assert is_own.any()
+    assert is_same[is_own].all()
+    assert not is_same.all()
+
+
 def test_alerts_give_their_size_so_far_and_a_forecast_that_holds(model, tmp_path):
     counts = world(3, topics=300, trends=200)[0]
     found, horizon = alerts(scan(counts, model, tmp_path / "out")), model.attrs["horizon"]
