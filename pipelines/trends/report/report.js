@@ -51,7 +51,7 @@ function post([text, time, link]) {
 function describe(place, story, posts) {
   const outlook = [["Outlook", story.forecast], [story.forecast ? "" : "Outlook", story.chance]];
   const facts = [["So far", story.size], ...outlook, ["Rose like", story.like]].filter(([, text]) => text);
-  const bold = (text) => text.split(/^([\d,]+(?:%| posts?))/).map((part, at) => (at % 2 ? make("b", {}, part) : part));
+  const bold = (text) => text.split(/^([\d,.]+(?:%| posts?))/).map((part, at) => (at % 2 ? make("b", {}, part) : part));
   place.querySelector(".meta").replaceChildren(...meta(story));
   place.querySelector(".facts").replaceChildren(...facts.flatMap(([name, text]) => [make("dt", {}, name), make("dd", {}, ...bold(text))]));
   place.querySelector(".posts").replaceChildren(...posts.map(post));

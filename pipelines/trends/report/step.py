@@ -21,7 +21,7 @@ from firstsight.pipelines.trends.report.shapes import shapes
 from firstsight.pipelines.trends.report.story_cards import Present, cards, choose, with_verdicts
 from firstsight.pipelines.trends.scan.stories import stories
 from firstsight.pipelines.trends.settings import ReportSettings
-from firstsight.pipelines.trends.stories.listing import counted
+from firstsight.pipelines.trends.stories.listing import counted, spell_horizon
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import BACKTEST, COUNTS, MODEL, SCORES
@@ -75,7 +75,7 @@ def report(
         name=_data_name(counted_posts),
         about=_about(source.dataset, counted_posts, now),
         end=_spell_time(now.end),
-        horizon=format_duration(now.horizon),
+        horizon=spell_horizon(now.horizon),
         tally=_tally(every, len(listed), settings.recent),
         news={
             "stories": cards(listed, alerts, drawn, now),

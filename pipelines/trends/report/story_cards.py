@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from firstsight.pipelines.runtime.settings import format_duration, spell_seconds
+from firstsight.pipelines.runtime.settings import spell_seconds
 from firstsight.pipelines.trends.report.alert_charts import AlertCharts, spell_day
 from firstsight.pipelines.trends.stories import listing
 from firstsight.storage.errors import InputError
@@ -79,7 +79,6 @@ def _story(story: Any, alerts: list[Any], now: Present) -> dict[str, Any]:
         telling = [alerts[lead]] if now.is_open(alerts[lead].time) else still_open
         state = "past its peak" if all(alert.faded for alert in telling) else "rising"
     posts = zip(story.example_text, story.example_time, story.example_link, strict=True)
-    brief = [(story.posts, "post", ""), (story.authors, "author", ""), (story.forecast, "post", " forecast")]
     return {
         "id": story.id,
         "title": story.title,
@@ -87,7 +86,7 @@ def _story(story: Any, alerts: list[Any], now: Present) -> dict[str, Any]:
         "day": spell_day(story.time),
         "state": state,
         "verdict": " and ".join(sorted(verdicts)),
-        "brief": [listing.counted(number, noun) + end for number, noun, end in brief if pd.notna(number)],
+        "brief": _brief(story),
         "size": listing.size(story),
         "forecast": listing.forecast(story, now.horizon),
         "chance": listing.chance(story),
@@ -96,6 +95,16 @@ def _story(story: Any, alerts: list[Any], now: Present) -> dict[str, Any]:
         "lead": lead,
         "alerts": [_alert(alert, story.time, now) for alert in alerts],
     }
+
+
+def _brief(story: Any) -> list[str]:
+    """The figures in a story's row of the list."""
+    parts = [
+        pd.notna(story.posts) and listing.in_posts(story.posts, story),
+        pd.notna(story.authors) and listing.counted(story.authors, "author"),
+        pd.notna(story.forecast) and f"{listing.in_posts(story.forecast, story)} forecast",
+    ]
+    return [part for part in parts if part]
 
 
 def _alert(alert: Any, first: pd.Timestamp, now: Present) -> dict[str, Any]:
@@ -119,8 +128,8 @@ def _clock(time: Any, first: pd.Timestamp) -> str:
 def _outcome(alert: Any, now: Present) -> str:
     if pd.isna(alert.followed):
         return ""
-    span = f" in the next {format_duration(now.horizon)}" * pd.isna(alert.forecast)
-    return f"{listing.counted(alert.followed, 'post')} followed{span}"
+    span = f" in the next {listing.spell_horizon(now.horizon)}" * pd.isna(alert.forecast)
+    return f"{listing.in_posts(alert.followed, alert)} followed{span}"
 
 
 def _onset(alert: Any, now: Present) -> str:

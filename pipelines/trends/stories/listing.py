@@ -6,6 +6,7 @@ Each phrase takes the row of a story or of an alert, and is empty where its figu
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from firstsight.pipelines.reports.exports import printable
@@ -42,13 +43,14 @@ def size(story: Any) -> str:
     """As in "45 posts by 30 authors, 40 distinct texts; usually 3 posts"."""
     if pd.isna(story.posts):
         return ""
-    phrase = counted(story.posts, "post")
+    phrase = in_posts(story.posts, story)
     if pd.notna(story.authors):
         phrase += f" by {counted(story.authors, 'author')}"
     if pd.notna(texts := getattr(story, "texts", float("nan"))):
         phrase += f", {counted(texts, 'distinct text')}"
     if pd.notna(story.usual):
-        phrase += f"; usually {'fewer than 1 post' if story.usual < 1 else counted(story.usual, 'post')}"
+        is_rare = story.usual < 1 and not story.posts % 1 > 0
+        phrase += f"; usually {'fewer than 1 post' if is_rare else in_posts(story.usual, story)}"
     return phrase
 
 
@@ -60,10 +62,10 @@ def forecast(story: Any, horizon: timedelta) -> str:
     if pd.isna(story.forecast):
         return ""
     lead, _, others = getattr(story, "topics", "").partition(", ")
-    posts = counted(story.forecast, "post") + f' on "{lead}"' * (bool(others) and story.alerts > 1)
+    posts = in_posts(story.forecast, story) + f' on "{lead}"' * (bool(others) and story.alerts > 1)
     return (
-        f"{posts} forecast in the {format_duration(horizon)} after the alert "
-        f"({story.forecast_low:,.0f} to {story.forecast_high:,.0f})"
+        f"{posts} forecast in the {spell_horizon(horizon)} after the alert "
+        f"({_amount(story.forecast_low, story)} to {_amount(story.forecast_high, story)})"
     )
 
 
@@ -72,6 +74,28 @@ def chance(story: Any) -> str:
     if pd.isna(story.probability):
         return ""
     return f"{min(max(story.probability, 0.01), 0.99):.0%} chance of a trend"
+
+
+def spell_horizon(horizon: timedelta) -> str:
+    """A horizon that was chosen from the data is rarely a whole number of hours.
+
+    >>> [spell_horizon(timedelta(minutes=minutes)) for minutes in (90, 180, 1600)]
+    ['90min', '3h', '26h 40min']
+    """
+    hours, rest = divmod(horizon, timedelta(hours=1))
+    return f"{hours}h {format_duration(rest)}" if hours > 1 and rest else format_duration(horizon)
+
+
+def in_posts(number: float, story: Any) -> str:
+    """One of a story's figures, as in "45 posts"."""
+    return f"{(amount := _amount(number, story))} {'post' if amount == '1' else 'posts'}"
+
+
+def _amount(number: float, story: Any) -> str:
+    """Whole, unless the story's counts are themselves fractions, such as shares, which would round to 0."""
+    if story.posts % 1 > 0 and number < 10:
+        return np.format_float_positional(number, 2, fractional=False, trim="-")
+    return f"{number:,.0f}"
 
 
 def counted(number: float, noun: str) -> str:

@@ -9,6 +9,8 @@ from firstsight.pipelines.trends.report.alert_charts import _extents
 from firstsight.pipelines.trends.report.shapes import cluster_curves
 from firstsight.storage.store.inputs import open_any
 
+from support.made_up import world
+
 BUCKET = pd.Timedelta("2min")
 
 
@@ -117,3 +119,12 @@ def test_a_report_replaces_only_a_report_and_needs_the_model_that_scanned(trend_
         trends.report(
             *stores[:2], trends.fit(trend_run.counts, trend_run.onsets, window=5), out=tmp_path / "b.html"
         )
+
+
+def test_numbered_topics_and_shares_give_a_page_with_their_own_figures(tmp_path):
+    shares = world(0)[0].assign_coords(topic=np.arange(60)) / 10_000
+    trends.scan(shares, model := trends.fit(shares), scores := tmp_path / "scores.zarr")
+    trends.report(scores, shares, model, out=tmp_path / "report.html")
+    page, story = (tmp_path / "report.html").read_text(), trends.stories(scores).iloc[0]
+    assert f"{story['posts']:.2g} posts; usually {story['usual']:.2g} posts" in page
+    assert f"({story['forecast_low']:.2g} to {story['forecast_high']:.2g})" in page
