@@ -133,7 +133,7 @@ class History:
             in_period = with_texts[_whole(counts).holds_onsets(onsets)]  # nothing is known of the others
             config = replace(config, texts=bool(2 * in_period.sum() > len(in_period)))
             onsets = onsets.take(with_texts) if config.texts and not onsets.given else onsets
-        horizon = _horizon(counts, onsets, settings)
+        horizon = _horizon(counts, onsets, settings, config.unit)
         if verdicts is not None:
             onsets = apply_verdicts(onsets, verdicts, counts, horizon)
         inside = np.flatnonzero(_whole(counts).holds_onsets(onsets))
@@ -238,7 +238,7 @@ def _usual_horizon(counts: Counts) -> int:
     return counts.clock.buckets(3 * 3600, 7, 90)
 
 
-def _horizon(counts: Counts, onsets: Onsets, settings: TrendFitSettings) -> int:
+def _horizon(counts: Counts, onsets: Onsets, settings: TrendFitSettings, unit: float) -> int:
     """Three hours, or as long as four in five of the given trends took to build up.
 
     A run-up can be no longer than the history before it, so each counts in proportion to that.
@@ -248,7 +248,7 @@ def _horizon(counts: Counts, onsets: Onsets, settings: TrendFitSettings) -> int:
     onsets = onsets.take(_whole(counts).holds_onsets(onsets))
     if not (onsets.given and len(onsets)):
         return _usual_horizon(counts)
-    lengths = run_ups(counts, onsets)
+    lengths = run_ups(counts, onsets, unit)
     return max(
         _usual_horizon(counts), int(np.quantile(lengths, 0.8, weights=onsets.step, method="inverted_cdf"))
     )

@@ -31,13 +31,10 @@ OnsetsLike = pd.DataFrame | PathLike | None
 _MULTIPLE, _MIN_POSTS, _MIN_AUTHORS = 5.0, 20, 8
 _MIN_RANKED_POSTS = 5  # for a topic to count as one of the busiest, however quiet the others are
 _MIN_BASELINE = 8  # known buckets, for a multiple of them to mean something
-_MIN_TEXT_SHARE = (
-    1 / 3
-)  # of the authors that a trend adds: it must add as many texts, to be many people writing
+_MIN_TEXT_SHARE = 1 / 3  # new texts for each new author, for a trend to be many people writing
 _LONGEST_RUN_UP = 160  # buckets; the longest in the Twitter and news sets
-_LEVEL_BUCKETS = (
-    24  # of silence are added to a topic's earlier history, so that a short one shows a low level
-)
+_LEVEL_BUCKETS = 24  # of silence are added to an earlier history, so that a short one shows a low level
+_MIN_RUN_UP_RATE = 0.1  # posts a bucket; 0.25 gave the same horizons on Twitter, news and the front page
 
 
 @dataclass(frozen=True)
@@ -149,21 +146,23 @@ def brings_texts(counts: Counts, onsets: Onsets, config: SignalConfig) -> NDArra
     return np.asarray(shares[at] >= _MIN_TEXT_SHARE)
 
 
-def run_ups(counts: Counts, onsets: Onsets) -> NDArray[np.int64]:
+def run_ups(counts: Counts, onsets: Onsets, unit: float) -> NDArray[np.int64]:
     """For how many buckets before each onset its topic had, on balance, over twice its earlier level.
 
-    That is a CUSUM estimate of the change point. A topic with no earlier history has a level of 0.
+    That is a CUSUM estimate of the change point. A topic that was silent must also keep up a trickle, or
+    its whole silence would count. `unit` is what stands for one post.
     """
     keys = onsets.topic * TOPIC_STRIDE + np.ceil(onsets.step).astype(int) - 1
-    lengths, at = read_lead_ups(counts, keys, 1, _run_up, 2 * _LONGEST_RUN_UP)
+    lengths, at = read_lead_ups(counts, keys, 1, partial(_run_up, unit), 2 * _LONGEST_RUN_UP)
     return np.asarray(lengths[at], np.int64)
 
 
-def _run_up(cells: Cells, keys: NDArray[Any]) -> NDArray[Any]:
+def _run_up(unit: float, cells: Cells, keys: NDArray[Any]) -> NDArray[Any]:
     earlier = keys - _LONGEST_RUN_UP
     level = cells.sums(earlier, _LONGEST_RUN_UP) / (cells.buckets(earlier, _LONGEST_RUN_UP) + _LEVEL_BUCKETS)
     widths, cells = range(1, _LONGEST_RUN_UP + 1), cells.of_topics(keys // TOPIC_STRIDE)
-    excess = np.array([cells.sums(keys, n) - 2 * level * cells.buckets(keys, n) for n in widths])
+    bar = np.maximum(2 * level, _MIN_RUN_UP_RATE * unit)
+    excess = np.array([cells.sums(keys, n) - bar * cells.buckets(keys, n) for n in widths])
     lengths = np.minimum(_LONGEST_RUN_UP - excess[::-1].argmax(axis=0), keys % TOPIC_STRIDE + 1)
     return np.where(excess.max(axis=0, initial=0) > 0, lengths, 0)
 

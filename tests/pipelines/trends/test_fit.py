@@ -162,6 +162,16 @@ def test_settings_that_are_given_are_kept():
     assert (model.sizes["example"], model.sizes["step"], model.attrs["horizon"]) == (200, 30, 12)
 
 
+@pytest.mark.parametrize(("run_up", "horizon"), [(5, 18), (40, 40)])
+def test_the_horizon_is_three_hours_or_the_run_up_and_never_the_silence_before_it(run_up, horizon):
+    values, steps = np.zeros((20, 700), int), 300 + 35 * np.arange(10)
+    values[10:] = np.random.default_rng(0).poisson(2, (10, 700))
+    for row, step in enumerate(steps):
+        values[row, step - run_up : step + 5] = np.arange(run_up + 5) + 5
+    onsets = pd.DataFrame({"topic": [f"tag{row}" for row in range(10)], "onset": START + steps * BIN})
+    assert fit(as_counts(values), onsets).attrs["horizon"] == horizon
+
+
 def test_the_order_of_topic_rows_changes_nothing():
     counts, onsets = world(0, steps=200)
     shuffled = counts.isel(topic=np.random.default_rng(0).permutation(60))
