@@ -1,7 +1,8 @@
 """The rate of `images ingest` beside that of the bare model, on the same cores.
 
-Ingest goes from JPEG files to a finished store. The bare model is given ready tensors, and runs in the
-better of two ways. Both are loaded before the clock starts. It needs the extra `encoders`.
+Ingest goes from JPEG files to a finished store. The bare model is given ready tensors, and runs in
+float32 on the processor, in the better of two ways. Both are loaded before the clock starts.
+It needs the extra `encoders`.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from dask.system import CPU_COUNT
 from PIL import Image
 
 from firstsight import images
+from firstsight.pipelines.images.encoders.loading import load_model
 from firstsight.pipelines.images.encoders.pictures import picture_encoder
 from firstsight.pipelines.images.ingest.encoding import BATCH
 from firstsight.pipelines.images.settings import EncoderSettings
@@ -49,13 +51,15 @@ def main():
     loading = time.perf_counter() - start
     import torch
 
+    model = load_model(options.encoder)[0]
+    forward = getattr(model, "get_image_features", model.forward)
     tensors = torch.randn(options.pictures, 3, encoder.size, encoder.size)
 
     def bare(share, threads):
         torch.set_num_threads(threads)
         with torch.inference_mode():
             for batch in share.split(BATCH):
-                encoder.forward(pixel_values=batch)
+                forward(pixel_values=batch)
 
     def side_by_side():
         with ThreadPoolExecutor(options.workers) as pool:
@@ -84,7 +88,7 @@ def main():
     print(f"{timing.machine()}; torch {torch.__version__}. Loading the encoder took {loading:.0f} s.")
     timing.table(
         f"{options.pictures} JPEGs, {options.width} pixels wide and {size / 1000:.0f} kB each; "
-        f"{encoder.attribute}; {options.workers} cores",
+        f"{encoder.attribute}; {options.workers} cores; ingest in {encoder.precision.dtype}",
         ["Way", "Pictures a second", "Of the bare rate", "CPU ms a picture"],
         [
             (

@@ -18,6 +18,7 @@ from firstsight.pipelines.images.encoders.loading import (
     load_once,
     weights_digest,
 )
+from firstsight.pipelines.images.encoders.precision import Precision, fastest_precision
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.images.pixels import decode
@@ -35,6 +36,7 @@ class PictureEncoder:
     Attributes:
         tag: A fingerprint of all that decides the features.
         attribute: What a store records as its `encoder`.
+        precision: Where and how the model runs. It is no part of the tag, since features agree across it.
     """
 
     def __init__(self, name: str, size: int | None) -> None:
@@ -56,11 +58,12 @@ class PictureEncoder:
             self.model.config.mask_ratio = 0.0
         self.size = size or _default_size(self._processor)
 
-        probe = np.random.default_rng(0).integers(0, 256, (self.size, self.size, 3), np.uint8)
-        batch = self._preprocess([probe, probe])
-        if batch.shape != (2, 3, self.size, self.size):
+        probe, *others = _probes(self.size)
+        batch = self._preprocess([probe, probe, *others])
+        if batch.shape[1:] != (3, self.size, self.size):
             raise self._refusal("does not take a picture as one square of pixels")
-        (first, second), pooling = self._pool(batch)
+        exact, pooling = self._pool(batch, Precision())
+        first, second = exact[:2]
         if np.linalg.norm(first - second) > _ROUNDING * np.linalg.norm(first):
             raise self._refusal("gives the same picture other features each time")
         self.dims = len(first)
@@ -76,6 +79,7 @@ class PictureEncoder:
         weights = weights_digest(self.model, untrained)
         self.tag = fingerprint(_METHOD_VERSION, weights, self.size, mean, deviation, *unusual)[:TAG_LENGTH]
         self.attribute = encoder_attribute(name, self.size, self.tag)
+        self.precision = fastest_precision(self.model, lambda one: self._pool(batch[1:], one)[0], exact[1:])
 
     def pixels(self, content: bytes) -> NDArray[np.uint8]:
         """A picture file as the model takes it: shape (size, size, 3)."""
@@ -84,23 +88,23 @@ class PictureEncoder:
 
     def encode(self, pixels: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
         """Shape (picture, dim)."""
-        return self._pool(self._preprocess(pixels))[0]
+        batch = self._preprocess(pixels)
+        features = self._pool(batch, self.precision)[0]
+        if (overflowed := ~np.isfinite(features).all(axis=1)).any():  # float16 ends at 65,504
+            features[overflowed] = self._pool(batch, Precision(self.precision.device))[0][overflowed]
+        return features
 
     def _preprocess(self, pixels: Sequence[NDArray[np.uint8]]) -> Any:
         pictures = [Image.fromarray(picture) for picture in pixels]
         done = self._processor(pictures, do_resize=False, do_center_crop=False, return_tensors="pt")
         return done["pixel_values"].float()
 
-    def _pool(self, batch: Any) -> tuple[NDArray[np.float32], str]:
+    def _pool(self, batch: Any, precision: Precision) -> tuple[NDArray[np.float32], str]:
         """The model's pooled output, or else its class token, or else its mean patch; and which it is."""
-        import torch
-
-        torch.set_num_threads(1)  # Dask supplies the parallelism
-        with torch.inference_mode():
-            output = self.forward(pixel_values=batch)
+        output = precision.run(self.forward, batch)
         if self._trained_pooler and (pooled := getattr(output, "pooler_output", None)) is not None:
-            return np.array(pooled.flatten(1).numpy()), "pooler"
-        hidden = getattr(output, "last_hidden_state", torch.zeros(0)).numpy()
+            return np.array(pooled.flatten(1).float().cpu().numpy()), "pooler"
+        hidden = getattr(output, "last_hidden_state", batch.new_zeros(0)).float().cpu().numpy()
         if hidden.ndim == 3:  # (picture, token, dim)
             return (np.array(hidden[:, 0]), "token") if self._has_class_token else (hidden.mean(1), "mean")
         if hidden.ndim == 4 and hidden.shape[2] == hidden.shape[3]:  # (picture, dim, row, column)
@@ -119,6 +123,13 @@ class PictureEncoder:
 
 def picture_encoder(name: str, size: int | None) -> PictureEncoder:
     return load_once(PictureEncoder, name, size, purpose="Encoding pictures")
+
+
+def _probes(size: int) -> list[NDArray[np.uint8]]:
+    """Pictures to try a model on: noise, and smooth shapes that are more like photographs."""
+    random = np.random.default_rng(0)
+    grids = (Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8)) for side in (size, 3, 12))
+    return [np.asarray(grid.resize((size, size), Image.Resampling.BICUBIC)) for grid in grids]
 
 
 def _default_size(processor: Any) -> int:

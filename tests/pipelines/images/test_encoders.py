@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 
 from firstsight import InputError, images
-from firstsight.pipelines.images.encoders import name_vectors
-from firstsight.pipelines.images.encoders.pictures import picture_encoder
+from firstsight.pipelines.images.encoders import name_vectors, precision
+from firstsight.pipelines.images.encoders.pictures import PictureEncoder, picture_encoder
+from firstsight.pipelines.images.encoders.precision import Precision
 from firstsight.pipelines.images.encoders.text import embed_texts
 
 pytestmark = pytest.mark.encoders
@@ -52,7 +53,8 @@ def save(folder, architecture, config, processor):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_features_are_those_of_the_models_own_steps(architecture, tmp_path):
+def test_features_are_those_of_the_models_own_steps(architecture, tmp_path, monkeypatch):
+    monkeypatch.setattr(precision, "candidates", list)
     config, processor, pool = ARCHITECTURES[architecture]
     model, processor = save(tmp_path / "model", architecture, config, processor)
     model.config.mask_ratio = 0.0
@@ -76,6 +78,38 @@ def test_a_model_that_gives_random_features_is_refused(tmp_path, monkeypatch):
     )
     with pytest.raises(InputError, match="other features each time"):
         picture_encoder(str(tmp_path), 64)
+
+
+def test_sixteen_bits_are_used_only_where_they_keep_the_features_and_the_tag(monkeypatch, caplog):
+    def encoder(name, *candidates):
+        monkeypatch.setattr(precision, "candidates", lambda: candidates)
+        return PictureEncoder(name, 112)
+
+    half, pixels = (
+        Precision("cpu", "bfloat16"),
+        [np.asarray(Image.effect_mandelbrot((112, 112), (-2, -1, 1, 1), 50).convert("RGB"))],
+    )
+    exact, fast = (
+        encoder("facebook/dinov2-small"),
+        encoder("facebook/dinov2-small", Precision("absent"), half),
+    )
+    assert (fast.precision, fast.tag, "Not encoding" in caplog.text) == (half, exact.tag, True)
+    [one], [other] = exact.encode(pixels), fast.encode(pixels)
+    assert 0.999 < one @ other / np.linalg.norm(one) / np.linalg.norm(other) < 0.999999
+    assert encoder("microsoft/resnet-50", half).precision == Precision()
+
+
+def test_a_picture_that_overflows_float16_is_encoded_in_float32(tmp_path):
+    save(tmp_path, "ViT", VIT, "ViT")
+    encoder, pixels = PictureEncoder(str(tmp_path), 64), [np.full((64, 64, 3), 200, np.uint8)]
+    for layer in encoder.model.modules():
+        if type(layer).__name__ == "Linear":
+            layer.weight.data *= 1e4
+    encoder.precision = Precision()
+    exact = encoder.encode(pixels)
+    encoder.precision = Precision("cpu", "float16")
+    assert np.isnan(encoder._pool(encoder._preprocess(pixels), encoder.precision)[0]).any()
+    np.testing.assert_array_equal(encoder.encode(pixels), exact)
 
 
 def test_the_default_encoder_has_the_tag_that_format_version_1_stored():

@@ -213,7 +213,10 @@ def test_the_default_encoder_gives_its_class_token_on_a_cluster_and_from_a_folde
         kind.from_pretrained("facebook/dinov2-small") for kind in (AutoImageProcessor, AutoModel)
     )
     tokens = model(**processor(list(pixels), do_resize=False, return_tensors="pt")).last_hidden_state
-    assert found["feature"].values == pytest.approx(tokens[:, 0].detach().numpy(), abs=2e-3)
+    ours, exact = found["feature"].values, tokens[:, 0].detach().numpy()
+    assert (
+        np.linalg.norm(ours - exact, axis=1) < 0.045 * np.linalg.norm(exact, axis=1)
+    ).all()  # cosine 0.999
 
     for part in (processor, model):
         part.save_pretrained(tmp_path / "copy")
