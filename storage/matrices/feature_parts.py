@@ -1,19 +1,18 @@
-"""A part is the copy of a dump that ingest keeps with the store: raw rows of features, ids and labels."""
+"""A part is what ingest keeps of a dump: its ids and labels, and its raw rows until the store has them."""
 
-import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
+from firstsight.storage.files.parquet import from_parquet, to_parquet
 from firstsight.storage.matrices.class_names import TEXT
 from firstsight.storage.matrices.features import ColumnOptions, scan_features
 from firstsight.storage.matrices.labels import Benchmark, has_column, read_groups
@@ -41,6 +40,23 @@ class FeaturePart:
         content = file.fs.cat_file(file.url, start=start * size, end=stop * size)
         return np.frombuffer(content, self.dtype).reshape(stop - start, self.dims)
 
+    def has_rows(self, parts: Location) -> bool:
+        """Whether its file of features is there and whole. The description is written last, to show that."""
+        return (parts / self.name / "part.json").exists()
+
+    def write_rows(self, parts: Location, pieces: Iterable[NDArray[Any]]) -> None:
+        file = parts / self.name / "features"
+        with file.fs.open(file.url, "wb") as target:
+            for piece in pieces:
+                target.write(piece.tobytes())
+        file.sync()
+        (parts / self.name / "part.json").write(json.dumps(asdict(self)).encode())
+
+    def drop_rows(self, parts: Location) -> None:
+        """Delete its features, and keep its ids and labels."""
+        for name in ("part.json", "features"):
+            (parts / self.name / name).remove()
+
 
 @dataclass(frozen=True)
 class Names:
@@ -52,7 +68,7 @@ class Names:
 
     @classmethod
     def read(cls, folder: Location) -> "Names":
-        table = pq.ParquetFile(io.BytesIO((folder / "names.parquet").read() or b"")).read()
+        table = from_parquet((folder / "names.parquet").read() or b"")
         found = {name: np.asarray(table[name].to_numpy(), TEXT) for name in table.column_names}
         return cls(found.get("ids"), found.get("labels"), found.get("groups"))
 
@@ -60,8 +76,7 @@ class Names:
         columns = {
             name: pa.array(v.astype(object), pa.string()) for name, v in vars(self).items() if v is not None
         }
-        pq.write_table(pa.table(columns), content := io.BytesIO())
-        (folder / "names.parquet").write(content.getvalue())
+        (folder / "names.parquet").write(to_parquet(pa.table(columns)))
 
 
 def make_part(

@@ -50,7 +50,7 @@ def blocked_arrays(plan: Plan, generation: int, group: zarr.Group | None = None)
             dimension_names=plan.kind.variables[name].dims,
             attributes={"description": plan.kind.variables[name].description}
             | (_TEXT if plan.dtype(name).kind == "T" else {}),
-            **chunk_format(generation, "blosc"),
+            **chunk_format(generation, "blosc", by_bits=name == "feature"),
         ).metadata
         for name in plan.blocked
     }

@@ -30,15 +30,17 @@ GENERATIONS = 62
 
 _KEYS = ({"name": "default", "separator": "/"}, {"name": "v2", "separator": "."})
 _COMPRESSORS = {"blosc": BloscCodec(cname="lz4"), "zstd": ZstdCodec()}
+_BIT_SHUFFLE = BloscCodec(cname="lz4", shuffle="bitshuffle")  # drops the bits that widening float16 adds
 _WRAPPERS = {"zstd": ZstdCodec(level=-7), "blosc": BloscCodec(clevel=0), "gzip": GzipCodec(level=0)}
 _RETIRED = b"This chunk belonged to a store that has since been replaced: open the store again.\n"
 
 
-def chunk_format(generation: int, compressor: str) -> dict[str, Any]:
+def chunk_format(generation: int, compressor: str, by_bits: bool = False) -> dict[str, Any]:
     """The arguments of `create_array` that mark its chunks as this generation's."""
+    first = _BIT_SHUFFLE if by_bits else _COMPRESSORS[compressor]
     return {
         "chunk_key_encoding": _KEYS[generation % 2],
-        "compressors": [_COMPRESSORS[compressor], *map(_WRAPPERS.get, _wrappers(generation, compressor))],
+        "compressors": [first, *map(_WRAPPERS.get, _wrappers(generation, compressor))],
     }
 
 

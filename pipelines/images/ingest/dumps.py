@@ -1,4 +1,4 @@
-"""`images ingest` of feature dumps. Each is copied once into a part, and the store is built from those."""
+"""`images ingest` of feature dumps. Each is read once into a part, and the store is built from those."""
 
 import logging
 import re
@@ -13,17 +13,13 @@ import numpy as np
 import xarray as xr
 
 from firstsight.pipelines.images.arrays import Array
-from firstsight.pipelines.images.ingest.feature_reader import (
-    FeatureReader,
-    check_unique,
-    common_dims,
-    part_of,
-)
+from firstsight.pipelines.images.ingest.feature_reader import FeatureReader, check_unique, common_dims
+from firstsight.pipelines.images.ingest.part_rows import PartRows, part_of
 from firstsight.pipelines.images.ingest.side_tables import apply_side_tables, distinct_suffixes, joined_labels
 from firstsight.pipelines.images.rows import plan_feature_blocks
 from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.pipelines.runtime.blocks import write
-from firstsight.pipelines.runtime.cluster import check_visible
+from firstsight.pipelines.runtime.cluster import Shared, check_visible
 from firstsight.pipelines.runtime.intake import Listing, take_in, warn_of
 from firstsight.storage.errors import format_list
 from firstsight.storage.files.fingerprints import fingerprint
@@ -59,10 +55,10 @@ def ingest_dumps(listing: Listing, output: Output, settings: ImageIngestSettings
         has_side_tables,
         settings.group_column,
     )
-    reader = FeatureReader(output.parts, layout, benchmark)
     check_visible(output)
 
     old = Manifest.of(output, Dump)
+    reader = FeatureReader(PartRows.of(output, old.files), layout, benchmark)
     listing = listing if settings.overwrite or not rebuilds else listing.with_files_of(old)
     old.files = [] if afresh and settings.allow_loss else [reader.upgraded(dump) for dump in old.files]
     intake = take_in(listing, old, reader, settings.keep_going, bool(benchmark), afresh)
@@ -73,7 +69,9 @@ def ingest_dumps(listing: Listing, output: Output, settings: ImageIngestSettings
 
     manifest = Manifest(dumps, mark_new(intake.problems, old.problems))
     plan = replace(_plan(dumps, reader, recorded), records=manifest.as_records())
+    reader.parts.restore_moved(dumps)
     features = write(output, plan, "Writing features")
+    reader.parts.drop_stored(dumps)
     sweep_parts(output, {name for d in dumps for name in (part_of(d).name, d.facts["names"])})
     if copies := [str(dump.file) for dump in dumps if dump.is_copy]:
         log.info("Counted once, as copies of other dumps: %s", format_list(copies))
@@ -128,7 +126,7 @@ def _batch_names(dumps: Sequence[Dump]) -> list[str]:
 
 
 def _plan(dumps: Sequence[Dump], reader: FeatureReader, settings: Mapping[str, Any]) -> Plan:
-    dumps, folder = [dump for dump in dumps if not dump.is_copy], reader.folder
+    dumps, source = [dump for dump in dumps if not dump.is_copy], Shared(reader.parts)
     parts, dims = [part_of(dump) for dump in dumps], common_dims(dumps)
     names, batches = [reader.names(dump) for dump in dumps], _batch_names(dumps)
     sizes = [part.rows for part in parts]
@@ -158,7 +156,7 @@ def _plan(dumps: Sequence[Dump], reader: FeatureReader, settings: Mapping[str, A
         ]
         own = [None if labels is None else labels[rows], *([] if groups is None else [groups[rows]])]
         inputs = fingerprint([(part.name, *rest) for part, *rest in spans], *own)
-        return Block(inputs, _block, (folder, spans, *own))
+        return Block(inputs, _block, (source, spans, *own))
 
     grid, blocks = plan_feature_blocks(len(ids), dims, block)
     frame = FEATURES.dataset({"image": ids})
@@ -166,10 +164,10 @@ def _plan(dumps: Sequence[Dump], reader: FeatureReader, settings: Mapping[str, A
 
 
 def _block(
-    folder: Location, spans: Sequence[Span], labels: Array | None, groups: Array | None = None
+    source: PartRows, spans: Sequence[Span], labels: Array | None, groups: Array | None = None
 ) -> dict[str, Any]:
     return {
-        "feature": np.concatenate([part.features(folder, start, stop) for part, _, start, stop in spans]),
+        "feature": np.concatenate([source.read(part, start, stop) for part, _, start, stop in spans]),
         "batch": np.concatenate([np.full(stop - start, batch, TEXT) for _, batch, start, stop in spans]),
         "label": labels,
         "group": groups,

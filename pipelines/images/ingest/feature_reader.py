@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.ingest.part_rows import PartRows, part_of
 from firstsight.pipelines.runtime.lineage import DumpReader
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
@@ -19,23 +20,21 @@ from firstsight.storage.matrices.features import ColumnOptions
 from firstsight.storage.matrices.labels import Benchmark
 from firstsight.storage.store.manifest import Dump
 
-_VALUES_AT_ONCE = 1 << 21  # a few MB of features, when two parts are compared; a judgement
-
-
-def part_of(dump: Dump) -> FeaturePart:
-    return FeaturePart(**dump.facts["part"])
-
 
 @dataclass(frozen=True)
 class FeatureReader(DumpReader):
-    """Reads dumps of features into parts in `folder`.
+    """Reads dumps of features into parts.
 
     A dump's facts are its part, the folder that holds its ids and labels, and a fingerprint of its first row.
     """
 
-    folder: Location
+    parts: PartRows
     columns: ColumnOptions
     benchmark: Benchmark | None
+
+    @property
+    def folder(self) -> Location:
+        return self.parts.folder
 
     @property
     def options(self) -> Any:
@@ -84,12 +83,10 @@ class FeatureReader(DumpReader):
             )
 
     def _first_row(self, part: FeaturePart) -> str:
-        return fingerprint(part.features(self.folder, 0, 1).astype(np.float32))
+        return fingerprint(self.parts.read(part, 0, 1).astype(np.float32))
 
     def _rows(self, dump: Dump) -> Iterator[bytes]:
-        part = part_of(dump)
-        for start in range(0, part.rows, step := max(_VALUES_AT_ONCE // part.dims, 1)):
-            values = part.features(self.folder, start, min(start + step, part.rows))
+        for values in self.parts.pieces(part_of(dump)):
             yield from (row.tobytes() for row in values.astype(np.float32))
 
 
