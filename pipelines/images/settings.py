@@ -114,8 +114,8 @@ class ImageFitSettings(ReviewedSettings):
         None,
         gt=0,
         lt=1,
-        description="Share of seen images that stay seen. Default: `predict` chooses for each batch; "
-        "with --method paper 0.95, or 0.7 with --unseen.",
+        description="Share of seen images that stay seen, whatever the batch. "
+        "Default: `predict` chooses for each batch; with --method paper 0.95, or 0.7 with --unseen.",
     )
     keep_named: float = Field(
         0.98,

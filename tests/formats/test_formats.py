@@ -49,8 +49,11 @@ def test_a_stored_trend_model_scans_as_before_or_names_the_command_that_refits_i
 
 
 def test_a_stored_image_model_gives_the_labels_that_were_stored_with_it(old):
-    labels = firstsight.images.predict(old / "features.zarr", old / "image-model.zarr")["label"]
-    assert labels.values.tolist() == xr.open_zarr(old / "predictions.zarr")["label"].values.tolist()
+    found = firstsight.images.predict(old / "features.zarr", old / "image-model.zarr")
+    stored = xr.open_zarr(old / "predictions.zarr")
+    # Version 1 had one threshold for every batch, so only its seen labels stay as they were.
+    name = "seen_label" if stored.attrs["format_version"] == 1 else "label"
+    assert found[name].values.tolist() == stored[name].values.tolist()
 
 
 def test_stored_counts_take_in_more(old):

@@ -15,9 +15,8 @@ from firstsight.pipelines.images.model.profile import BatchEstimate
 from firstsight.pipelines.images.reviews import Reviews
 
 _NAMED_SHARE = 0.6  # of a group's images must get an unseen name for that name to explain it; a judgement
-_SURELY_KNOWN = (
-    0.85  # a group that is this likely to be known is not listed; chosen on grocery's training file
-)
+# A group that is this likely to be a known class is not listed. In training files, 33 of 36 such were known.
+_SURELY_KNOWN = 0.8
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Findings:
     features: list[Array] = field(default_factory=list)  # of each group's images in the sample, standardised
     regions: Regions | None = None
     nearest_class: Array = field(default_factory=lambda: np.zeros(0, np.intp))
+    terms: Array = field(default_factory=lambda: np.zeros((0, 0)))  # the inputs of `known_probability`
     known_probability: Array = field(default_factory=lambda: np.zeros(0))
     listed: list[int] = field(default_factory=list)
     explained_by_name: list[str] = field(default_factory=list)
@@ -55,12 +55,14 @@ def judge_groups(model: ImageModel, sample: Array, reviews: Reviews) -> Findings
     is_open = ~was_reviewed(model, standard, groups, regions, reviews)
     named = _named(model, [Scores(*(values[group.rows] for values in scores)) for group in groups], drift)
     is_open[list(named.values())] = False
-    is_known = is_open & (probability >= _SURELY_KNOWN)
+    # Without drift there is no reason to expect such groups, and a curator should see them.
+    is_known = is_open & (probability >= _SURELY_KNOWN) & (drift > 0)
     return Findings(
         groups,
         [standard[group.rows] for group in groups],
         regions,
         classes,
+        terms,
         probability,
         np.flatnonzero(is_open & ~is_known).tolist(),
         sorted(named),

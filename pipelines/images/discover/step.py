@@ -44,7 +44,7 @@ def discover(
 ) -> xr.Dataset:
     """Groups with more images than the training data predicts, the largest excess first. There may be none.
 
-    Reviewed images and groups are left out, and so are groups that are likely to be a known class.
+    Reviewed images and groups are left out, and in a batch that has drifted, so are likely known classes.
     `words` stands in for word vectors that have moved since the fit, or for a mapping. The options are
     the fields of `DiscoverSettings`.
     """

@@ -9,7 +9,7 @@ import numpy as np
 from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.estimation import ClassStatistics
 from firstsight.pipelines.images.model.examples import FOLDS, Examples
-from firstsight.pipelines.images.model.head import Evidence
+from firstsight.pipelines.images.model.head import ScorerOutputs
 
 _MIN_CLASSES = 4  # two to hide and two to fit on
 # The rest are judgements, which trade the noise of the estimates against the time of a fit.
@@ -46,7 +46,7 @@ class ClassFold:
         return np.where(self.is_novel, named, seen.argmax(axis=1) == self.held.classes)
 
 
-ScoredFold = tuple[ClassFold, Evidence]  # with the scores of its held-out images
+ScoredFold = tuple[ClassFold, ScorerOutputs]  # with the scores of its held-out images
 
 
 def class_folds(examples: Examples) -> Iterator[ClassFold]:

@@ -22,7 +22,7 @@ _LINEAR_START, _LINEAR_STEPS = 8.0, 15  # L-BFGS starts from the prototypes at t
 _MAX_LINEAR_WORK = 2e10  # images times features times classes; past it, the prototypes stand alone
 _MAX_EXEMPLARS = 6000
 _TEXT_IMAGES, _TEXT_SCALES = 2000, np.geomspace(1, 300, 26)  # that the text's logits are scaled on
-_PAIRED_DEVIATIONS = 1.0  # see `is_paired`; a judgement, where unrelated vectors give about 0
+_PAIRED_DEVIATIONS = 1.0  # see `shares_name_space`; a judgement, where unrelated vectors give about 0
 
 
 def affordable_scorers(examples: Examples) -> set[int]:
@@ -46,7 +46,7 @@ def _fit_zero_shot(space: Space, examples: Examples) -> ZeroShotScorers:
     return ZeroShotScorers(*maps, np.float32(scale) * np.vstack([seen, names]).T, examples.origin)
 
 
-def is_paired(examples: Examples) -> bool:
+def shares_name_space(examples: Examples) -> bool:
     """Whether the features lie in the space of the name vectors, as those of an image-text encoder do.
 
     They do if an image's cosine to its own name stands out from its cosines to the others.

@@ -24,14 +24,18 @@ def ranks_and_folds(features: Array, classes: Array, groups: Array | None) -> tu
     repeats = ranks_in_class(copies, rows)
     ranks = ranks_in_class(classes, repeats * len(rows) + rows)
     if repeats.any():
-        log.info("%s images are near copies of others, and share their folds", f"{(repeats > 0).sum():,}")
+        log.info(
+            "%s images are near copies of others, and are validated together", f"{(repeats > 0).sum():,}"
+        )
     if groups is not None and (groups != "").any():
         codes, _ = pd.factorize(groups)
         first = np.where(groups == "", rows, np.unique(codes, return_index=True)[1][codes])
         folds = _folds(linked_sets(len(rows), np.r_[rows, rows], np.r_[copies, first]), classes)
         if _held_share(folds, classes) >= _MIN_HELD_SHARE:
             return ranks, folds
-        log.warning("Most classes lie in one group each, so none can be held out: the groups are not used")
+        log.warning(
+            "--group-column is not used: most classes lie in one group each, so none could be validated"
+        )
     folds = _folds(copies, classes)
     return ranks, folds if _held_share(folds, classes) >= _MIN_HELD_SHARE else _folds(rows, classes)
 

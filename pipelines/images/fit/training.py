@@ -15,7 +15,7 @@ from firstsight.pipelines.images.arrays import Array, unit
 from firstsight.pipelines.images.encoders.loading import encoders_installed
 from firstsight.pipelines.images.encoders.name_vectors import name_vectors, vector_origin, wordless
 from firstsight.pipelines.images.fit.paper import fit_paper
-from firstsight.pipelines.images.fit.scorers import is_paired
+from firstsight.pipelines.images.fit.scorers import shares_name_space
 from firstsight.pipelines.images.fit.splits import ranks_and_folds
 from firstsight.pipelines.images.fit.tuning import fit_prototypes
 from firstsight.pipelines.images.model.examples import Examples, ranks_in_class
@@ -113,7 +113,7 @@ def train(
     else:
         kept = np.sort(np.argsort(ranks, kind="stable")[: max(_KEPT_IMAGES, _KEPT_PER_CLASS * len(seen))])
         raw = replace(examples, origin=(-center / scale).astype(np.float32))
-        fields = fit_prototypes(raw if is_paired(raw) else examples, kept, settings)
+        fields = fit_prototypes(raw if shares_name_space(raw) else examples, kept, settings)
         fields["reviewed_class"] = chosen.added
         fields["sample_fold"] = folds[kept]
         fields["sample_feature"] = examples.features[kept].astype(np.float16)

@@ -34,8 +34,8 @@ from firstsight.pipelines.images.model.head import (
     NEIGHBOR,
     PROTOTYPE,
     SEEN_SCORERS,
-    Evidence,
     PrototypeHead,
+    ScorerOutputs,
     Scorers,
     ScoreWeights,
     blend,
@@ -162,7 +162,7 @@ def _held_out(scorers: Scorers, sample: Examples, name_blend: Array) -> _HeldOut
     return _HeldOut(*concat_columns(parts))
 
 
-def _refitted(scorers: Scorers, space: Space, fitted: Examples, features: Array) -> Evidence:
+def _refitted(scorers: Scorers, space: Space, fitted: Examples, features: Array) -> ScorerOutputs:
     """How scorers like these, but fitted on other images and in their space, score the features."""
     refit = replace(fit_scorers(space, fitted, scorers.seen.kinds), taught_line=scorers.taught_line)
     return refit.score(space.project(features))
@@ -189,7 +189,7 @@ def _as_if_fitted_on_all(
     return np.asarray((novelty - more[0]) * widening + more[0] - fall)
 
 
-def _candidates(evidence: Evidence) -> tuple[Array, Array]:
+def _candidates(evidence: ScorerOutputs) -> tuple[Array, Array]:
     """Each image's nearest classes, and their scores by each seen scorer, which are 0 if it is missing."""
     cosines = evidence.seen[PROTOTYPE]
     count = min(_CANDIDATES, cosines.shape[1])

@@ -31,7 +31,7 @@ def choose_seen_blend(scores: Array, is_true: Array) -> Array:
 
     `scores` has shape (image, candidate, scorer), and `is_true` marks each image's class.
     """
-    rows = is_true.any(axis=1)
+    rows = np.asarray(is_true.any(axis=1))
     truth, penalty = is_true[rows].argmax(axis=1), _SEEN_PENALTY / len(rows)
     return fit_conditional_logit(scores[rows], truth, np.ones(len(truth)), _SEEN_PRIOR, penalty, _MIN_SEEN)
 

@@ -22,7 +22,7 @@ from firstsight.pipelines.images.model.profile import (
 _PRIOR_IMAGES = 20  # the default share weighs as much as this many images of the batch
 _SHARES, _SEPARATIONS = (np.arange(250) + 0.5) / 250, np.linspace(0.45, 1.25, 9)  # the posterior's grid
 _MIN_DRIFT_IMAGES = 50
-_MIN_CLASS_SHARE = 0.3  # of its share in training, for a class to count as present in a batch
+MIN_CLASS_SHARE = 0.3  # of its share in training, for a class to count as present in a batch
 _DRIFT_ERRORS = 2.5  # standard errors by which a shift must exceed zero
 _MAX_DRIFT = 4.0  # in levels; images that have moved further are no longer taken for the same classes
 # Chosen on the training files of CIFAR-10, CIFAR-100 and grocery.
@@ -74,7 +74,7 @@ def class_shift(profile: NoveltyProfile, novelty: Array, labels: Array) -> tuple
         return 0.0, 0.0
     medians, counts = class_medians(profile.levels(novelty), labels, len(profile.class_level))
     shifts, swelling = medians - profile.class_level, counts / (profile.class_share * fitted.sum())
-    present = swelling >= _MIN_CLASS_SHARE
+    present = swelling >= MIN_CLASS_SHARE
     if 2 * profile.class_share[present].sum() <= 1:
         return 0.0, 0.0
     lean = present & (swelling <= np.median(swelling[present]))

@@ -16,11 +16,11 @@ NO_NAME_FLOOR = -2.0  # below every cosine, so that every name fits
 # The scorers of a seen class, and those of an unseen name. A model need not have them all.
 PROTOTYPE, LINEAR, NEIGHBOR, SEEN_TEXT = SEEN_SCORERS = range(4)
 PREDICTED, CONSE, NAME_TEXT = NAME_SCORERS = range(3)
-# The columns of `Evidence.novelty_features` that follow the four of a `Projection`.
+# The columns of `ScorerOutputs.novelty_features` that follow the four of a `Projection`.
 NAME_COSINE, BEST_LINEAR, BEST_NEIGHBOR, BEST_SEEN_TEXT, BEST_NAME_TEXT = range(4, 9)
 
 
-class Evidence(NamedTuple):
+class ScorerOutputs(NamedTuple):
     """What the scorers make of some images."""
 
     seen: dict[int, Array]  # shape (image, seen class), by scorer
@@ -104,19 +104,19 @@ class Scorers:
     zero_shot: ZeroShotScorers
     taught_line: Array | None = None
 
-    def score(self, images: Projection) -> Evidence:
+    def score(self, images: Projection) -> ScorerOutputs:
         seen, names = self.zero_shot.score(images)
         seen |= self.seen.score(images.points)
         if self.taught_line is not None:
             seen = {
                 k: self.space.with_taught(v, images.points, *self.taught_line[k]) for k, v in seen.items()
             }
-        return Evidence({PROTOTYPE: images.seen_cosines} | seen, names, images.novelty_features)
+        return ScorerOutputs({PROTOTYPE: images.seen_cosines} | seen, names, images.novelty_features)
 
 
 @dataclass(frozen=True)
 class ScoreWeights:
-    """How `Evidence` is combined into `Scores`."""
+    """How `ScorerOutputs` is combined into `Scores`."""
 
     seen_blend: Array
     name_blend: Array
@@ -124,7 +124,7 @@ class ScoreWeights:
     name_floor: float
     outlier_line: Array | None = None
 
-    def combine(self, evidence: Evidence) -> Scores:
+    def combine(self, evidence: ScorerOutputs) -> Scores:
         unseen = blend(evidence.names, self.name_blend)
         features = evidence.novelty_features(unseen)
         fit = features[:, NAME_COSINE] - self.name_floor if unseen.shape[1] else -np.ones_like(features[:, 0])

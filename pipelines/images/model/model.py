@@ -93,7 +93,7 @@ class ImageModel:
     def novelty_and_labels(self, features: Array) -> tuple[Array, Array]:
         """Each image's novelty and seen label, which do not depend on its batch."""
         chunks = (
-            self._score(features[start : start + _ROWS], False)[1] for start in range(0, len(features), _ROWS)
+            self._score(rows, False)[1] for rows in np.split(features, range(_ROWS, len(features), _ROWS))
         )
         novelty, labels = concat_columns((scores.novelty, scores.seen.argmax(axis=1)) for scores in chunks)
         return novelty, labels.astype(np.int16)
@@ -118,7 +118,7 @@ class ImageModel:
         `batch_of` gives each image's place in `batches`, if there are several.
         """
         results: dict[str, Array] = {}
-        thresholds = np.float32([self.threshold_for(batch) for batch in batches])
+        thresholds = np.array([self.threshold_for(batch) for batch in batches], np.float32)
         places = np.zeros(len(features), np.intp) if batch_of is None else batch_of
         step = _ROWS if getattr(self.head, "reference", None) is None else _ROWS_PER_SEARCH
         for start in range(0, len(features), step):

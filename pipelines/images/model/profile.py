@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.special import ndtri, softmax
 
 from firstsight.pipelines.images.arrays import Array
@@ -72,7 +71,8 @@ class NoveltyProfile:
             shares,
             seen + _MIN_DENSITY,
             novel,
-            *accuracy,
+            accuracy[0],
+            accuracy[1],
             bandwidth,
         )
 
@@ -102,6 +102,8 @@ class NoveltyProfile:
 
     def likelihood_ratio(self, separation: float) -> Array:
         """Of novel to seen at each level. An isotonic regression removes the noise of the thin tails."""
+        from scipy.optimize import isotonic_regression  # here, since steps with no model start without it
+
         nearer = (1 - separation) * (self.novel_density @ LEVELS)
         novel = np.interp(LEVELS + nearer, LEVELS, self.novel_density, left=0, right=0)
         novel = (1 - _STRANGE_SHARE) * novel + _STRANGE_SHARE * (LEVELS > 0) / (LEVELS > 0).sum()
@@ -126,5 +128,5 @@ def class_medians(levels: Array, labels: Array, classes: int) -> tuple[Array, Ar
     """The median level and the number of the images with each of the first `classes` labels."""
     ordered, counts = levels[np.lexsort((levels, labels))], np.bincount(labels, minlength=classes)[:classes]
     starts = np.cumsum(counts) - counts
-    middles = (np.clip(starts + half, 0, len(ordered) - 1) for half in ((counts - 1) // 2, counts // 2))
-    return sum(ordered[rows] for rows in middles) / 2, counts
+    middles = np.clip(starts + np.stack([(counts - 1) // 2, counts // 2]), 0, len(ordered) - 1)
+    return ordered[middles].mean(axis=0), counts

@@ -47,8 +47,8 @@ def upgraded(dataset: xr.Dataset) -> dict[str, Any]:
     values = stored_values(dataset)
     if "temperature" in values:
         blend, gate = values["blend"], values["gate_weight"]
-        values["seen_blend"] = np.float32([1 / values["temperature"], 0, 0, 0])
-        values["name_blend"] = np.float32([blend[0], blend[1:].sum(), 0])
+        values["seen_blend"] = np.array([1 / values["temperature"], 0, 0, 0], np.float32)
+        values["name_blend"] = np.array([blend[0], blend[1:].sum(), 0], np.float32)
         values["gate_weight"] = np.pad(gate, (0, BEST_NAME_TEXT + 1 - len(gate)))
         values["is_fixed"] = bool(dataset.attrs.get("settings", {}).get("keep_seen"))
     return values

@@ -126,7 +126,7 @@ def _predict_block(
     values = model.predict(features, [*_NUMBERS, *_LABELS], found, places)
     values |= {name: model.names[values[name]] for name in _LABELS}
     if model.profile:
-        values |= {name: np.float32([getattr(one, name) for one in found])[places] for name in _OF_BATCH}
+        values |= {name: np.array([getattr(one, name) for one in found], "f4")[places] for name in _OF_BATCH}
     if not len(model.unseen_class):
         del values["unseen_label"]
     values["reviewed"], given = verdicts.find(features)

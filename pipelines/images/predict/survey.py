@@ -1,7 +1,7 @@
 """The first pass of `images predict`, which finds each batch's share of novel images and its drift."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
@@ -16,7 +16,7 @@ from firstsight.pipelines.images.model.profile import BatchEstimate, NoveltyProf
 from firstsight.pipelines.images.model.stored import flatten
 from firstsight.pipelines.images.rows import feature_args, read_features, row_blocks
 from firstsight.pipelines.images.samples import Verdicts
-from firstsight.pipelines.runtime.cluster import Shared, as_node, run_tasks
+from firstsight.pipelines.runtime.cluster import Shared, Task, as_node, run_tasks
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices.class_names import as_text
@@ -24,6 +24,8 @@ from firstsight.storage.store.inputs import Input
 from firstsight.storage.store.ledger import read_record
 
 _RECORD = "batches"  # the estimates of the last run, by a fingerprint of all that each depends on
+# A larger batch is judged by a sample of about so many images, or so many a class if that is more.
+_SAMPLE, _SAMPLE_PER_CLASS = 5_000, 20  # judgements, which give a novel share to about one point
 
 _Scored = dict[str, tuple[Array, Array]]  # by batch: the novelty and seen labels of some of its images
 
@@ -50,16 +52,18 @@ class Survey:
             return cls({None: model.given_share(novel_share)})
         small = model.without_sample()
         shared, blocks = Shared((small, verdicts)), row_blocks(source)
-        tasks = {
-            key: (_score_block, (shared, batch_slab(source, rows), *feature_args(source, rows)))
-            for key, rows in blocks.items()
-        }
-        if out is None:
-            return cls(
-                as_node((_estimate, (Shared(model.profile), [as_node(task) for task in tasks.values()])))
-            )
+        slabs = {key: (batch_slab(source, rows), rows.stop - rows.start) for key, rows in blocks.items()}
 
-        batches = {key: split_batches(batch_slab(source, rows), 1)[1] for key, rows in blocks.items()}
+        def task(key: str, sizes: Any) -> Task:
+            return _score_block, (shared, sizes, slabs[key][0], *feature_args(source, blocks[key]))
+
+        if out is None:
+            sizes = as_node((_total, ([as_node((_batch_sizes, args)) for args in slabs.values()],)))
+            scored = [as_node(task(key, sizes)) for key in blocks]
+            return cls(as_node((_estimate, (Shared(model.profile), scored))))
+
+        counts = run_tasks([(_batch_sizes, args) for args in slabs.values()], "Listing batches")
+        batches = dict(zip(blocks, counts, strict=True))
         common, inputs = fingerprint(flatten(small), verdicts.fingerprint), defaultdict(list)
         for key, rows in blocks.items():
             for name in batches[key]:
@@ -67,8 +71,9 @@ class Survey:
         digests = {name: fingerprint(common, name, parts) for name, parts in inputs.items()}
         earlier = json.loads(read_record(out, _RECORD) or "{}")
         estimates = {name: BatchEstimate(*earlier[key]) for name, key in digests.items() if key in earlier}
-        stale = [task for key, task in tasks.items() if not estimates.keys() >= set(batches[key])]
-        estimates = _estimate(model.profile, run_tasks(stale, "Surveying")) | estimates
+        total = Shared(_total(batches.values()))
+        stale = [task(key, total) for key in blocks if not estimates.keys() >= set(batches[key])]
+        estimates = _estimate(model.profile, run_tasks(stale, "Estimating novel shares")) | estimates
         record = json.dumps({digests[name]: estimates[name] for name in sorted(digests)})
         return cls(estimates, batches, {_RECORD: record.encode()})
 
@@ -95,10 +100,33 @@ def split_batches(slab: Any, images: int) -> tuple[Array, list[str]]:
     return places[np.cumsum(is_first) - 1], distinct.tolist()
 
 
-def _score_block(shared: tuple[ImageModel, Verdicts], batches: Any, *slabs: Any) -> _Scored:
+def _batch_sizes(slab: Any, images: int) -> dict[str, int]:
+    places, names = split_batches(slab, images)
+    return dict(zip(names, np.bincount(places).tolist(), strict=True))
+
+
+def _total(blocks: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    sizes = Counter[str]()
+    for block in blocks:
+        sizes.update(block)
+    return dict(sizes)
+
+
+def _is_sampled(features: Array, shares: Array) -> Array:
+    """Each image is taken with the probability in `shares`, by its content, so that order does not matter."""
+    sums = np.ascontiguousarray(features, np.float32).view(np.uint32).sum(axis=1, dtype=np.uint32)
+    return np.asarray(pd.util.hash_array(sums, categorize=False) / 2.0**64 <= shares)
+
+
+def _score_block(
+    shared: tuple[ImageModel, Verdicts], sizes: Mapping[str, int], batches: Any, *slabs: Any
+) -> _Scored:
     """Reviewed images are left out, since the model has been trained on them."""
     (model, verdicts), features = shared, read_features(*slabs)
     places, names = split_batches(batches, len(features))
+    wanted = max(_SAMPLE, _SAMPLE_PER_CLASS * len(model.seen_class))
+    rows = _is_sampled(features, wanted / np.array([sizes[name] for name in names])[places])
+    features, places = features[rows], places[rows]
     novelty, labels = model.novelty_and_labels(features)
     places[verdicts.find(features)[0]] = -1
     return {name: (novelty[places == at], labels[places == at]) for at, name in enumerate(names)}

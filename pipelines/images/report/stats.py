@@ -56,7 +56,7 @@ class PredictionStats:
             slabs = {name: source.slab(name, image=rows) for name in names}
             tasks.append((_block, (seen, unseen, rows.start, own, slabs)))
         novelty, truth_kind, pairs, tops, samples, vectors, levels = zip(
-            *run_tasks(tasks, "Surveying"), strict=True
+            *run_tasks(tasks, "Reading predictions"), strict=True
         )
 
         def with_ids(table: pd.DataFrame) -> pd.DataFrame:

@@ -11,10 +11,10 @@ from firstsight.storage.errors import format_list
 _FIGURES = {
     "seen_accuracy": "Seen accuracy",
     "unseen_accuracy": "Unseen accuracy",
-    "harmonic_mean": "Harmonic mean (H)",
+    "harmonic_mean": "Their harmonic mean",
     "zero_shot_accuracy": "Zero-shot accuracy",
-    "curve_area": "Area under the curve",
-    "auroc": "Gate AUROC",
+    "curve_area": "Seen-unseen curve area",
+    "auroc": "Novelty AUROC",
 }
 
 
@@ -24,10 +24,10 @@ def prediction_summary(predictions: xr.Dataset) -> str:
     lines = [f"Flagged {flags.sum():,} of {len(flags):,} images as novel ({_percent(flags.mean())})."]
     if "novel_share" in predictions and "given_novel_share" not in predictions.attrs:
         share, drift = float(predictions["novel_share"].values.mean()), predictions["drift"].values
-        lines.append(f"An estimated {_percent(share)} are novel. The likeliest have the highest novelty.")
+        lines.append(f"About {share:.0%} of the images seem to be novel. Only the likeliest are flagged.")
         if drift.any():
-            names = pd.unique(predictions["batch"].values[drift > 0]) if "batch" in predictions else []
-            lines.append(_drift_note(format_list(names) if len(names) else "The batch", float(drift.max())))
+            names = sorted(set(predictions["batch"].values[drift > 0])) if "batch" in predictions else []
+            lines.append(_drift_note(format_list(names) if names else "The batch", float(drift.max())))
     return "\n".join(lines)
 
 
@@ -59,8 +59,8 @@ def cluster_summary(clusters: xr.Dataset) -> str:
 
 def _drift_note(batch: str, drift: float) -> str:
     return (
-        f"{batch} has drifted: known classes look up to {drift:.1f} standard deviations more novel than in "
-        "training. The results allow for that, and labelling some of the images will help more."
+        f"{batch} has drifted: its known classes look different from the training images, by up to "
+        f"{drift:.1f} standard deviations. The results allow for that, and labelling some images helps more."
     )
 
 
@@ -90,10 +90,14 @@ def cluster_rows(clusters: xr.Dataset) -> pd.DataFrame:
 
 def evaluation_table(evaluation: xr.Dataset) -> str:
     """The figures and the classes, as text."""
-    figures = [f"{title:<22}{_percent(float(evaluation[name])):>7}" for name, title in _FIGURES.items()]
+    figures = [f"{title:<24}{_percent(float(evaluation[name])):>7}" for name, title in _FIGURES.items()]
     columns = ["role", "images", "accuracy", "zero_shot", "flagged", "unknown"]
     classes = evaluation[columns].to_dataframe().sort_values("role", ascending=False, kind="stable")
-    table = classes.reset_index().to_string(index=False, float_format=_percent, na_rep="-")
+    table = (
+        classes.reset_index()
+        .rename(columns={"zero_shot": "zero-shot"})
+        .to_string(index=False, float_format=_percent, na_rep="-")
+    )
     return "\n".join([*figures, "", table])
 
 

@@ -72,7 +72,7 @@ def test_figures_that_need_unseen_images_are_absent_without_them():
     result = images.evaluate(predictions(ROWS[:5]))
     figures = json.loads(images.evaluation_json(result))
     assert (figures["seen_accuracy"], figures["auroc"], figures["harmonic_mean"]) == (0.75, None, None)
-    assert "Gate AUROC - " in " ".join(images.evaluation_table(result).split())
+    assert "Novelty AUROC - " in " ".join(images.evaluation_table(result).split())
 
 
 def test_predictions_without_true_labels_are_refused():

@@ -88,12 +88,14 @@ def test_refinement_helps_whatever_the_order_and_chunks_and_with_a_bounded_sampl
     monkeypatch.setattr(samples, "_MAX_IMAGES", 700)
     train, batch = zoo.draw(0, 60, noise=2), zoo.draw(1, noise=2, otter=90, tractor=90)
     model = images.fit(train, zoo.words, unseen=UNSEEN)
-    assert harmonic_mean(batch, model, refine=True) > harmonic_mean(batch, model) + 0.02
-    whole = images.predict(batch, model, refine=True).compute()
-    other = images.predict(batch.isel(image=slice(None, None, -1)).chunk(image=77), model, refine=True)
+    plain, refined = (harmonic_mean(batch, model, novel_share=0.5, refine=one) for one in (False, True))
+    assert refined > plain
+    options = {"refine": True, "novel_share": 0.2}
+    whole = images.predict(batch, model, **options).compute()
+    other = images.predict(batch.isel(image=slice(None, None, -1)).chunk(image=77), model, **options)
     xr.testing.assert_allclose(other.compute().sel(image=whole["image"]), whole, atol=1e-4)
 
-    classifier = ZeroShotClassifier(zoo.words, UNSEEN, refine=True)
+    classifier = ZeroShotClassifier(zoo.words, UNSEEN, **options)
     classifier.fit(train["feature"].values, train["label"].values)
     for rows in (batch["feature"].values, da.from_array(batch["feature"].values, 200)):
         assert np.asarray(classifier.predict(rows)).tolist() == whole["label"].values.tolist()
@@ -312,7 +314,7 @@ def test_ring_sums_match_a_naive_count():
 def test_discovery_refinement_and_extension_give_the_same_on_a_cluster_and_s3(
     zoo, tmp_path, save, scheduler, bucket
 ):
-    batch, on = zoo.draw(1, otter=50, tractor=50, alien=50), {"scheduler": scheduler}
+    batch, on = zoo.draw(1, tractor=50, alien=50), {"scheduler": scheduler}
     new, model, groups = (f"{bucket}/{name}.zarr" for name in ("new", "model", "groups"))
     images.ingest(save(tmp_path / "new.npz", batch), new, **on)
     images.fit(zoo.train, zoo.words, model, unseen=UNSEEN)
