@@ -57,14 +57,17 @@ def features(folder):
 
 
 def pictures(folder):
-    """`train/` with a folder for each class, and `new/`, in which one colour is of no class."""
+    """`train/` with a folder for each class, and two weeks of pictures, each with a colour of no class."""
     (folder / "verdicts.csv").write_text("group,label\n1,otter\n")
     colours = {"dog": (200, 40, 40), "horse": (40, 200, 40), "ship": (40, 40, 200), "bird": (200, 200, 40)}
     for number in range(30):
         for name, colour in colours.items():
             paint(folder / f"train/{name}/{name}{number}.png", colour, noise=20)
         for name, colour in (colours | {"other": (20, 220, 220)}).items():
-            paint(folder / f"new/new-{name}{number}.png", colour, noise=20)
+            paint(folder / f"week-1/first-{name}{number}.png", colour, noise=20)
+        for name, colour in (colours | {"other": (20, 220, 220), "later": (220, 20, 220)}).items():
+            paint(folder / f"week-2/second-{name}{number}.png", colour, noise=20)
+    paint(folder / "week-2/IMG_0412.jpg", (20, 220, 220), noise=20)
 
 
 def series(folder):
