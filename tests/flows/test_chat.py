@@ -176,6 +176,18 @@ def test_a_story_is_posted_again_only_far_past_its_forecast_and_never_for_a_new_
     assert re.match("Far past its forecast.*3,000 posts.*Up from 120 posts", channel.texts[1], re.DOTALL)
 
 
+def test_a_story_is_remembered_for_as_long_as_an_alert_may_join_it(out, channel, monkeypatch):
+    use_model(str(out), None)
+    scores = firstsight.trends.scan(out / "counts.zarr", out / "model.zarr", out / "scores.zarr")
+    horizon = pd.Timedelta(seconds=scores.attrs["horizon"] * scores.attrs["bin_seconds"])
+    last, quiet = scores.indexes["time"][-1], pd.DataFrame([STORY])
+    monkeypatch.setattr(chat, "STILL_NEWS", pd.Timedelta(0))  # as if the horizon were over a day
+    monkeypatch.setattr(chat, "stories", lambda *_, since: quiet.assign(last_alert=last - 2.5 * horizon))
+    chat.mark_history(str(out))
+    monkeypatch.setattr(chat, "stories", lambda *_, since: quiet.assign(last_alert=last))
+    assert chat.post_new_stories(str(out), Webhook("CHAT"), UpdateSettings()).messages == 0
+
+
 @pytest.mark.parametrize(
     ("url", "host", "answer", "text_of"),
     [
