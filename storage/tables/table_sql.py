@@ -20,14 +20,14 @@ def delimited_sql(path: Path, dialect: Dialect, header: bool, is_tidy: bool) -> 
     """Blank rows and repeated headers are left out. `is_tidy` means that `write_tidy` wrote the file."""
     names = distinct_names(dialect.header if header else [""] * len(dialect.header))
     cells, quote = list(map(identifier, names)), literal('"' if dialect.quoted or is_tidy else "")
-    # The test before each OR is a cheap one that accepts nearly every row, so the exact one seldom runs.
+    # A cheap test accepts nearly every row, so the exact one seldom runs. CASE is quicker at that than OR.
     wanted = f"coalesce({', '.join(cells)}) >= '!' OR trim(concat({', '.join(cells)})) <> ''"
     if header and (marks := [(cells[at], literal(name)) for at, name in dialect.signature]):
         again = " AND ".join(f"trim({cell}, {literal(AROUND_NAMES)}) = {name}" for cell, name in marks)
         first, name = marks[0]
         ends = " OR ".join(f"suffix({first}, {end})" for end in (name, *map(literal, AROUND_NAMES)))
         plain = f"{first} >= '!' AND CASE WHEN contains({first}, {name}) THEN NOT ({ends}) ELSE true END"
-        wanted = f"({plain}) OR (({wanted}) AND ({again}) IS NOT TRUE)"
+        wanted = f"CASE WHEN {plain} THEN true ELSE ({wanted}) AND ({again}) IS NOT TRUE END"
     return f"""
         FROM read_csv({literal(path)}, auto_detect = false, hive_partitioning = false,
             header = false, skip = {0 if is_tidy else dialect.skip + header},
