@@ -1,20 +1,12 @@
 """The manual's commands and code, run as they stand on generated files."""
 
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 
-import firstsight
-from firstsight.pipelines.images.encoders import name_vectors
-from firstsight.pipelines.images.encoders import text as text_encoder
-from firstsight.pipelines.images.fit import training
-from firstsight.pipelines.images.ingest import encoding
-
-from docs import manual_files, reference
-from support.command_tree import parse
-from support.picture_folders import Colours
+from docs import reference
+from docs.following import check_syntax, follow, steps
 
 ROOT = Path(__file__).parents[2]
 PAGES = [str(file.relative_to(ROOT)) for file in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
@@ -48,22 +40,14 @@ NOT_RUN = {
 ALTERNATIVES = {"docs/images.md"}
 
 
-def steps(page):
-    """The page's `firstsight` commands as lists of words, and its Python blocks as text, in order."""
-    text = (ROOT / page).read_text(encoding="utf-8")
-    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-        if language == "python":
-            yield block
-        elif language in ("sh", ""):
-            for line in re.findall(r"^(?:uv run )?firstsight (.*)", block.replace("\\\n", ""), re.MULTILINE):
-                yield shlex.split(line.partition(" > ")[0], comments=True)
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_page_has_only_commands_and_links_that_exist(page):
-    for step in steps(page):
-        compile(step, page, "exec") if isinstance(step, str) else parse(step)
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text("utf-8")):
+    check_syntax(text_of(page))
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
         target = (ROOT / page).parent / file if file else ROOT / page
         assert target.exists()
         if anchor:
@@ -76,24 +60,8 @@ def test_the_reference_is_that_of_the_code():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if page not in NOT_RUN and any(steps(page))])
-def test_a_page_runs_from_top_to_bottom(page, cli, prefect_server, request, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(encoding, "picture_encoder", Colours)
-    monkeypatch.setattr(text_encoder, "_encoder", lambda _: manual_files.Letters)
-    monkeypatch.setattr(name_vectors, "is_paired", lambda _: False)
-    monkeypatch.setattr(training, "encoders_installed", lambda: True)
-    names = {}
-    for needed in BRINGS.get(page, []):
-        if needed == "trends":
-            manual_files.trends(tmp_path, request.getfixturevalue("trend_run"))
-        elif needed == "counts":
-            firstsight.trends.ingest("dumps", "counts.zarr")
-        else:
-            names |= getattr(manual_files, needed)(tmp_path) or {}
-    for step in steps(page):
-        if isinstance(step, str):
-            exec(compile(step, page, "exec"), names)
-        else:
-            result = cli(*step, *["--overwrite"] * (page in ALTERNATIVES))
-            assert result.code == 0, f"firstsight {shlex.join(step)}\n{result.err}"
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page not in NOT_RUN and any(steps(text_of(page)))]
+)
+def test_a_page_runs_from_top_to_bottom(page, request):
+    follow(text_of(page), BRINGS.get(page, []), request, overwrite=page in ALTERNATIVES)
