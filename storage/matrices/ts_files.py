@@ -52,8 +52,8 @@ def _batches(file: Location, records: Iterable[SeriesLine], numbers: IO[bytes]) 
         channels += [len(texts) for _, texts, _ in batch]
     if not lines:
         return
-    usual = np.bincount(channels).argmax()
-    for at in np.flatnonzero(channels != usual)[:1]:
+    usual = int(np.bincount(channels).argmax())
+    for at in np.flatnonzero(np.array(channels) != usual)[:1]:
         raise InputError(
             f"{file} line {lines[at]} has {channels[at]} channels, and others {usual}: mend or delete it"
         )
