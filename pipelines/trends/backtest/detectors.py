@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from firstsight.pipelines.runtime.cluster import thread_count
 from firstsight.pipelines.trends.fit.auto import MAX_WINDOWS, Auto
@@ -117,10 +118,12 @@ def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
         weights = np.ones(len(windows))
         weights[len(windows) - len(rest) :] = max(len(others) - half, 0) / max(len(rest), 1)
         model = HistGradientBoostingClassifier(**_BOOSTING, early_stopping=False, random_state=seed)
-        return model.fit(signals[rows, windows].T, labels.event[windows] != NO_TREND, weights)
+        with threadpool_limits(1, "openmp"):  # its limit is per thread, and it crawls on busy cores
+            return model.fit(signals[rows, windows].T, labels.event[windows] != NO_TREND, weights)
 
     def score(model: Any, windows: NDArray[np.intp]) -> NDArray[Any]:
-        return np.asarray(model.decision_function(signals[rows, windows].T) if len(windows) else windows)
+        with threadpool_limits(1, "openmp"):
+            return np.asarray(model.decision_function(signals[rows, windows].T) if len(windows) else windows)
 
     folds, final = Folds(labels, subset, learn), learn(subset)
     curve = AlertRule().curve(labels, folds.scores(score), folds.split.judged)
