@@ -24,7 +24,7 @@ BLOCK_TERMS = 2048 // WIDTH
 
 
 def list_windows(spans: Indices, shape: tuple[int, ...], shifts: int) -> Indices:
-    """For each group and shift in `spans`: its offset in the packed references, the norms and a result."""
+    """Three offsets for each group and shift in `spans`: into the packed references, norms and results."""
     group, shift = expand(spans[:, 1] - spans[:, 0])
     shift += spans[group, 0]
     windows = np.stack([group * shape[1] * shape[2] + shift, group * shifts + shift, group], axis=1) * WIDTH
@@ -46,7 +46,10 @@ def _update_min(out: Floats, at: int, columns: Offsets, one_group: bool, row: Ro
 def _one_block(
     queries: Floats, tiles: int, panel: Floats, terms: int, columns: Offsets, one_group: bool, out: Floats
 ) -> None:
-    """For products of one block of terms. `one_group` is a constant, so each use compiles to its own loop."""
+    """Lower the minima in `out`, for products that fit one block of terms.
+
+    `one_group` is a constant, so each use compiles to its own loop.
+    """
     stride, here, at = out.shape[1], 0, 0
     for _ in range(tiles):
         norm = load_row(panel, terms * SPAN, terms * SPAN + WIDTH, terms * SPAN + 2 * WIDTH)

@@ -147,7 +147,10 @@ def _transform(size: int, series: TracedMemory, spectrum: TracedMemory) -> None:
 def _split(
     parts: int, rising: TracedMemory, falling: TracedMemory, roots: TracedMemory, out: TracedMemory
 ) -> None:
-    """Bin k of each part, from bins k + LEAF b. Those past the middle are mirrored: LEAF - k + LEAF b."""
+    """Split a long inverse transform into shorter ones.
+
+    Bin k of each part comes from the bins k + LEAF b. Those past the middle are mirrored: LEAF - k + LEAF b.
+    """
     low = [(rising[2 * LEAF * b], rising[2 * LEAF * b + 1]) for b in range(parts // 2)]
     high = [(falling[2 * LEAF * b], -falling[2 * LEAF * b + 1]) for b in range(parts // 2)]
     for part, (real, imaginary) in enumerate(_complex_inverse(low + high[::-1])):

@@ -91,7 +91,7 @@ def distance_tiles(
 
 
 def _folded_tiles(queries: Floats, references: Floats, pieces: int, abs_error: float, route: Route) -> Tiles:
-    """For too few references to fill a vector: cut each into pieces, each with a share of its shifts."""
+    """The tiles of too few references to fill a vector. Each is cut into pieces that share its shifts."""
     count, window = len(references), queries.shape[2]
     shifts = references.shape[2] - window + 1
     share = math.ceil(shifts / pieces)
