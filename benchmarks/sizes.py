@@ -17,7 +17,7 @@ from timing import table
 
 from firstsight import trends
 from firstsight.pipelines.trends.fit.auto import Auto
-from firstsight.pipelines.trends.fit.history import Subset
+from firstsight.pipelines.trends.fit.past.history import Subset
 from firstsight.pipelines.trends.model.library import Windows
 
 LEVELS = [0.1, 0.5, 0.9]
@@ -53,7 +53,11 @@ def pinball(quantiles, outcomes):
 def compare(name, history):
     auto, (past, new) = Auto(history), halves(history)
     labels, tuned, random = auto.labels, auto.tune(past), np.random.default_rng(0)
-    scorer, signals, (posts, known) = tuned.parts()["scorer"], labels.sample["signals"], labels.sample["future"]
+    scorer, signals, (posts, known) = (
+        tuned.parts()["scorer"],
+        labels.sample["signals"],
+        labels.sample["future"],
+    )
     outcomes = np.log1p(posts)
     rising = (known == 1) & (signals[history.config.names.index("rise_3")] > np.log(2)) & labels.sample.drawn
     taught, judged = (
@@ -64,7 +68,9 @@ def compare(name, history):
     alerts = curve.windows[curve.raised(0.0) & (known[curve.windows] == 1)]
     points = scorer.metric.points(signals, taught)
     boosters = [
-        HistGradientBoostingRegressor(loss="quantile", quantile=level, random_state=0).fit(points, outcomes[taught])
+        HistGradientBoostingRegressor(loss="quantile", quantile=level, random_state=0).fit(
+            points, outcomes[taught]
+        )
         for level in LEVELS
     ]
     row = [name]

@@ -20,8 +20,8 @@ from firstsight import trends
 from firstsight.pipelines.trends.backtest.detectors import tune_boosting
 from firstsight.pipelines.trends.counts import Counts
 from firstsight.pipelines.trends.fit.auto import Auto
-from firstsight.pipelines.trends.fit.history import History, Subset
-from firstsight.pipelines.trends.fit.outcomes import onsets_table
+from firstsight.pipelines.trends.fit.past.history import History, Subset
+from firstsight.pipelines.trends.fit.past.outcomes import onsets_table
 from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.pipelines.trends.tiles import TOPIC_STRIDE
 

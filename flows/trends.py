@@ -24,7 +24,7 @@ from firstsight.pipelines.runtime.run_folder import (
 )
 from firstsight.pipelines.runtime.settings import Settings
 from firstsight.pipelines.trends.delivery_settings import DeliverySettings
-from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
+from firstsight.pipelines.trends.fit.past.outcomes import OnsetsLike
 from firstsight.pipelines.trends.fit.step import fit
 from firstsight.pipelines.trends.run_steps import (
     backtest_if_possible,

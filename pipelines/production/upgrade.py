@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from firstsight.pipelines.runtime.run_folder import RunFolder
-from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
+from firstsight.pipelines.trends.fit.past.outcomes import OnsetsLike
 from firstsight.pipelines.trends.run_steps import last_onsets
 from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.storage.files.locations import Location

@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 from firstsight.pipelines.runtime.cluster import thread_count
 from firstsight.pipelines.trends.fit.auto import MAX_WINDOWS, Auto
 from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
-from firstsight.pipelines.trends.fit.history import History, Split, Subset, TooLittleError
 from firstsight.pipelines.trends.fit.paper import Paper
-from firstsight.pipelines.trends.fit.sample import Keys
+from firstsight.pipelines.trends.fit.past.history import History, Split, Subset, TooLittleError
+from firstsight.pipelines.trends.fit.past.sample import Keys
 from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, final_threshold, utility
 from firstsight.pipelines.trends.model.library import NO_TREND
 from firstsight.pipelines.trends.model.signals import SignalConfig

@@ -14,8 +14,8 @@ from firstsight.pipelines.trends.accuracy import backtest_answer
 from firstsight.pipelines.trends.backtest.detectors import run_detectors
 from firstsight.pipelines.trends.fit.curves import AlertCurve
 from firstsight.pipelines.trends.fit.figures import figures
-from firstsight.pipelines.trends.fit.history import History
-from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
+from firstsight.pipelines.trends.fit.past.history import History
+from firstsight.pipelines.trends.fit.past.outcomes import OnsetsLike
 from firstsight.pipelines.trends.fit.study import study
 from firstsight.pipelines.trends.settings import DETECTORS, BacktestSettings
 from firstsight.storage.files.locations import Location, PathLike

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
-from firstsight.pipelines.trends.fit.history import History, Subset
-from firstsight.pipelines.trends.fit.sample import Keys
+from firstsight.pipelines.trends.fit.past.history import History, Subset
+from firstsight.pipelines.trends.fit.past.sample import Keys
 from firstsight.pipelines.trends.fit.training import Indices, TrainingFold
 from firstsight.pipelines.trends.fit.validation import (
     AlertRule,

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.kernels.trends.bursts import burst_levels
-from firstsight.pipelines.trends.fit.history import History, Subset, TooLittleError
-from firstsight.pipelines.trends.fit.sample import Sample
+from firstsight.pipelines.trends.fit.past.history import History, Subset, TooLittleError
+from firstsight.pipelines.trends.fit.past.sample import Sample
 from firstsight.pipelines.trends.model.library import NO_TREND
 from firstsight.pipelines.trends.tiles import TOPIC_STRIDE
 from firstsight.storage.trends.stored.steps import DAY

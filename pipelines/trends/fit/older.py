@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.pipelines.trends.fit.history import History
+from firstsight.pipelines.trends.fit.past.history import History
 from firstsight.pipelines.trends.fit.training import library_size
 from firstsight.pipelines.trends.model.library import NO_TREND, Library, Windows
 from firstsight.pipelines.trends.model.model import OutdatedModelError, References, TrendModel

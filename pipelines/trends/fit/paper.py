@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
-from firstsight.pipelines.trends.fit.history import History, Subset, TooLittleError
-from firstsight.pipelines.trends.fit.sample import Keys, read_lead_ups
+from firstsight.pipelines.trends.fit.past.history import History, Subset, TooLittleError
+from firstsight.pipelines.trends.fit.past.sample import Keys, read_lead_ups
 from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, final_threshold, utility
 from firstsight.pipelines.trends.model.paper import PaperSettings, PaperVoter, active_windows
 from firstsight.pipelines.trends.model.signals import SignalConfig

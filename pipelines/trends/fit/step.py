@@ -12,12 +12,12 @@ from firstsight.pipelines.runtime.settings import spell_seconds
 from firstsight.pipelines.trends.accuracy import spell_rate
 from firstsight.pipelines.trends.fit.auto import Auto
 from firstsight.pipelines.trends.fit.figures import figures
-from firstsight.pipelines.trends.fit.history import History
 from firstsight.pipelines.trends.fit.older import with_older_windows
-from firstsight.pipelines.trends.fit.outcomes import OnsetsLike
 from firstsight.pipelines.trends.fit.paper import Paper
+from firstsight.pipelines.trends.fit.past.history import History
+from firstsight.pipelines.trends.fit.past.outcomes import OnsetsLike
+from firstsight.pipelines.trends.fit.past.sample import read_lead_ups
 from firstsight.pipelines.trends.fit.prior import fit_odds
-from firstsight.pipelines.trends.fit.sample import read_lead_ups
 from firstsight.pipelines.trends.fit.study import study
 from firstsight.pipelines.trends.fit.validation import Tuned
 from firstsight.pipelines.trends.model.library import NO_TREND, Library

@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_limits
 from firstsight.pipelines.runtime.blocks import deliver_whole
 from firstsight.pipelines.runtime.cluster import use_cluster
 from firstsight.pipelines.trends.counts import Counts
-from firstsight.pipelines.trends.fit.history import History
-from firstsight.pipelines.trends.fit.outcomes import OnsetsLike, onsets_table
+from firstsight.pipelines.trends.fit.past.history import History
+from firstsight.pipelines.trends.fit.past.outcomes import OnsetsLike, onsets_table
 from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import PathLike

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.fit.curves import MIN_FALSE_ALERTS, AlertCurve, WindowLabels
-from firstsight.pipelines.trends.fit.history import History, Subset
+from firstsight.pipelines.trends.fit.past.history import History, Subset
 from firstsight.pipelines.trends.fit.prior import fit_free, fit_logistic, fit_monotone
 from firstsight.pipelines.trends.model.library import NO_TREND, Library, Windows
 from firstsight.pipelines.trends.model.prior import AdditiveModel

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.fit.curves import MIN_FALSE_ALERTS, AlertCurve, WindowLabels
-from firstsight.pipelines.trends.fit.history import Split, Subset, TooLittleError
-from firstsight.pipelines.trends.fit.story_budget import alerts_per_story
+from firstsight.pipelines.trends.fit.past.history import Split, Subset, TooLittleError
+from firstsight.pipelines.trends.fit.past.story_budget import alerts_per_story
 
 Learned = TypeVar("Learned")
 Choice = TypeVar("Choice")

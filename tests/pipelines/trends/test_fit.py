@@ -10,7 +10,7 @@ import xarray as xr
 
 from firstsight import InputError
 from firstsight.pipelines.trends.fit import auto
-from firstsight.pipelines.trends.fit.outcomes import find_topics
+from firstsight.pipelines.trends.fit.past.outcomes import find_topics
 from firstsight.pipelines.trends.fit.step import fit
 from firstsight.pipelines.trends.scan.alerts import alerts
 from firstsight.pipelines.trends.scan.step import scan

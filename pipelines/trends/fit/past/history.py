@@ -9,16 +9,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.counts import Counts
-from firstsight.pipelines.trends.fit.outcomes import (
+from firstsight.pipelines.trends.fit.past.outcomes import (
     Onsets,
     brings_texts,
     derive_onsets,
     match_onsets,
     run_ups,
 )
-from firstsight.pipelines.trends.fit.sample import WindowSampler
-from firstsight.pipelines.trends.fit.story_budget import alerts_per_story
-from firstsight.pipelines.trends.fit.verdicts import apply_verdicts, topic_penalties
+from firstsight.pipelines.trends.fit.past.sample import WindowSampler
+from firstsight.pipelines.trends.fit.past.story_budget import alerts_per_story
+from firstsight.pipelines.trends.fit.past.verdicts import apply_verdicts, topic_penalties
 from firstsight.pipelines.trends.model.signals import SPANS, SignalConfig
 from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells, Tile

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from firstsight.pipelines.trends.counts import Counts
-from firstsight.pipelines.trends.fit.outcomes import Onsets, find_topics, in_order
+from firstsight.pipelines.trends.fit.past.outcomes import Onsets, find_topics, in_order
 from firstsight.pipelines.trends.tiles import TOPIC_STRIDE
 from firstsight.storage.errors import format_list
 

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.counts import Counts
-from firstsight.pipelines.trends.fit.sample import read_lead_ups
+from firstsight.pipelines.trends.fit.past.sample import read_lead_ups
 from firstsight.pipelines.trends.model.paper import active_windows
 from firstsight.pipelines.trends.model.signals import SignalConfig
 from firstsight.pipelines.trends.settings import TrendFitSettings

@@ -1,0 +1,1 @@
+"""What a model learns from: the past trends, the verdicts on them, and a sample of the windows."""
