@@ -59,7 +59,7 @@ def _batches(file: Location, records: Iterable[SeriesLine], numbers: IO[bytes]) 
         )
     lengths = np.concatenate(steps).reshape(-1, usual, 1)
     every_step = np.arange(lengths.max())
-    size = max(BATCH_NUMBERS // (usual * len(every_step)), 1)
+    size = max(BATCH_NUMBERS // (int(usual) * len(every_step)), 1)
     numbers.seek(0)
     for start in range(0, len(lines), size):
         part, name = slice(start, start + size), str(file)
