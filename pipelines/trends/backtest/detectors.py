@@ -39,6 +39,7 @@ _RULES = {
 _RULE_WARM_UPS = (1, 16, 64)
 # Boosting's settings did best of the few that were tried on the headlines before May.
 _BOOSTING = {"max_iter": 100, "learning_rate": 0.08, "min_samples_leaf": 60}
+_BOOSTING_RIDGE = 1 / 300  # for each window of a trend; without it, boosting lost a tenth of its lead there
 _BOOSTING_WINDOWS = 60_000  # that lead to no trend; half are the likeliest by the prior, and half at random
 _OWN_OPTIONS = ("window", "history", "gamma", "persistence", "references", "warm_up", "theta", "vote_weight")
 
@@ -117,7 +118,12 @@ def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
         windows = np.concatenate([trends, others[:half], rest])
         weights = np.ones(len(windows))
         weights[len(windows) - len(rest) :] = max(len(others) - half, 0) / max(len(rest), 1)
-        model = HistGradientBoostingClassifier(**_BOOSTING, early_stopping=False, random_state=seed)
+        model = HistGradientBoostingClassifier(
+            **_BOOSTING,
+            l2_regularization=_BOOSTING_RIDGE * len(trends),
+            early_stopping=False,
+            random_state=seed,
+        )
         with threadpool_limits(1, "openmp"):  # its limit is per thread, and it crawls on busy cores
             return model.fit(signals[rows, windows].T, labels.event[windows] != NO_TREND, weights)
 
