@@ -8,7 +8,10 @@ import pandas as pd
 
 
 def trends(scale):
-    """Two days of posts, on 300 hashtags for each unit of scale. A tenth of them trend, or at least 20."""
+    """Two days of posts, on 300 hashtags for each unit of scale. A tenth of them trend, or at least 20.
+
+    talk.csv has the same posts with authors, and with the tag as a word among three of 2,000 others.
+    """
     random, topics, steps = np.random.default_rng(1), max(int(300 * scale), 40), np.arange(1440)
     rates = np.clip(random.lognormal(-2, 1.2, (topics, 1)), 0, 4) * (1 + 0.5 * np.sin(steps * np.pi / 360))
     onsets = random.integers(250, 1400, max(topics // 10, 20))
@@ -20,6 +23,10 @@ def trends(scale):
     start = np.datetime64("2025-01-06", "s")
     posts = pd.DataFrame({"time": start + step * 120 + random.integers(120, size=len(step)), "topic": topic})
     duckdb.from_df(posts).select("time, 'what a day #tag' || topic AS text").write_csv("posts.csv")
+    others = {f"word{n}": random.zipf(1.2, len(posts)) % 2000 for n in range(3)}
+    talk = posts.assign(author=random.integers(1000 + len(posts) // 10, size=len(posts)), **others)
+    text = "concat('tag', topic, ' word', word0, ' word', word1, ' word', word2)"
+    duckdb.from_df(talk).select(f"time, 'user' || author AS author, {text} AS text").write_csv("talk.csv")
     names = [f"tag{number}" for number in range(len(onsets))]
     pd.DataFrame({"topic": names, "onset": start + onsets * 120}).to_csv("onsets.csv", index=False)
 
@@ -35,6 +42,8 @@ def images(scale):
         classes = random.integers(first, 40, count)
         features = means[classes] + random.standard_normal((count, 384), np.float32)
         np.savez(f"{name}.npz", features=features, labels=names[classes])
+    reviews = {"image": [f"new.npz:{row}" for row in range(50)], "label": names[classes[:50]]}
+    pd.DataFrame(reviews).to_csv("reviews.csv", index=False)
 
 
 def series(scale):
