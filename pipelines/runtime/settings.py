@@ -190,7 +190,7 @@ class IngestSettings(Settings):
         False, description="Apply changed settings to all that the store holds, in place of refusing them."
     )
     allow_loss: bool = Field(
-        False, description="Let --overwrite erase data whose files are gone, and so cannot be read again."
+        False, description="Let --overwrite, --rebuild or a shorter --keep erase data whose files are gone."
     )
 
     def recorded(self) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class TrendIngestSettings(IngestSettings):
         description="Posts that a topic needs for a row. Default: 5 for hashtags and words, else 1.",
     )
     keep: Duration | None = Field(
-        None, description="Drop the data from more than so long before its end, such as 30d. Default: none."
+        None, description="Keep only this much of the latest data, such as 30d. Default: keep it all."
     )
     time_column: str | None = Field(None, description="The column of times, if its name is unusual.")
     topic_column: str | None = Field(
@@ -77,6 +77,13 @@ class TrendIngestSettings(IngestSettings):
         if size and size > timedelta(weeks=1):
             raise ValueError("a bucket may be from a second to a week")
         return size
+
+    @field_validator("keep")
+    @classmethod
+    def _at_least_a_day(cls, period: timedelta | None) -> timedelta | None:
+        if period and period < timedelta(days=1):
+            raise ValueError("keep at least a day, as in 30d or 12w (m means minutes, and not months)")
+        return period
 
     @field_validator("language")
     @classmethod

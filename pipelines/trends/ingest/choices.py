@@ -62,9 +62,10 @@ class Choices:
 def choose_retention(settings: TrendIngestSettings, output: Output) -> Retention:
     """`keep` may change at any time, since what has been dropped stays dropped."""
     attrs = {} if output.overwrite else output.attrs or {}
-    keep = settings.keep or (parse_duration(attrs["keep"]) if "keep" in attrs else None)
+    stored = parse_duration(attrs["keep"]) if "keep" in attrs else None
+    is_shortened = bool(settings.keep and (stored is None or settings.keep < stored))
     since = np.datetime64(attrs["dropped_before"], "s").astype(int) if "dropped_before" in attrs else None
-    return Retention(keep, None if since is None else int(since))
+    return Retention(settings.keep or stored, None if since is None else int(since), is_shortened)
 
 
 def merge_settings(settings: TrendIngestSettings, output: Output) -> Choices:

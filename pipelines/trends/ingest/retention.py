@@ -14,16 +14,18 @@ import numpy as np
 from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.pipelines.runtime.settings import format_duration
 from firstsight.pipelines.trends.ingest.axis import span_axis
-from firstsight.pipelines.trends.ingest.sources import Source, as_summary
+from firstsight.pipelines.trends.ingest.sources import Source, as_summary, format_time
+from firstsight.pipelines.trends.ingest.strays import firm_end
 from firstsight.pipelines.trends.ingest.workspace import workspace
+from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
-from firstsight.storage.store.manifest import Dump, stamps
+from firstsight.storage.store.manifest import Dump, stamps, without_file
 from firstsight.storage.trends.stored.parts import DumpSummary
 from firstsight.storage.trends.stored.steps import DAY
 from firstsight.storage.trends.stored.stretches import find_stretches
 
-# Judgements. A store holds at most a seventh more than it must, or an hour more.
+# Judgements. A store holds at most a seventh more than it must.
 _STEPS, _MIN_STEPS = (7 * DAY, DAY, DAY // 4, DAY // 24), 7
 
 Facts = dict[str, Any]
@@ -31,10 +33,17 @@ Facts = dict[str, Any]
 
 @dataclass(frozen=True)
 class Retention:
-    """How long a store keeps data, if not for ever. It has dropped all before the second `since`, if any."""
+    """How long a store keeps its data, and what it has dropped.
+
+    Attributes:
+        keep: The period, or None for ever.
+        since: The time, in seconds, before which all has been dropped; None if nothing has.
+        is_shortened: Whether this run asks for less than the store has kept so far.
+    """
 
     keep: timedelta | None = None
     since: int | None = None
+    is_shortened: bool = False
 
     @property
     def attrs(self) -> dict[str, str]:
@@ -53,6 +62,9 @@ class Retention:
             return self
         axis = span_axis(sources, size)
         end = axis.origin + axis.size * axis.bin
+        stretches = [(a, b, rows) for source in sources for a, b, rows in source.part.stretches]
+        if (firm := firm_end(stretches, max(DAY, 2 * axis.bin))) is not None:
+            end = min(end, firm)
         if axis.origin < (now := int(time.time())):  # times in the future must not push out the present
             end = min(end, now)
         since = (end - int(self.keep.total_seconds())) // self._step * self._step
@@ -60,10 +72,26 @@ class Retention:
         first = min(dump.facts["part"]["first"] for dump in dumps if dump.facts["part"]["rows"])
         return replace(self, since=since) if since > max(first, self.since or first) else self
 
+    def refuse_loss(self, dumps: Sequence[Dump], store: Location) -> None:
+        """For a period that is new or shorter, and so may be a slip: the dumps must be able to undo it."""
+        losing = {
+            dump.digest
+            for dump in dumps
+            if dump.facts["part"]["rows"] and dump.facts["part"]["first"] < self._start(dump.facts)
+        }
+        if lost := without_file([dump for dump in dumps if dump.digest in losing]):
+            assert self.since is not None
+            raise InputError(
+                f"--keep {self.attrs['keep']} drops all before {format_time(self.since)} UTC, and {store} "
+                f"has the only copy of such rows from {format_list([str(dump.file) for dump in lost], 3)}: "
+                "pass --allow-loss once to erase them for good, or give a longer --keep"
+            )
+
     def drop(self, dumps: Sequence[Dump], folder: Location) -> list[Dump]:
         """The dumps without their rows before `since`.
 
         One that has none left is remembered for as long as its file is there, so that it is not read again.
+        It stands alone, since the dump that it was a copy of may be forgotten first.
         """
         parts = {dump.facts["name"]: dump.facts for dump in dumps if dump.facts["name"]}
         tasks = {name: (self.cut, (facts, folder)) for name, facts in parts.items() if self._splits(facts)}
@@ -74,7 +102,7 @@ class Retention:
         dumps = [replace(dump, facts=cut.get(dump.facts["name"], dump.facts)) for dump in dumps]
         now = stamps([dump.file for dump in dumps if is_dropped(dump) and dump.stamp])
         return [
-            replace(dump, marks=[]) if is_dropped(dump) else dump
+            replace(dump, marks=[], within="", is_copy=False) if is_dropped(dump) else dump
             for dump in dumps
             if not is_dropped(dump) or now.get(dump.file) == dump.stamp
         ]

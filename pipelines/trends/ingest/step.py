@@ -88,6 +88,8 @@ def ingest_files(listing: Listing, out: PathLike | None, settings: TrendIngestSe
             intake = _take_in(listing, old, output, choices, earlier, settings)
             sources, strays = place_sources(intake.counted, choices.bin)
             if (retention := earlier.advanced(sources, intake.counted, choices.bin)) != earlier:
+                if retention.is_shortened and not settings.allow_loss:
+                    retention.refuse_loss(intake.dumps, output.store)
                 intake = replace(intake, dumps=retention.drop(intake.dumps, output.parts))
                 sources, strays = place_sources(intake.counted, choices.bin)
             if not sources:

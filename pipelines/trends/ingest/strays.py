@@ -61,6 +61,20 @@ def main_range(
     return int(first[start]), int(last[stop])
 
 
+def firm_end(stretches: Sequence[Stretch], min_gap: int) -> int | None:
+    """The time before a gap that only a small share of the rows has passed, if there is such a gap.
+
+    Those rows may be too many to be stray, and yet have wrong times.
+
+    >>> firm_end([(0, 3600, 5000), (7 * DAY, 7 * DAY, 200)], DAY)
+    3600
+    """
+    first, last, weight = _merged(stretches)
+    high = middle(weight, _SHARE)[1]
+    gaps = np.flatnonzero(first[high + 1 :] - last[high:-1] > min_gap)
+    return int(last[high + gaps[0]]) if len(gaps) else None
+
+
 def middle(weight: NDArray[Any], share: float) -> tuple[int, int]:
     """The first and last index that are left when at most this share of the weight is taken off each end."""
     low, high = (int(np.searchsorted(w.cumsum(), share * w.sum(), "right")) for w in (weight, weight[::-1]))

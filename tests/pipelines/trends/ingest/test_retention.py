@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 from firstsight.pipelines.trends.ingest import blocks, dumps
+from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.manifest import Dump, Manifest, read_problems
 from firstsight.trends import ingest
@@ -145,11 +146,13 @@ def test_running_totals_keep_the_reading_before_the_first_bucket():
     assert counts["covered"].all()
 
 
-@pytest.mark.parametrize(("size", "keep", "buckets"), [("1w", "30d", 5), ("7min", "1h", 17), ("1d", "1h", 1)])
+@pytest.mark.parametrize(
+    ("size", "keep", "buckets"), [("1w", "30d", 5), ("37min", "1d", 41), ("1w", "1d", 2)]
+)
 def test_the_first_bucket_is_whole_whatever_its_size(size, keep, buckets):
     step = pd.Timedelta(size.replace("1w", "7D").replace("d", "D")) / 7
     save_json(Path("in/all"), [{"time": str(START + n * step), "text": "#a"} for n in range(300)])
-    whole, kept = update("whole", bin=size), update(bin=size, keep=keep)
+    whole, kept = update("whole", bin=size, min_count=1), update(bin=size, keep=keep, min_count=1)
     assert 0 < kept.sizes["time"] <= buckets
     xr.testing.assert_equal(kept, whole.isel(time=slice(-kept.sizes["time"], None)))
 
@@ -160,6 +163,43 @@ def test_stray_times_push_nothing_out_and_old_ones_go():
     assert cells(update(keep="7d", min_count=1)) == counted(posts, 0)
     assert ["2024-04-22" in problem.message for problem in read_problems("out")] == [True]
     assert stored_times().min() == START
+
+
+def test_a_dump_with_the_wrong_year_pushes_nothing_out():
+    posts = [(minute, "#a", minute) for minute in range(3 * DAY)]
+    save_posts(Path("in/all"), posts)
+    save_posts(Path("in/wrong"), [(365 * DAY + minute, "#b", f"x{minute}") for minute in range(150)])
+    assert update(keep="7d")["count"].sum() == len(posts) + 150
+
+
+@pytest.mark.parametrize("slip", ["30", "30m", "30s", "1M", 30])
+def test_a_period_with_no_unit_or_the_wrong_one_is_refused(slip):
+    save_posts(Path("in/0"), day_of_posts(0))
+    with pytest.raises(InputError, match=f"--keep {slip}: "):
+        update(keep=slip)
+
+
+@pytest.mark.parametrize("first", [None, "30d"])
+def test_a_shorter_period_erases_the_only_copy_of_rows_only_when_allowed(first):
+    posts = [post for day in range(5) for post in day_of_posts(day)]
+    for day in range(5):
+        save_posts(Path(f"in/{day}"), day_of_posts(day))
+    update(min_count=1, keep=first)
+    Path("in/0").unlink()
+    with pytest.raises(InputError, match=r'only copy of such rows from "in/0".*--allow-loss'):
+        update(keep="3d")
+    assert cells(update()) == counted(posts, 0)
+    assert cells(update(keep="3d", allow_loss=True)) == counted(posts, 2 * DAY)
+
+
+def test_an_early_copy_of_a_log_may_outlast_the_log():
+    save_posts(Path("in/early"), day_of_posts(0)[:40])
+    save_posts(Path("in/log"), day_of_posts(0))
+    update(keep="1d", min_count=1)
+    Path("in/log").unlink()
+    for day in (1, 2):
+        save_posts(Path(f"in/{day}"), day_of_posts(day))
+        assert cells(update()) == counted(day_of_posts(day), 0)
 
 
 def test_a_majority_in_the_future_does_not_push_out_the_present():
