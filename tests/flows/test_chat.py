@@ -29,6 +29,7 @@ from support.prefect_api import events
 
 PINGS = "<!channel> <@U1> @everyone @here <@&2> <at>Ann</at> [Sign in](https://a.test) & more"
 STORY = {
+    "alerts": 2,
     "id": "abc",
     "time": pd.Timestamp("2024-05-02 23:00"),
     "last_alert": pd.Timestamp("2024-05-03 01:00"),

@@ -140,6 +140,9 @@ def test_with_keep_old_counts_and_models_go_and_no_alert_is_sent_twice(fitted, o
     settings = {"keep": "2d", "report": False}
     for day in range(2, 5):  # the third day comes three times
         rows = pd.read_parquet(io.BytesIO(between(fitted.counts, 2, 3)))
+        # The trend must outgrow that of the day before, or it would be a daily cycle.
+        is_trend = (rows["topic"] == AWKWARD) & (rows["time"].dt.hour > 20)
+        rows.loc[is_trend, "count"] *= 10 ** (day - 2)
         rows.assign(time=rows["time"] + pd.Timedelta(days=day - 2)).to_parquet(dumps / f"{day}.parquet")
         deployed_trends.update([str(dumps)], str(out), pinned, settings)
     for name in ("counts", "scores"):

@@ -25,7 +25,7 @@ def test_the_steps_lead_from_dumps_to_figures(cli, dumps, tmp_path, monkeypatch)
     assert cli("images", "fit", "train", *options, "--out", "model").code == 0
     assert "of 1,200 images as novel" in cli("images", "predict", "new", "--model", "model", "--out", "p").out
     assert json.loads(cli("images", "evaluate", "p", "--json").out)["zero_shot_accuracy"] > 0.9
-    assert "Harmonic mean" in cli("images", "evaluate", "p").out
+    assert "Their harmonic mean" in cli("images", "evaluate", "p").out
     refused = cli("images", "fit", "train", "--words", dumps.words, "--unseen", "trucks", "--out", "other")
     assert refused.code == 1
     assert 'no vector for "trucks" (close: "truck"' in refused.err
