@@ -68,6 +68,7 @@ def pictures(folder):
         for name, colour in (colours | {"other": (20, 220, 220), "later": (220, 20, 220)}).items():
             paint(folder / f"week-2/second-{name}{number}.png", colour, noise=20)
     paint(folder / "week-2/IMG_0412.jpg", (20, 220, 220), noise=20)
+    shutil.copytree(folder / "week-1", folder / "new")  # as the released tutorial calls it
 
 
 def series(folder):
