@@ -1,7 +1,8 @@
 """The kernels beside other libraries that do the same job, on one core."""
 
+import os
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import scipy.fft
 import xarray as xr
 from shapes import RANDOM, series
 from streams import headline_counts
+from threadpoolctl import threadpool_info
 from timing import race, table
 
 import firstsight
@@ -105,10 +107,20 @@ def mapped_images(data, name, count=40_000):
     return firstsight.images.predict(dataset, model)["embedding"].values
 
 
-def by_faiss(rows, k, queries=None):
+@cache
+def tuned_faiss():
+    """Its own OpenBLAS is too old to know new processors, so it is given the kernel that NumPy's chose."""
+    for pool in threadpool_info():
+        if pool["internal_api"] == "openblas":
+            os.environ["OPENBLAS_CORETYPE"] = pool["architecture"]
     import faiss
 
-    index = faiss.IndexFlatL2(rows.shape[1])
+    faiss.cvar.distance_compute_blas_threshold = 20  # by default, a few thousand short queries use no BLAS
+    return faiss
+
+
+def by_faiss(rows, k, queries=None):
+    index = tuned_faiss().IndexFlatL2(rows.shape[1])
     index.add(rows)
     return np.sqrt(np.maximum(index.search(rows if queries is None else queries, k)[0], 0))
 
