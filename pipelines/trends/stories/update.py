@@ -98,7 +98,7 @@ class StoryWriter:
             replace(
                 old,
                 life=new.life,
-                sizes=old.sizes | new.sizes,
+                sizes=dict.fromkeys(old.sizes, 0) | new.sizes,  # a page that retention emptied has no rows
                 unsure_from=since if is_moved else min(since, earliest),
             )
         )
