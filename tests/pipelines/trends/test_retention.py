@@ -113,3 +113,16 @@ def test_the_library_keeps_its_older_windows_through_refits(scanned, tmp_path):
     trends.scan(counts, model, folder / "new.zarr")
     alerts = xr.open_zarr(folder / "new.zarr", group="alerts")
     assert (alerts["neighbor_onset"] < start).any()
+
+
+def test_a_drop_of_whole_pages_of_stories_leaves_the_others_in_place(scanned, tmp_path, monkeypatch):
+    monkeypatch.setattr("firstsight.pipelines.trends.stories.update._PAGE", 48)
+    monkeypatch.setattr("firstsight.pipelines.trends.ingest.blocks.block_shape", lambda _: (512, 96))
+    model, out = scanned / "model.zarr", tmp_path / "scores.zarr"
+    trends.scan(deliver(tmp_path, 0, 10), model, out, workers=1)
+    before = trends.stories(out)
+    trends.scan(deliver(tmp_path, 10, 11, keep="6d"), model, out, workers=1)
+    after = trends.stories(out)
+    assert sorted(after["id"]) == sorted(set(trends.alerts(out)["story"]))
+    kept = before["time"].between(START + pd.Timedelta("6D 6h"), START + pd.Timedelta("9D 18h"))
+    assert set() < set(before["id"][kept]) < set(after["id"])
