@@ -112,19 +112,21 @@ class Auto:
             return replace(chosen, rule=replace(chosen.rule, **change))
 
         if not history.settings.warm_up:
-            warm = having(warm_up=self._warm_up(_EXAMPLES_WARM_UP))
-            is_cheap = utility(curve(warm)).sum() > _MIN_UTILITY_KEPT * utility(curve(chosen)).sum()
-            first = warm if is_cheap and not history.is_spread_out(subset) else chosen
+            first, warm = chosen, having(warm_up=self._warm_up(_EXAMPLES_WARM_UP))
+            if not history.is_spread_out(subset):
+                is_cheap = utility(curve(warm)).sum() > _MIN_UTILITY_KEPT * utility(curve(chosen)).sum()
+                first = warm if is_cheap else chosen
             chosen = choose([first, *(having(warm_up=self._warm_up(n)) for n in _WARM_UPS)], curve)
         if not history.settings.persistence:
             chosen = choose([having(persistence=n) for n in _PERSISTENCES], curve)
         return chosen
 
     def _pick(self, subset: Subset, options: list[Hyperparameters]) -> Hyperparameters:
-        """The best of some ever more flexible models, which learn ever more of what sets non-trends apart.
+        """Choose among options that run from the simplest model to the most flexible.
 
-        Those of a stream are a fair sample, so a step need only pay for itself. Among examples that somebody
-        picked they may just be the busy topics, which validation could not show, so the first model stays.
+        On a stream, the highest utility wins, less a cost for each step of flexibility. On a set of picked
+        examples the simplest wins: their non-trends may all be busy topics, and a flexible model would learn
+        that quiet ones trend.
         """
         if not self.labels.history.is_spread_out(subset):
             return options[0]

@@ -22,10 +22,13 @@ Curves = NDArray[np.float32]
 def with_older_windows(
     model: TrendModel, curves: Curves, earlier: DatasetLike, history: History
 ) -> tuple[TrendModel, Curves]:
-    """The model and its references' curves, with the earlier model's windows up to the counts' middle.
+    """Replace the older part of a new model's library by the `earlier` model's windows from that time.
 
-    The first half of the counts has lost much of the past that its signals read, and the earlier model saw
-    it whole. The library keeps its size: the windows that look least like a trend make room.
+    That part ends at the middle of the counts. Retention has dropped much of the past that its signals read,
+    which the earlier model saw whole. The windows that look least like a trend make room.
+
+    Returns:
+        The model, and the `curves` of counts that lead up to each of its past trends.
     """
     try:
         old, stored = TrendModel.read(earlier), Input(earlier, MODEL).dataset
@@ -38,7 +41,8 @@ def with_older_windows(
     own, counts = model.scorer.library, history.counts
     settled = np.datetime64(stored.attrs["period"][1]) - own.burst  # later windows' outcomes were unknown
     cut = min(counts.clock.times(counts.stop // 2), settled)
-    older = _in_terms_of(model, old, first_trend=int(own.trend.max()) + 1)
+    first_trend = int(own.trend.max()) + 1
+    older = _in_terms_of(model, old, first_trend)
     is_new, is_old = ~_is_before(model, cut), _is_before(old, cut)
     joined = _each_window(lambda a, b: np.concatenate([a[is_new], b[is_old]]), own, older)
     if not (is_trend := joined.trend != NO_TREND).any():
@@ -49,7 +53,7 @@ def with_older_windows(
     kept = kept[np.lexsort((kept, joined.trend[kept], ~is_trend[kept]))]
     library = _each_window(lambda column: column[kept], joined)
 
-    renumbered = old.references._replace(trend=old.references.trend + own.trend.max() + 1)
+    renumbered = old.references._replace(trend=old.references.trend + first_trend)
     references = References(*map(np.concatenate, zip(model.references, renumbered, strict=True)))
     named = np.isin(references.trend, library.trend)
     log.info("Kept %s windows from before %s", f"{np.count_nonzero(kept >= is_new.sum()):,}", cut)
@@ -64,7 +68,7 @@ def with_older_windows(
 
 
 def _is_before(model: TrendModel, time: np.datetime64) -> NDArray[np.bool_]:
-    """Which windows of the library are. Those of a trend go by its onset, so that it is not there twice."""
+    """A mask of the library's windows before a time. A trend's windows all go by its onset."""
     library, references = model.scorer.library, model.references
     by_onset = np.isin(library.trend, references.trend[references.onsets < time])
     return np.where(library.trend == NO_TREND, library.windows.times < time, by_onset)
