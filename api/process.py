@@ -15,6 +15,9 @@ from types import FrameType
 from typing import NoReturn
 
 _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
+_YOUNG_OBJECTS = (
+    1_000_000  # more than the imports make, so the collector does not walk those during the start
+)
 
 
 @contextmanager
@@ -27,7 +30,7 @@ def own_process(grace_seconds: float, as_sigterm: bool = False) -> Iterator[None
 
     With `as_sigterm`, Ctrl-C goes to the handler that the command has set for SIGTERM, once it has one.
     """
-    gc.set_threshold(100_000)  # imports make a million lasting objects, which it would walk again and again
+    gc.set_threshold(_YOUNG_OBJECTS)
     scratch = tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="firstsight-")
     received: list[int] = []
 

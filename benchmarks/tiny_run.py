@@ -1,7 +1,7 @@
 """Time `trends run` on a tiny input, from the start of its process to the end, beside another release.
 
-The two take turns, each with its own Prefect database. A first run, which makes that database and compiles
-the kernels, is not counted.
+The two take turns, with no Prefect server configured. A first run, which compiles the kernels and makes the
+database of the peer's temporary server, is not counted.
 """
 
 import argparse

@@ -5,7 +5,7 @@ import os
 from firstsight.flows.server.proxies import bypass_proxy_for_loopback
 
 # Prefect reads these when it is imported. Nothing may phone home, and a slow machine needs longer than
-# the default 20 seconds to start the temporary server that runs flows when no other is configured.
+# the default 20 seconds to start the temporary server, on which a flow that is called directly runs.
 for _name, _value in {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",

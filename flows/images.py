@@ -3,10 +3,8 @@
 from typing import Any
 
 import xarray as xr
-from prefect import flow
 
-from firstsight.flows.server.launcher import prefect_server
-from firstsight.flows.steps import rebuilding, run_ingest, run_step
+from firstsight.flows.steps import rebuilding, run_flow, run_ingest, run_step
 from firstsight.pipelines.images.discover.step import discover
 from firstsight.pipelines.images.fit.step import fit
 from firstsight.pipelines.images.ingest.step import ingest
@@ -25,7 +23,6 @@ from firstsight.pipelines.runtime.run_folder import PathLike, RunFolder, Sources
 from firstsight.pipelines.runtime.settings import Settings
 
 
-@flow(name="firstsight-images", persist_result=False)
 def images_flow(
     train: list[str],
     new: list[str],
@@ -101,6 +98,5 @@ def run(
     settings, folder = ImageRunSettings.parse(options), full_path(out, "out")
     vectors = None if words is None else existing_path(words, "words")
     sources = existing_images(train, settings.labels), existing_images(new, settings.new_labels)
-    with prefect_server():
-        images_flow(*sources, folder, vectors, settings)
+    run_flow("firstsight-images", images_flow, *sources, folder, vectors, settings)
     return RunFolder(folder).open("predictions")

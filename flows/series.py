@@ -6,7 +6,7 @@ import xarray as xr
 from prefect import flow
 
 from firstsight.flows.notices import deployed_run, publish
-from firstsight.flows.server.launcher import prefect_server
+from firstsight.flows.server.configured import reports_to_prefect
 from firstsight.flows.steps import run_step
 from firstsight.pipelines.runtime.cluster_class import Cluster
 from firstsight.pipelines.runtime.run_folder import PathLike, existing_path, full_path
@@ -65,7 +65,9 @@ def run(train: PathLike, test: PathLike, out: PathLike, **options: Any) -> xr.Da
         options["labels"] = full_path(options["labels"], "labels")
     settings, store = ClassifySettings.parse(options), full_path(out, "out")
     known, new = existing_path(train, "train"), existing_path(test, "test")
-    with prefect_server():
+    if reports_to_prefect():
         classify_flow(known, new, store, settings)
+    else:
+        run_step("classify", classify, known, new, store, **settings.given(ClassifySettings))
     result: xr.Dataset = xr.open_zarr(store)
     return result

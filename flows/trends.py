@@ -4,10 +4,8 @@ from functools import partial
 from typing import Any
 
 import xarray as xr
-from prefect import flow
 
-from firstsight.flows.server.launcher import prefect_server
-from firstsight.flows.steps import rebuilding, run_ingest, run_step
+from firstsight.flows.steps import rebuilding, run_flow, run_ingest, run_step
 from firstsight.pipelines.production.chat.notices import report_staleness, reporting_failure
 from firstsight.pipelines.production.chat.stories import Posted, mark_history, post_new_stories
 from firstsight.pipelines.production.chat.webhook import Webhook
@@ -44,7 +42,6 @@ from firstsight.pipelines.trends.settings import (
 )
 
 
-@flow(name="firstsight-trends", persist_result=False)
 def trends_flow(
     sources: list[str],
     out: str,
@@ -144,7 +141,5 @@ def run(
     with reporting_failure(settings.webhook, folder, "run"):
         table = None if onsets is None else existing_path(onsets, "onsets")
         fitted = None if model is None else full_path(model, "model")
-        dumps = existing(sources)
-        with prefect_server():
-            trends_flow(dumps, folder, table, fitted, settings)
+        run_flow("firstsight-trends", trends_flow, existing(sources), folder, table, fitted, settings)
     return RunFolder(folder).open("scores")

@@ -15,9 +15,6 @@ app = typer.Typer()
 def demo(
     out: Annotated[str, typer.Argument(metavar="OUT", help="The folder to write.")], **options: Any
 ) -> None:
-    from firstsight.flows.server.launcher import start_early
-
-    start_early()
     from firstsight.flows.demo import demo
 
     print(demo(out, **options))

@@ -179,9 +179,6 @@ def run(
     **options: Any,
 ) -> None:
     """Ingest, fit, predict, discover and report, as a Prefect flow."""
-    from firstsight.flows.server.launcher import start_early
-
-    start_early()
     from firstsight.pipelines.images.run_steps import run_summary
 
     images.run(train, new, words, out, **options)

@@ -89,9 +89,6 @@ def run(
     **options: Any,
 ) -> None:
     """Ingest, fit, scan, backtest and report, as a Prefect flow."""
-    from firstsight.flows.server.launcher import start_early
-
-    start_early()
     from firstsight.pipelines.runtime.run_folder import RunFolder
     from firstsight.pipelines.show import list_stories
 

@@ -1,1 +1,1 @@
-"""The Prefect server that flows run on where none is configured, and `firstsight serve`."""
+"""Finding the Prefect server, and `firstsight serve`, which starts one where none is configured."""

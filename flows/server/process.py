@@ -8,23 +8,18 @@ import threading
 import time
 from typing import Any
 
-# How long each kind of server may take to store its last events. Judgements: a person waits for the first.
-_STOP_SECONDS = {"ephemeral": 3, "full": 30}
+_STOP_SECONDS = 30  # a judgement of how long the server may take to store its last events
 
 
-def main(descriptor: str, kind: str) -> None:
+def main(descriptor: str) -> None:
     servers: list[Any] = []
-    threading.Thread(target=_stop_with_parent, args=[servers, _STOP_SECONDS[kind]], daemon=True).start()
+    threading.Thread(target=_stop_with_parent, args=[servers], daemon=True).start()
 
     gc.disable()  # imports make many lasting objects, which it would walk again and again
-    from prefect.settings import get_current_settings
-
-    if get_current_settings().api.url:  # another server may be using the database
-        os._exit(0)
     import uvicorn
     from prefect.server.api.server import create_app
 
-    app = create_app(ephemeral=kind == "ephemeral")
+    app = create_app()
     gc.freeze()
     gc.enable()
     servers.append(uvicorn.Server(uvicorn.Config(app, log_level="error")))
@@ -32,12 +27,12 @@ def main(descriptor: str, kind: str) -> None:
     os._exit(0)
 
 
-def _stop_with_parent(servers: list[Any], seconds: float) -> None:
-    """The pipe closes however the parent ends. A server that is up gets `seconds` to shut down."""
+def _stop_with_parent(servers: list[Any]) -> None:
+    """The pipe closes however the parent ends. A server that is up gets time to shut down."""
     os.read(sys.stdin.fileno(), 1)
     if servers and servers[0].started:
         servers[0].should_exit = True
-        time.sleep(seconds)
+        time.sleep(_STOP_SECONDS)
     os._exit(0)
 
 

@@ -1,5 +1,6 @@
 """Ctrl-C, as a terminal sends it: to the command's whole process group."""
 
+import itertools
 import os
 import signal
 import sqlite3
@@ -33,11 +34,11 @@ with own_process(grace_seconds=float(sys.argv[1])):
 
 
 @contextmanager
-def started(command, folder):
-    """A process with no Prefect server configured. Afterwards, nothing that it started may be left."""
+def started(command, folder, **variables):
+    """A process, by default with no Prefect server. Afterwards, nothing that it started may be left."""
     (scratch := folder / "tmp").mkdir(exist_ok=True)
     env = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
-    env |= {"TMPDIR": str(scratch), "PREFECT_HOME": str(folder / "prefect")}
+    env |= {"TMPDIR": str(scratch), "PREFECT_HOME": str(folder / "prefect"), **variables}
     process = subprocess.Popen(
         list(map(str, command)),
         cwd=folder,
@@ -118,23 +119,20 @@ def test_a_step_stops_with_no_store_to_misread_and_then_resumes(tmp_path, reques
 
 
 @pytest.mark.slow
-def test_a_flow_stops_with_its_server_whenever_it_is_signalled(trend_run, tmp_path):
+def test_a_run_stops_at_any_signal_tells_its_server_and_then_resumes(trend_run, prefect_server, tmp_path):
     command = [*COMMAND, "trends", "run", trend_run.dump, "--onsets", trend_run.onsets, "--out", "run"]
-    with started(command, tmp_path) as process:  # while the server sets up its database
-        signal_when((tmp_path / "prefect/prefect.db").exists, process)
-        assert check_stopped(process, tmp_path) == "Stopped.\n"
     fitting = tmp_path / "run/model.zarr/_firstsight/lease.json"
-    for number in (signal.SIGINT, signal.SIGTERM):
-        with started(command, tmp_path) as process:
+    for url, number in itertools.product(["", prefect_server], [signal.SIGINT, signal.SIGTERM]):
+        with started(command, tmp_path, PREFECT_API_URL=url) as process:
             signal_when(fitting.exists, process, number)
             check_stopped(process, tmp_path, 128 + number)
-            assert process.family
         assert not fitting.exists()
-    assert run_states(tmp_path) == ["CRASHED", "CRASHED"]
+    runs = httpx.post(f"{prefect_server}/flow_runs/filter", trust_env=False).json()
+    own = [run for run in runs if run["parameters"].get("out") == str(tmp_path / "run")]
+    assert [run["state_type"] for run in own] == ["CRASHED", "CRASHED"]
 
     with started(command, tmp_path) as process:
         signal_when(fitting.exists, process, signal.SIGKILL)
-        wait_for(lambda: not any(map(_alive, process.family)), 30)
     with started([*command, "--no-backtest"], tmp_path) as process:
         assert process.wait() == 0
     assert xr.open_zarr(tmp_path / "run/scores.zarr")["alert"].equals(xr.open_zarr(trend_run.scores)["alert"])

@@ -24,6 +24,7 @@ from firstsight.pipelines.images.demo import generate
 from firstsight.pipelines.runtime import cluster
 from firstsight.pipelines.runtime.settings import Settings
 from firstsight.storage.files.locations import Location
+from firstsight.storage.store.lease import BusyError
 
 from support.history import AWKWARD, between
 from support.prefect_api import events
@@ -81,17 +82,29 @@ def test_a_mistake_in_a_run_is_one_message_and_leaves_no_store(
     assert not list(tmp_path.glob("run/*"))
 
 
-@pytest.mark.parametrize(("fault", "calls"), [(ConnectionError, 2), (firstsight.InputError, 1)])
-def test_only_a_fault_that_is_transient_is_retried(prefect_server, monkeypatch, fault, calls):
-    monkeypatch.setattr(steps, "_RETRY_SECONDS", [0.0])
+@pytest.mark.parametrize("in_a_flow", [False, True])
+@pytest.mark.parametrize(
+    ("faults", "calls"),
+    [
+        ([ConnectionError] * 9, 3),
+        ([firstsight.InputError] * 9, 1),
+        ([BusyError] * 9, 1),
+        ([ConnectionError, BusyError, FileNotFoundError], 3),
+    ],
+)
+def test_only_a_fault_that_is_transient_is_retried(prefect_server, monkeypatch, in_a_flow, faults, calls):
+    monkeypatch.setattr(steps, "_RETRY_SECONDS", [0.0, 0.0])
     made = []
 
     def step():
         made.append(1)
-        raise fault
+        raise faults[len(made) - 1]
 
-    with pytest.raises(fault):
-        flow(lambda: steps.run_step("step", step), name="failing")()
+    def job():
+        steps.run_step("step", step)
+
+    with pytest.raises(faults[calls - 1]):
+        steps.run_flow("failing", job) if in_a_flow else job()
     assert len(made) == calls
 
 
@@ -220,6 +233,7 @@ def test_the_demo_needs_no_server_and_names_the_stories_of_the_new_day(tmp_path)
     assert re.search(r"^  \d\d:\d\d  .*whale", result.stdout, re.MULTILINE)
     assert '"2024-03-10T00:00:00"]' in xr.open_zarr(tmp_path / "demo/trends/model.zarr").attrs["period"]
     assert xr.open_zarr(tmp_path / "demo/images/predictions.zarr")["is_novel"].any()
+    assert not (tmp_path / "prefect").exists()
 
 
 def test_the_demo_keeps_out_of_a_folder_that_is_in_use(tmp_path, cli):
@@ -233,14 +247,3 @@ def test_the_demo_does_not_mix_its_posts_with_those_of_an_earlier_release(tmp_pa
     for name in ("GENERATED.txt", "dumps/posts/new/posts-2024-03-07.jsonl.gz"):
         (tmp_path / name).touch()
     assert "earlier release's demo: name a new folder" in cli("demo", tmp_path).err
-
-
-def test_single_steps_do_not_import_prefect(trend_run, tmp_path):
-    script = (
-        "import sys, firstsight.cli.trends, firstsight.cli.images; from firstsight import trends\n"
-        "trends.ingest, trends.fit, trends.backtest, trends.report, trends.scan(*sys.argv[1:])\n"
-        "assert 'prefect' not in sys.modules"
-    )
-    subprocess.run(
-        [sys.executable, "-c", script, trend_run.counts, trend_run.model, tmp_path / "s"], check=True
-    )

@@ -26,8 +26,7 @@ from firstsight.storage.store.lease import BusyError, Lease
         "http://{own}/posts.csv?X-Amz-Signature=hunter2",
     ],
 )
-def test_a_url_with_a_secret_is_refused_and_not_repeated(url, own_address, cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("PREFECT_API_URL", f"http://{own_address}/api")  # or `run` would start a server early
+def test_a_url_with_a_secret_is_refused_and_not_repeated(url, own_address, cli, tmp_path):
     url = url.format(own=own_address)
     (dump := tmp_path / "counts.csv").write_text("time,topic,count\n2024-05-01,a,1\n")
     out = ["--out", tmp_path / "out"]
