@@ -9,23 +9,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import zarr
 from numpy.typing import NDArray
-from zarr.storage import MemoryStore
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.attributes import decode_attrs
+from firstsight.storage.store.chunks import (
+    as_chunk_type,
+    encode_chunk,
+    first_chunk_key,
+    read_chunk,
+    region_spans,
+)
 from firstsight.storage.store.encoding import Tail, blocked_arrays, frame_files
 from firstsight.storage.store.generations import (
     ROOT,
     Snapshot,
     blank_leftovers,
     disown,
-    encode_chunk,
-    open_array,
     retire,
 )
 from firstsight.storage.store.layouts import axis_labels, continues, layout, table_columns
@@ -102,20 +105,22 @@ class BlockWriter:
         self, key: str, digest: str, exists: bool, compute: Callable[..., Any] | None = None, *args: Any
     ) -> None:
         """`digest` is the block's fingerprint. With no `compute`, the block is reset to the fill value."""
-        region, store = self._grid.region(key), self._store.zarr_store()
-        arrays = {name: open_array(store, name, metadata) for name, metadata in self._metadata.items()}
+        region = self._grid.region(key)
         index = {
             name: tuple(region.get(dim, slice(None)) for dim in metadata.dimension_names)
             for name, metadata in self._metadata.items()
         }
-        state_file, extra = self._store / _BLOCK_STATES / key, {}
-        if self._incremental:
-            stored = StoredBlock(key, exists, lambda name: np.asarray(arrays[name][index[name]]), state_file)
-            extra = {"stored": stored}
+
+        def read(name: str) -> NDArray[Any]:
+            return read_chunk(self._store / name, self._metadata[name], index[name])
+
+        state_file = self._store / _BLOCK_STATES / key
+        extra = {"stored": StoredBlock(key, exists, read, state_file)} if self._incremental else {}
         values = compute(*args, **extra) if compute else {}
         chunks: dict[str, bytes] = {}
-        for name, array in arrays.items():
-            chunks |= _encode(array, index[name], values.get(name, array.fill_value), exists)
+        for name, metadata in self._metadata.items():
+            if content := _encode(metadata, index[name], values.get(name, metadata.fill_value), exists):
+                chunks[f"{name}/{first_chunk_key(metadata, index[name])}"] = content
         self._permit.confirm()
         write_files(chunks, lambda path: (self._store / path).write(chunks[path]))
         if self._incremental and not compute:
@@ -124,31 +129,30 @@ class BlockWriter:
         report_done(self._store, key, digest, rows if isinstance(rows, bytes) else encode_rows(key, rows))
 
 
-def _encode(
-    array: "zarr.Array[Any]", index: tuple[slice, ...], values: Any, exists: bool
-) -> dict[str, bytes]:
-    """The chunk at `index`, by its path. One that does not exist yet, and would be empty, is left out."""
+def _encode(metadata: Any, index: tuple[slice, ...], values: Any, exists: bool) -> bytes | None:
+    """A block's chunk of a variable. None if it does not exist yet, and would hold only the fill value."""
     if isinstance(values, Sparse):
-        place = tuple((part.start or 0) // size for part, size in zip(index, array.chunks, strict=True))
-        return {f"{array.path}/{array.metadata.encode_chunk_key(place)}": _encode_sparse(array, values)}
-    files: dict[str, Any] = {}
-    chunk, fill = np.asarray(values, array.dtype), array.fill_value
-    # Zarr's own test for an empty chunk takes several times as long as compressing a sparse one.
-    is_filled = (
-        chunk.any() if fill == 0 else chunk.dtype.kind == "f" and fill != fill and (chunk == chunk).any()
-    )
-    open_array(MemoryStore(files), array.path, array.metadata, exists or bool(is_filled))[index] = chunk
-    return {path: content.to_bytes() for path, content in files.items()}
+        return _encode_sparse(metadata, values)
+    chunk, fill = as_chunk_type(metadata, values), metadata.fill_value
+
+    def is_empty(part: NDArray[Any]) -> bool:
+        return bool((part != part if fill != fill else part == fill).all())
+
+    # The first value settles it for most chunks.
+    is_needed = exists or not (is_empty(chunk.flat[:1]) and is_empty(chunk))
+    shape = [len(span) for span in region_spans(metadata, index)]
+    return encode_chunk(metadata, np.broadcast_to(chunk, shape)) if is_needed else None
 
 
-def _encode_sparse(array: "zarr.Array[Any]", cells: Sparse) -> bytes:
+def _encode_sparse(metadata: Any, cells: Sparse) -> bytes:
     """Clearing new memory takes longer than compressing it, so a thread keeps its zeros for next time."""
-    size = math.prod(array.chunks) * array.dtype.itemsize
+    dtype = metadata.dtype.to_native_dtype()
+    size = math.prod(metadata.chunks) * dtype.itemsize
     if len(zeros := vars(_per_thread).pop("zeros", ())) < size:
         zeros = np.zeros(size, np.uint8)
-    chunk = np.ndarray(array.chunks, array.dtype, zeros)
+    chunk = np.ndarray(metadata.chunks, dtype, zeros)
     chunk[cells.at] = cells.values
-    content = encode_chunk(array.metadata, chunk)
+    content = encode_chunk(metadata, chunk)
     chunk[cells.at] = 0
     _per_thread.zeros = zeros
     return content

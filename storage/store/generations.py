@@ -14,12 +14,12 @@ from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import zarr
-from zarr.abc.store import Store
 from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
-from zarr.storage import MemoryStore, StorePath
+from zarr.storage import StorePath
 
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
+from firstsight.storage.store.chunks import encode_chunk
 
 ROOT = "zarr.json"
 EMPTY_GROUP = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {}}).encode()
@@ -56,22 +56,6 @@ def _generation(metadata: Mapping[str, Any]) -> int:
     return next((n for n in range(first, GENERATIONS, 2) if _wrappers(n, compressor) == wrappers), first)
 
 
-def open_array(store: Store, path: str, metadata: Any, keep_empty: bool = False) -> "zarr.Array[Any]":
-    """Open an array with the given metadata, which need not have been written to the store yet.
-
-    Unless told to `keep_empty`, it does not write a chunk that holds only the fill value.
-    """
-    return zarr.Array(zarr.AsyncArray(metadata, StorePath(store, path), {"write_empty_chunks": keep_empty}))
-
-
-def encode_chunk(metadata: Any, values: Any) -> bytes:
-    """The bytes of one chunk of an array. `values` has the chunk's whole shape, or is one value for all."""
-    files: dict[str, Any] = {}
-    stored = open_array(MemoryStore(), "", metadata).metadata
-    open_array(MemoryStore(files), "", stored.update_shape(stored.chunks), keep_empty=True)[...] = values
-    return bytes(files.popitem()[1].to_bytes())
-
-
 class Snapshot:
     """What one version of a store's root says: its attributes, and the metadata of each array by path.
 
@@ -93,7 +77,7 @@ class Snapshot:
         return cls(store, content.get("attributes", {}), arrays)
 
     def open(self, path: str) -> "zarr.Array[Any]":
-        return open_array(self.store.zarr_store(), path, self.arrays[path])
+        return zarr.Array(zarr.AsyncArray(self.arrays[path], StorePath(self.store.zarr_store(), path)))
 
     def columns(self, group: str) -> list[str]:
         """The paths of the arrays in a group; the root group's name is empty."""
@@ -127,7 +111,8 @@ def blank_leftovers(new: Snapshot, paths: Collection[str], incoming: Collection[
         if any(key.startswith("c") and key.count("/") != len(metadata["shape"]) for key in keys):
             (folder / "c").remove()  # it had other dimensions, so its files are in the way of our folders
         elif left := [folder / key for key in keys if f"{path}/{key}" not in incoming]:
-            _write_all(left, encode_chunk(metadata, new.open(path).fill_value))
+            array = new.open(path)
+            _write_all(left, encode_chunk(array.metadata, array.fill_value))
 
 
 def disown(old: Snapshot, new: Snapshot) -> None:

@@ -14,6 +14,7 @@ from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas import Kind
 from firstsight.storage.store.attributes import decode_attrs, decoded, portable
+from firstsight.storage.store.chunks import as_chunk_type, is_in_one_chunk, read_chunk
 from firstsight.storage.store.drafts import read_attrs
 from firstsight.storage.store.generations import Snapshot
 from firstsight.storage.store.ledger import PRIVATE, SUCCESSOR, Ledger
@@ -57,13 +58,19 @@ def open_any(given: DatasetLike) -> xr.Dataset:
 
 
 class Slab:
-    """A region of a stored variable. `numpy.asarray` reads it, on whichever machine asks."""
+    """A region of a stored variable. `numpy.asarray` reads it, on whichever machine asks.
 
-    def __init__(self, array: "zarr.Array[Any]", index: tuple[Any, ...]) -> None:
-        self._array, self._index = array, index
+    Text comes as Python strings.
+    """
+
+    def __init__(self, store: Location, array: "zarr.Array[Any]", index: tuple[Any, ...]) -> None:
+        self._store, self._array, self._index = store, array, index
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self._array[self._index], dtype)
+        array, index = self._array, self._index
+        if is_in_one_chunk(array.metadata, index):
+            return np.asarray(read_chunk(self._store / array.path, array.metadata, index), dtype)
+        return np.asarray(as_chunk_type(array.metadata, array[index]), dtype)
 
 
 class Input:
@@ -97,7 +104,7 @@ class Input:
         if self.store:
             if name not in self._arrays:
                 self._arrays[name] = self.snapshot.open(name)
-            return Slab(self._arrays[name], index)
+            return Slab(self.store, self._arrays[name], index)
         return variable[index].data if variable.chunks else variable[index]
 
     def fingerprint(self, **region: slice) -> str:

@@ -1,0 +1,103 @@
+"""One chunk of a Zarr array, to and from its bytes.
+
+Zarr does the same with the same codecs, but copies the chunk several times, hands it from thread to thread,
+and converts all text twice. A block is one chunk of each variable, so it needs none of that.
+"""
+
+from typing import Any
+
+import numcodecs
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from zarr.codecs import BloscCodec
+
+from firstsight.storage.files.locations import Location
+
+_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
+# Judgements. A large chunk is left uncompressed if a sample of its rows would keep this share of its size.
+_LARGE_BYTES, _SAMPLE_STEP, _INCOMPRESSIBLE = 1 << 20, 61, 0.9
+
+
+def is_python_text(values: Any) -> bool:
+    """Whether this is an array of objects, each of which is a string."""
+    is_objects = isinstance(values, np.ndarray) and values.dtype.kind == "O"
+    return is_objects and pd.api.types.infer_dtype(values.ravel(), skipna=False) == "string"
+
+
+def as_chunk_type(metadata: Any, values: Any) -> NDArray[Any]:
+    """The values in the array's type, with text as Python strings."""
+    dtype = metadata.dtype.to_native_dtype()
+    if dtype.kind != "T":
+        return np.asarray(values, dtype)
+    return values if is_python_text(values) else np.asarray(values, dtype).astype(object)
+
+
+def first_chunk_key(metadata: Any, index: tuple[slice, ...]) -> str:
+    """The key of the chunk in which the region `index` starts."""
+    place = tuple((part.start or 0) // size for part, size in zip(index, metadata.chunks, strict=True))
+    return str(metadata.encode_chunk_key(place))
+
+
+def encode_chunk(metadata: Any, values: Any) -> bytes:
+    """The bytes of one chunk. `values` is one value for all of it, or else fills it from its first corner."""
+    chunk = as_chunk_type(metadata, values)
+    if chunk.shape != metadata.chunks:
+        part, chunk = chunk, np.full(metadata.chunks, metadata.fill_value, chunk.dtype)
+        chunk[tuple(map(slice, part.shape))] = part
+    compressors = _compressors(metadata)
+    content = numcodecs.VLenUTF8().encode(chunk.ravel()) if chunk.dtype.kind == "O" else chunk.ravel()
+    if chunk.dtype.kind == "f" and chunk.nbytes > _LARGE_BYTES and hasattr(compressors[0], "clevel"):
+        sample = chunk[::_SAMPLE_STEP].ravel()
+        if len(compressors[0].encode(sample)) > _INCOMPRESSIBLE * sample.nbytes:
+            compressors[0].clevel = 0  # Blosc's header tells readers so
+    for compressor in compressors:
+        content = compressor.encode(content)
+    return bytes(content)
+
+
+def is_in_one_chunk(metadata: Any, index: tuple[Any, ...]) -> bool:
+    """Whether the region lies in one chunk of a variable that blocks fill in, as `read_chunk` needs."""
+    if not all(isinstance(part, slice) and part.step is None for part in index):
+        return False
+    return any(isinstance(codec, BloscCodec) for codec in metadata.codecs[1:2]) and all(
+        span and span[0] // size == span[-1] // size
+        for span, size in zip(region_spans(metadata, index), metadata.chunks, strict=True)
+    )
+
+
+def read_chunk(folder: Location, metadata: Any, index: tuple[slice, ...]) -> NDArray[Any]:
+    """A region within one chunk of the array in `folder`. Text comes as Python strings."""
+    spans = region_spans(metadata, index)
+    content: Any = (folder / first_chunk_key(metadata, tuple(slice(x.start, x.stop) for x in spans))).read()
+    chunk = np.empty(metadata.chunks, as_chunk_type(metadata, []).dtype)
+    if content is None:
+        chunk[...] = metadata.fill_value
+    else:
+        blosc, *wrappers = _compressors(metadata)
+        for wrapper in reversed(wrappers):
+            content = wrapper.decode(content)
+        if chunk.dtype.kind == "O":
+            chunk = numcodecs.VLenUTF8().decode(blosc.decode(content)).reshape(chunk.shape)
+        else:
+            blosc.decode(content, chunk.ravel())
+            if int.from_bytes(content[4:8], "little") != chunk.nbytes:  # the size in Blosc's header
+                raise RuntimeError(f"{folder} has a chunk of another size: open the store again")
+    starts = [span.start % size for span, size in zip(spans, metadata.chunks, strict=True)]
+    return chunk[tuple(slice(start, start + len(span)) for start, span in zip(starts, spans, strict=True))]
+
+
+def region_spans(metadata: Any, index: tuple[slice, ...]) -> list[range]:
+    """The indices of a region along each dimension."""
+    return [range(*part.indices(size)) for part, size in zip(index, metadata.shape, strict=True)]
+
+
+def _compressors(metadata: Any) -> list[Any]:
+    found = []
+    for codec in (codec.to_dict() for codec in metadata.codecs[1:]):
+        options = dict(codec["configuration"])
+        if codec["name"] == "blosc":
+            options["shuffle"] = _SHUFFLES[options["shuffle"]]
+            del options["typesize"]  # it is that of the values
+        found.append(numcodecs.get_codec({"id": codec["name"], **options}))
+    return found
