@@ -114,7 +114,9 @@ class AlertCharts:
 def _extents(posts: NDArray[np.float64], side: int) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
     """How many bars each chart has, so that it runs past its forecast and its peak; and whether it faded."""
     bars = side // 4
-    recent = pd.DataFrame(posts.T).rolling(bars, min_periods=1).mean().to_numpy().T[:, side - 1 :]
+    means = pd.DataFrame(posts.T).rolling(bars, min_periods=1).mean().to_numpy().T
+    # Past the end of the data a mean would rest on the last bar alone, which may be only partly filled.
+    recent = np.where(np.isnan(posts), np.nan, means)[:, side - 1 :]
     peaks = np.nan_to_num(recent).argmax(axis=1)
     shown = np.minimum(side + np.maximum(side + side // 4, peaks + side // 2), posts.shape[1])
     latest = pd.DataFrame(recent).ffill(axis=1).to_numpy()[:, -1]

@@ -17,6 +17,8 @@ from firstsight.storage.store.inputs import DatasetLike, Input
 
 _CLUSTER_COUNTS = range(2, 7)  # those tried by default; a chart of more is hard to read
 _MAX_TRENDS = 3000  # all their pairwise distances are held in memory
+_PEAK_POSTS = 10  # a Poisson count of this size varies by a third; with fewer, chance passes for shape
+_LEAST_SMOOTHING, _MOST_SMOOTHING = 3, 1 / 6  # in buckets, and as a share of a curve; judgements
 
 
 def shapes(model: DatasetLike, out: PathLike | None = None, **options: Any) -> xr.Dataset:
@@ -75,14 +77,27 @@ def _silhouette(distances: NDArray[Any], labels: NDArray[np.intp]) -> float:
     return float(silhouette_score(distances, labels, metric="precomputed"))
 
 
+def _smoothed(counts: NDArray[Any]) -> NDArray[Any]:
+    """Moving sums over the fewest buckets that give the median trend `_PEAK_POSTS` at its peak.
+
+    A gap takes the level before it. Before the data begins, a topic is taken to be at its lowest.
+    """
+    frame, most = pd.DataFrame(counts.T), max(int(counts.shape[1] * _MOST_SMOOTHING), _LEAST_SMOOTHING)
+    frame = frame.ffill().fillna(frame.min()).fillna(0)
+    is_whole = not (counts % 1 > 0).any()  # shares and other fractions are no Poisson counts
+    for width in range(_LEAST_SMOOTHING, most + 1):
+        sums = frame.rolling(width, min_periods=1).mean() * width
+        if not is_whole or sums.max().median() >= _PEAK_POSTS:
+            break
+    return sums.to_numpy().T
+
+
 def _shapes(model: xr.Dataset, count: int | None) -> xr.Dataset:
     rows = np.flatnonzero(model["label"].values)[:_MAX_TRENDS]
     if count and count > len(rows):
         raise InputError(f"--clusters {count}: the model holds {len(rows)} past trends, so ask for no more")
     trends = model[["reference_count", "reference_start", "topic", "onset"]].isel(reference=rows)
-    # A light smoothing keeps the chance ups and downs of small counts from passing for shapes.
-    counts = pd.DataFrame(trends["reference_count"].values.T).rolling(3, min_periods=1).mean()
-    curves = counts.bfill().ffill().fillna(0).to_numpy().T
+    curves = _smoothed(trends["reference_count"].values)
     curves = curves / np.maximum(curves.max(axis=1, keepdims=True), 1e-300)
     labels, typical = cluster_curves(curves, count)
 

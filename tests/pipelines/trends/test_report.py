@@ -6,7 +6,7 @@ import pytest
 
 from firstsight import InputError, trends
 from firstsight.pipelines.trends.report.alert_charts import _extents
-from firstsight.pipelines.trends.report.shapes import cluster_curves
+from firstsight.pipelines.trends.report.shapes import _smoothed, cluster_curves
 from firstsight.storage.store.inputs import open_any
 
 from support.made_up import world
@@ -39,6 +39,17 @@ def test_slow_and_sudden_trends_are_two_shapes(trend_run, tmp_path):
     assert len(trends.plot_shapes(tmp_path / "shapes.zarr").data) == len(
         trends.plot_shapes(trend_run.model).data
     )
+
+
+@pytest.mark.parametrize(("rate", "width"), [(50, 3), (2, 5), (1, 10), (0.5, 3)])
+def test_a_thin_stream_is_smoothed_until_a_peak_holds_ten_posts(rate, width):
+    counts = np.repeat([[0, rate]], 30, axis=1)
+    assert np.isclose(_smoothed(counts)[0], rate * np.clip(np.arange(60) - 29, 0, width)).all()
+
+
+def test_a_trend_at_the_start_of_the_data_is_not_drawn_as_high_before_it():
+    counts = np.array([[np.nan] * 6 + [90, 30, 1, 2, 40, 80]])
+    assert _smoothed(counts)[0, :6].tolist() == [3] * 6
 
 
 def plotted(run, alert, model=None):
@@ -94,8 +105,13 @@ def test_the_nearest_past_trend_is_drawn_from_its_own_counts_with_its_rise_lined
 
 @pytest.mark.parametrize(
     ("after", "is_faded"),
-    [([40] * 9, False), ([40, 90, 90, 50, 20, 5, 5, 5, 5], True), ([1, 2, 1, 0, 1, 0, 0, 1, 0], False)],
-    ids=["steady", "fallen", "too few to tell"],
+    [
+        ([40] * 9, False),
+        ([40, 90, 90, 50, 20, 5, 5, 5, 5], True),
+        ([1, 2, 1, 0, 1, 0, 0, 1, 0], False),
+        ([10, 20, 30, 40, 50, 60, 70, 80, 5], False),
+    ],
+    ids=["steady", "fallen", "too few to tell", "rising, and its last bucket has only begun"],
 )
 def test_a_topic_is_past_its_peak_only_after_a_fall_that_is_more_than_chance(after, is_faded):
     posts = np.array([[0] * 12 + after + [np.nan] * 27])
