@@ -12,8 +12,10 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.store.drafts import read_attrs
 from firstsight.storage.store.lease import BusyError, Lease
-from firstsight.storage.tables.columns import plain_name
+from firstsight.storage.tables.columns import find_column
 from firstsight.storage.tables.table import read_table
+from firstsight.storage.tables.times import TIME_NAMES
+from firstsight.storage.trends.column_names import TOPIC_NAMES
 from firstsight.storage.trends.verdicts import HEADER_WORDS, is_blank
 
 log = logging.getLogger(__name__)
@@ -45,7 +47,7 @@ def mark(run: PathLike, id: str, right: bool | None = None, wrong: bool | None =
     found = alerts(scores)
     rows = found.loc[(found["id"] == wanted) | (found["story"] == wanted), ["id", "story", "topic", "time"]]
     if not len(rows):
-        raise InputError(f'no story or alert has the id "{id}": `firstsight show {scores}` lists them')
+        raise InputError(f'no story or alert has the id "{id}": `firstsight show {place}` lists them')
     _append(file := folder.file(VERDICTS), rows := rows.assign(verdict=verdict).reset_index(drop=True))
     log.info(
         "Marked %s as %s in %s. The next fit learns from it", format_list(list(rows["topic"])), verdict, file
@@ -60,7 +62,8 @@ def _append(file: Location, rows: pd.DataFrame) -> None:
         rows = rows.assign(time=rows["time"].dt.strftime("%Y-%m-%dT%H:%M:%SZ"))
         if file.exists() and not is_blank(file):
             old = read_table(file, header_words=HEADER_WORDS).to_pandas()
-            known = {name: plain_name(name) for name in old if plain_name(name) in rows}
+            usual = {str(name): (str(name),) for name in rows} | {"topic": TOPIC_NAMES, "time": TIME_NAMES}
+            known = {find_column(list(old), names, file): name for name, names in usual.items()}
             rows = pd.concat([old.rename(columns=known), rows])
         file.write(as_csv(rows.fillna("")).encode())
     finally:

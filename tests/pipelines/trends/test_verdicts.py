@@ -57,6 +57,12 @@ def test_a_verdict_on_a_story_marks_its_alerts_and_the_last_one_counts(run, cli)
         mark(run, "abc", right=True)
 
 
+def test_marking_keeps_the_verdicts_of_a_file_with_other_column_names(run):
+    (run / "verdicts.csv").write_text("Keyword,Timestamp,Verdict\nolder,2024-01-02 03:00,wrong\n")
+    added = mark(run, stories(run / "scores.zarr")["id"].iloc[0], right=True)
+    assert read_verdicts(run / "verdicts.csv")["topic"].tolist() == ["older", *added["topic"]]
+
+
 def test_a_story_that_was_marked_wrong_stops_coming_back_and_the_trends_stay(run):
     before = alerts(run / "scores.zarr")
     promoted = before.query("topic == 'giveaway'")
