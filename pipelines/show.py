@@ -12,7 +12,9 @@ from firstsight.pipelines.runtime.settings import format_duration
 from firstsight.pipelines.show_settings import ShowSettings
 from firstsight.pipelines.trends.stories.listing import as_list, counted
 from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import Location
 from firstsight.storage.schemas.trends import COUNTS
+from firstsight.storage.store.drafts import read_attrs
 from firstsight.storage.store.inputs import DatasetLike, Input, open_any
 from firstsight.storage.trends.stored.cells import StoredCells
 
@@ -24,24 +26,44 @@ _ROWS = {
     "trend shapes": ("reference", None),
     "series labels": ("series", None),
 }
-# What the first line counts in each kind of the trends job. Their other dimensions are details.
+# What the first line counts in each kind. Its other dimensions are details.
 _COUNTED = {
     "counts": {"topic": "topic"},
     "scores": {"topic": "topic"},
     "trend model": {"reference": "past example", "example": "voting window"},
     "trend shapes": {"cluster": "shape", "reference": "past trend"},
     "backtest": {"detector": "detector"},
+    "features": {"image": "image", "dim": "feature"},
+    "image model": {"seen_class": "seen class", "unseen_class": "unseen class"},
+    "predictions": {"image": "image"},
+    "image clusters": {"cluster": "new group"},
 }
+# The columns that a terminal lists unless it is asked for details. Other kinds list them all.
+_MAIN_COLUMNS = {
+    "trend model": ("topic", "onset", "label"),
+    "predictions": ("image", "batch", "label", "true_label", "confidence", "is_novel", "novelty"),
+    "image clusters": ("cluster", "cluster_id", "size", "nearest_class", "words", "examples"),
+}
+_RESULTS = ("scores", "predictions")  # the store that stands for a run's folder
 # Attributes that `describe` gives a line of their own, or leaves out.
 _HIDDEN_ATTRS = {"kind", "bin_seconds", "format_version", "fingerprint", "settings", "signals", "calibration"}
 _HIDDEN_ATTRS |= {"stories"}
 
 
+def main_store(given: DatasetLike) -> DatasetLike:
+    """The scores or predictions of a run's folder. Anything else is returned as it is."""
+    if isinstance(given, xr.Dataset) or read_attrs(folder := Location.of(given)) is not None:
+        return given
+    stores = (folder / f"{name}.zarr" for name in _RESULTS)
+    return next((store.url for store in stores if read_attrs(store) is not None), given)
+
+
 def describe(store: DatasetLike, details: bool = True) -> str:
     """A few lines on what a store holds. The `details` are its variables, settings and other attributes."""
-    dataset = open_any(store)
+    dataset = open_any(main_store(store))
     kind = dataset.attrs.get("kind", "dataset")
-    if details or kind not in _COUNTED:
+    details = details or kind not in _COUNTED
+    if details:
         sizes = [f"{dim} {size:,}" for dim, size in dataset.sizes.items()]
     else:
         sizes = [counted(n, noun) for dim, noun in _COUNTED[kind].items() if (n := dataset.sizes.get(dim))]
@@ -50,7 +72,7 @@ def describe(store: DatasetLike, details: bool = True) -> str:
         first, last = (pd.Timestamp(time) for time in dataset["time"].values[[0, -1]])
         size = format_duration(timedelta(seconds=dataset.attrs["bin_seconds"]))
         lines.append(f"buckets of {size}, from {first} to {last} UTC")
-    return "\n  ".join(lines + _details(dataset) * (details or kind not in _COUNTED))
+    return "\n  ".join(lines + (_details(dataset) if details else []))
 
 
 def _details(dataset: xr.Dataset) -> list[str]:
@@ -72,8 +94,10 @@ def _format(value: Any) -> str:
 def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
     """The store's rows: alerts for scores, topics with their posts for counts, images for predictions.
 
-    The options are the fields of `ShowSettings`. With ``top``, the rows come ranked.
+    A run's folder stands for its scores or predictions. The options are the fields of `ShowSettings`.
+    With ``top``, the rows come ranked.
     """
+    store = main_store(store)
     settings, dataset = ShowSettings.parse(options), open_any(store)
     kind = dataset.attrs.get("kind")
     if settings.since and kind != "scores":
@@ -90,6 +114,11 @@ def show(store: DatasetLike, **options: Any) -> pd.DataFrame:
     columns = {name: array.values for name, array in dataset.variables.items() if array.dims == (dim,)}
     rows = pd.DataFrame({name: v.astype(object) if v.dtype.kind == "T" else v for name, v in columns.items()})
     return short_list(rows[sorted(rows.columns, key=lambda name: (name != dim, str(name)))], settings, rank)
+
+
+def main_columns(rows: pd.DataFrame, kind: str) -> pd.DataFrame:
+    """The columns of `show` that most readers want."""
+    return rows[[name for name in _MAIN_COLUMNS.get(kind, rows.columns) if name in rows]]
 
 
 def _alerts(scores: DatasetLike, settings: ShowSettings) -> pd.DataFrame:

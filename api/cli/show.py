@@ -13,10 +13,10 @@ _ROWS_IN_A_TABLE, _STORIES = 20, 10  # judgements of what fits in a terminal
 app = typer.Typer()
 
 
-@app.command(epilog="Example: firstsight show scores.zarr --top 20 --since 1h")
+@app.command(epilog="Example: firstsight show run/ --top 20 --since 1h")
 @with_options(ShowSettings, cluster=False)
 def show(
-    store: Annotated[str, typer.Argument(metavar="STORE", help="Any store that firstsight wrote.")],
+    store: Annotated[str, typer.Argument(metavar="STORE", help="Any store, or the folder of a run.")],
     form: Annotated[
         Literal["table", "csv", "json"],
         typer.Option(
@@ -26,31 +26,33 @@ def show(
         ),
     ] = "table",
     details: Annotated[
-        bool, typer.Option("--details", help="Also list a trends store's variables and settings.")
+        bool,
+        typer.Option("--details", help="Also list the store's variables and settings, and more columns."),
     ] = False,
     **options: Any,
 ) -> None:
     from firstsight.pipelines import show as step
     from firstsight.pipelines.reports import exports
 
+    source = step.main_store(store)
     if form != "table":
-        sys.stdout.write(exports.as_text(step.show(store, **options), form))
+        sys.stdout.write(exports.as_text(step.show(source, **options), form))
         return
-    summary = step.describe(store, details)
+    summary = step.describe(source, details)
     if (kind := summary.partition(":")[0]) == "scores":
-        print(f"{summary}\n\n{step.list_stories(store, _STORIES, **options)}")
+        print(f"{summary}\n\n{step.list_stories(source, _STORIES, **options)}")
         return
-    rows = step.show(store, **options | {"top": options.get("top", sys.maxsize)})
+    rows = step.show(source, **options | {"top": options.get("top", sys.maxsize)})
     print(summary)
     if kind == "backtest":
         from firstsight.storage.store.inputs import open_any
         from firstsight.trends import backtest_table
 
-        print(f"\n{backtest_table(open_any(store))}")
+        print(f"\n{backtest_table(open_any(source))}")
     elif len(rows.columns):
         shown = rows if "top" in options else rows.head(_ROWS_IN_A_TABLE)
         if not details:
-            shown = shown.loc[:, ~shown.columns.str.startswith("reference_")]
+            shown = step.main_columns(shown, kind)
         print("\n" + (exports.as_table(shown) if len(rows) else "No rows."))
         if len(rows) > len(shown):
             print(f"... and {len(rows) - len(shown):,} more: use --top, or --format csv")

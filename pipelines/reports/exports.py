@@ -36,12 +36,21 @@ def as_table(rows: pd.DataFrame) -> str:
     plain = {name: column.str.replace(_CONTROL, "?", regex=True) for name, column in _texts(rows).items()}
     waits = {str(name): rows[name].map(_format_wait) for name in rows.select_dtypes("timedelta")}
     with pd.option_context("display.unicode.east_asian_width", True):
-        return rows.assign(**plain, **waits).to_string(index=False, float_format="{:.3g}".format)
+        return rows.assign(**plain, **waits).to_string(index=False, float_format=_format_number)
 
 
 def printable(line: str) -> str:
     """A line of users' text for a terminal."""
     return re.sub(_CONTROL, "?", line)
+
+
+def _format_number(number: float) -> str:
+    """Three digits, but a large number whole and not with an exponent.
+
+    >>> _format_number(0.12345), _format_number(12345.6)
+    ('0.123', '12346')
+    """
+    return f"{number:.0f}" if abs(number) >= 100 else f"{number:.3g}"
 
 
 def _format_wait(wait: pd.Timedelta) -> str:

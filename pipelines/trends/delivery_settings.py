@@ -28,8 +28,8 @@ class WebhookSettings(Settings):
         name = cls._by_field(options).get("webhook") if isinstance(options, Mapping) else None
         if name is not None and not re.fullmatch(_VARIABLE, str(name)):
             raise ValueError(
-                "--webhook takes the bare name of an environment variable, such as CHAT_URL, because the URL "
-                "is a secret: put the URL in that variable"
+                "the webhook takes the bare name of an environment variable, such as CHAT_URL with no $, "
+                "because the URL is a secret: put the URL in that variable"
             )
         return options
 

@@ -124,8 +124,8 @@ def generate(folder: PathLike) -> DemoPosts:
     _write_days(pd.concat(parts, ignore_index=True), root, random)
     table = pd.DataFrame(onsets, columns=["topic", "onset"])
     (root / "onsets.csv").write_if_changed(table.to_csv(index=False).encode())
-    urls = ((root / name).url for name in ("history", "onsets.csv", "new"))
-    return DemoPosts(next(urls), next(urls), next(urls), places[-len(_NEW_PEAKS) :])
+    history, listed, new = ((root / name).url for name in ("history", "onsets.csv", "new"))
+    return DemoPosts(history, listed, new, places[-len(_NEW_PEAKS) :])
 
 
 def findings(run_dir: PathLike, dumps: DemoPosts) -> str:

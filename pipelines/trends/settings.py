@@ -67,7 +67,7 @@ class TrendIngestSettings(IngestSettings):
         None, description="The decimal mark in counts. Default: as each file settles it."
     )
     encoding: str = Field(
-        "utf-8", description="Of the text that this run reads, such as windows-1252. A byte-order mark wins."
+        "utf-8", description="The encoding of text files, such as windows-1252. A byte-order mark wins."
     )
     set_aside: str | None = Field(None, description="Carry on past bad rows, and list them in this CSV file.")
 
@@ -147,16 +147,20 @@ class TrendFitSettings(ScanSettings):
     false_alarms: Positive | None = Field(
         None, description="False alerts to allow per topic and day. Default: suits how often topics trend."
     )
-    alerts_per_day: Positive | None = Field(None, description="Or a budget of all alerts, over all topics.")
-    stories_per_day: Positive | None = Field(None, description="Or a budget of stories.")
+    alerts_per_day: Positive | None = Field(None, description="Alerts to allow a day, over all topics.")
+    stories_per_day: Positive | None = Field(None, description="Stories to allow a day, over all topics.")
     horizon: Duration | None = Field(None, description="How long before an onset an alert counts as right.")
 
     onset_rate: Positive | None = Field(
         None, description="With no onsets file: a topic trends on reaching this many posts a bucket."
     )
-    onset_rank: int | None = Field(None, ge=1, description="Or on entering this many busiest topics.")
+    onset_rank: int | None = Field(
+        None, ge=1, description="With no onsets file: it trends on entering this many busiest topics."
+    )
     onset_multiple: float | None = Field(
-        None, gt=1, description="Or on reaching this multiple of its baseline. Default: 5."
+        None,
+        gt=1,
+        description="With no onsets file: it trends at this multiple of its usual level. Default: 5.",
     )
 
     verdicts: str | None = Field(
@@ -168,7 +172,9 @@ class TrendFitSettings(ScanSettings):
     vote_weight: float | None = Field(
         None, ge=0, le=2, description="How much the vote counts; 0 turns it off."
     )
-    persistence: int | None = Field(None, ge=1, description="Buckets running above the threshold (D).")
+    persistence: int | None = Field(
+        None, ge=1, description="Buckets in a row that must pass the threshold (D)."
+    )
     references: int | None = Field(
         None, ge=2, description="The most windows that vote. Default: 250,000; paper 1,000."
     )
@@ -197,9 +203,7 @@ class TrendFitSettings(ScanSettings):
         if self.method != "paper" and (stray := self.named("theta", "smoothing", "alpha", "beta")):
             raise ValueError(f"{stray[0]} is a setting of the paper's method: add --method paper")
         if self.method == "paper" and self.vote_weight is not None:
-            raise ValueError(
-                "--vote-weight is a setting of the default method: leave out it or --method paper"
-            )
+            raise ValueError("--vote-weight is no setting of --method paper: leave one of them out")
         if self.window and self.history and self.history < self.window:
             raise ValueError(f"--history {self.history} is shorter than --window {self.window}: raise it")
         return self
@@ -254,6 +258,5 @@ class TrendRunSettings(
         if model and (
             stray := ["onsets"] * bool(onsets) + ["fit_until"] * bool(self.fit_until) + sorted(changed)
         ):
-            raise InputError(
-                f"--{stray[0].replace('_', '-')} is for fitting a model: leave out it or --model"
-            )
+            option = "--" + stray[0].replace("_", "-")
+            raise InputError(f"{option} is for fitting a model, and --model gives one: leave one of them out")

@@ -4,7 +4,9 @@ import csv
 import io
 import json
 import re
+import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
@@ -57,6 +59,27 @@ def test_counts_are_shown_by_their_busiest_topics(trend_run, cli):
         assert firstsight.show(counts, top=100).to_numpy().tolist() == [[*row] for row in totals.items()]
     listed = cli("show", trend_run.counts, "--top", 1).out.split("\n\n")[1].split()
     assert listed == ["topic", "posts", totals.index[0], str(totals.iloc[0])]
+
+
+def test_a_runs_folder_stands_for_its_scores(trend_run, cli, tmp_path):
+    shutil.copytree(trend_run.scores, tmp_path / "scores.zarr")
+    assert cli("show", tmp_path).out == cli("show", trend_run.scores).out
+    assert firstsight.show(tmp_path).equals(firstsight.show(trend_run.scores))
+
+
+def test_the_stores_of_images_are_shown_without_internals(cli, tmp_path):
+    labels = np.repeat(["dog", "horse"], 20)
+    features = np.random.default_rng(0).normal(size=(40, 4)) + 5 * (labels == "dog")[:, None]
+    (tmp_path / "words.txt").write_text("dog 1 0\nhorse 0 1\n")
+    train = firstsight.images.ingest(features, tmp_path / "train.zarr", labels=labels)
+    model = firstsight.images.fit(train, tmp_path / "words.txt", out=tmp_path / "model.zarr")
+    firstsight.images.predict(train, model, tmp_path / "predictions.zarr")
+    assert cli("show", tmp_path / "model.zarr").out == "image model: 2 seen classes\n"
+    first, _, header, *_ = cli("show", tmp_path).out.splitlines()
+    assert first == "predictions: 40 images"
+    assert {"image", "label", "confidence"} <= set(header.split())
+    assert "fits_name" not in header
+    assert "fits_name" in cli("show", tmp_path, "--details").out.splitlines()[-22]
 
 
 def test_internals_are_printed_only_on_request(trend_run, cli, tmp_path):

@@ -69,7 +69,7 @@ def encode_new(
     tasks = [(_encode, (group, name, size, tag, output.parts)) for group in _groups(rest)]
     done |= {entry.path: entry for group in run_tasks(tasks, "Encoding pictures") for entry in group}
     encoded = sum(not done[entry.path].problem for entry in rest)
-    log.info("Encoded %s of %s files with %s", f"{encoded:,}", f"{len(files):,}", attribute)
+    log.info("Encoded %s of %s files with %s", f"{encoded:,}", f"{len(files):,}", name)
     return {entry.path: done[entry.path] for entry in new} | raw
 
 

@@ -24,7 +24,8 @@ def prediction_summary(predictions: xr.Dataset) -> str:
     lines = [f"Flagged {flags.sum():,} of {len(flags):,} images as novel ({_percent(flags.mean())})."]
     if "novel_share" in predictions and "given_novel_share" not in predictions.attrs:
         share, drift = float(predictions["novel_share"].values.mean()), predictions["drift"].values
-        lines.append(f"About {share:.0%} of the images seem to be novel. Only the likeliest are flagged.")
+        cautious = " Only the likeliest are flagged." * bool(0 < flags.mean() < share)
+        lines.append(f"About {share:.0%} of the images seem to be novel.{cautious}")
         if drift.any():
             names = sorted(set(predictions["batch"].values[drift > 0])) if "batch" in predictions else []
             lines.append(_drift_note(format_list(names) if names else "The batch", float(drift.max())))

@@ -37,7 +37,9 @@ class Webhook:
 
         self.name, self._url = name, os.environ.get(name, "").strip()
         if not self._url:
-            raise InputError(f"--webhook {name}: set the environment variable {name} where the flow runs")
+            raise InputError(
+                f"the webhook has no URL: set the environment variable {name} where firstsight runs"
+            )
         # Without these, messages would carry Apprise's name, and have the service fetch its pictures.
         asset = apprise.AppriseAsset(image_url_mask="", image_url_logo="")
         asset.app_id = "firstsight"
@@ -50,7 +52,7 @@ class Webhook:
             self._service.socket_read_timeout = _TIMEOUT_SECONDS
         elif not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", self._url):
             raise InputError(
-                f"--webhook {name}: the variable {name} holds no webhook's URL, nor an Apprise URL"
+                f"the variable {name} holds no webhook's URL: set it to the address that your chat gives you"
             )
 
     def post(self, text: str) -> None:

@@ -101,8 +101,8 @@ def _amount(number: float, story: Any) -> str:
 def counted(number: float, noun: str) -> str:
     """The rounded number with its noun.
 
-    >>> counted(1.2, "post"), counted(1200, "post"), counted(2, "story")
-    ('1 post', '1,200 posts', '2 stories')
+    >>> counted(1.2, "post"), counted(1200, "post"), counted(2, "story"), counted(3, "class")
+    ('1 post', '1,200 posts', '2 stories', '3 classes')
     """
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else noun + ("es" if noun.endswith("s") else "s")
     return f"{number:,.0f} {noun if round(number) == 1 else plural}"
