@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from docs import reference
+from docs import figures, reference
 from docs.following import check_syntax, follow, steps
 
 ROOT = Path(__file__).parents[2]
@@ -57,6 +57,11 @@ def test_a_page_has_only_commands_and_links_that_exist(page):
 
 def test_the_reference_is_that_of_the_code():
     assert reference.PAGE.read_text("utf-8") == reference.page(), "run tests/docs/reference.py"
+
+
+def test_each_figure_is_drawn_and_shown():
+    shown = {name for page in PAGES for name in re.findall(r"\]\(figures/(.*?)\)", text_of(page))}
+    assert shown == set(figures.figures()) == {file.name for file in figures.FOLDER.iterdir()}
 
 
 @pytest.mark.slow
