@@ -1,5 +1,6 @@
 """Real parts for the tests, all on loopback with telemetry off."""
 
+import gc
 import os
 import tempfile
 import uuid
@@ -9,6 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Before NumPy is loaded. Each core has a process of tests, and these pools' idle threads spin.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 from support.servers import PYTHON, dask_cluster, free_ports, prefect_at, running
 
@@ -25,7 +29,12 @@ os.environ.update(
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
     NUMBA_BOUNDSCHECK="1",
+    # An idle cluster would otherwise take a twentieth of a core to watch itself.
+    DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL="1s",
+    DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
 )
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts compiles its imports
+os.fsync = lambda descriptor: None  # no test cuts the power, and waiting for the disk took a tenth of the time
 
 settings.register_profile(
     "seeded",
@@ -39,6 +48,18 @@ settings.load_profile("seeded")
 
 (_S3_PORT,) = free_ports(1)
 os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{_S3_PORT}"
+
+
+# Each of these compiles a family of kernels. Started side by side, they leave both cached for the rest.
+# Other files follow by name, so the slow ones in flows/ come early and the quick ones in storage/ last.
+_FIRST = ("tests/kernels/test_exactness.py", "tests/pipelines/trends/test_fit.py")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(_FIRST))
+    gc.collect()
+    gc.freeze()  # the imports' objects, which every full collection would walk again
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):
@@ -83,21 +104,27 @@ def scheduler(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def prefect_server(tmp_path_factory):
-    """A Prefect server that flows in this process, and in those that it starts, report to."""
+def prefect_process(tmp_path_factory):
+    """The URL of a Prefect server's API."""
     import firstsight.flows  # noqa: F401  (turns telemetry off)
 
     (port,) = free_ports(1)
     env = os.environ | {"PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "0.2"}
     with prefect_at(port, tmp_path_factory.mktemp("prefect"), env, "--no-ui"):
         from prefect.logging.handlers import APILogHandler
-        from prefect.settings import PREFECT_API_URL, temporary_settings
 
-        url = f"http://127.0.0.1:{port}/api"
-        with pytest.MonkeyPatch.context() as patch, temporary_settings({PREFECT_API_URL: url}):
-            patch.setenv("PREFECT_API_URL", url)
-            yield url
-            APILogHandler().flush()  # at exit the server would be gone
+        yield f"http://127.0.0.1:{port}/api"
+        APILogHandler().flush()  # at exit the server would be gone
+
+
+@pytest.fixture
+def prefect_server(prefect_process, monkeypatch):
+    """The test's flows report to that server, as do those of the processes that it starts."""
+    from prefect.settings import temporary_settings
+
+    with temporary_settings({"api.url": prefect_process}):
+        monkeypatch.setenv("PREFECT_API_URL", prefect_process)
+        yield prefect_process
 
 
 @pytest.fixture

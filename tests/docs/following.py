@@ -31,7 +31,7 @@ def check_syntax(text):
 
 def follow(text, brings, request, overwrite=False):
     """Run a page's steps in a new folder, which holds the files that the reader `brings`."""
-    cli, folder, patch, _ = map(request.getfixturevalue, ("cli", "tmp_path", "monkeypatch", "prefect_server"))
+    cli, folder, patch = map(request.getfixturevalue, ("cli", "tmp_path", "monkeypatch"))
     patch.chdir(folder)
     patch.setattr(encoding, "picture_encoder", Colours)
     patch.setattr(text_encoder, "_encoder", lambda _: manual_files.Letters)

@@ -47,9 +47,7 @@ def test_a_run_on_s3_and_a_cluster_equals_the_single_steps(trend_run, prefect_se
         }
 
 
-def test_a_run_with_a_model_keeps_a_copy_and_takes_another_only_on_request(
-    trend_run, prefect_server, tmp_path
-):
+def test_a_run_with_a_model_keeps_a_copy_and_takes_another_only_on_request(trend_run, tmp_path):
     other = tmp_path / "other.zarr"
     firstsight.trends.fit(trend_run.counts, trend_run.onsets, other, window=5)
     for _ in range(2):
@@ -70,9 +68,9 @@ def test_a_run_with_a_model_keeps_a_copy_and_takes_another_only_on_request(
         (["{dump}", "--bin", "1min"], "1min"),
     ],
 )
-def test_a_mistake_in_a_run_is_one_message_and_leaves_no_store(
-    trend_run, prefect_server, tmp_path, args, message
-):
+def test_a_mistake_in_a_run_is_one_message_and_leaves_no_store(trend_run, tmp_path, request, args, message):
+    if "--bin" in args:  # the mistake that is found within the flow, for which Prefect has tracebacks
+        request.getfixturevalue("prefect_server")
     args = [arg.format(**vars(trend_run)) for arg in args]
     command = [sys.executable, "-m", "firstsight", "trends", "run", *args, "--out", tmp_path / "run"]
     result = subprocess.run(command, capture_output=True, text=True)
@@ -143,9 +141,7 @@ def test_a_bad_file_or_row_holds_back_no_alert_and_raises_one_event(fitted, out,
     assert raised == {"input.rejected": ["notes.csv", "rows.csv"], "input.unfinished": ["empty.csv"]}
 
 
-def test_a_run_applies_changed_settings_and_erases_no_deleted_dump_without_consent(
-    fitted, prefect_server, tmp_path
-):
+def test_a_run_applies_changed_settings_and_erases_no_deleted_dump_without_consent(fitted, tmp_path):
     (dumps := tmp_path / "dumps").mkdir()
     for day in range(2):
         (dumps / f"{day}.parquet").write_bytes(between(fitted.counts, day, day + 1))
@@ -168,7 +164,7 @@ def test_a_run_applies_changed_settings_and_erases_no_deleted_dump_without_conse
     assert posts() == pd.read_parquet(dumps / "1.parquet")["count"].sum()
 
 
-def test_an_images_run_follows_its_settings_and_keeps_what_a_curator_taught(prefect_server, tmp_path):
+def test_an_images_run_follows_its_settings_and_keeps_what_a_curator_taught(tmp_path):
     dumps, out = generate(tmp_path / "dumps"), tmp_path / "run"
     run = partial(firstsight.images.run, dumps.train, dumps.new, dumps.words, out, discover=False)
     first, *others = dumps.unseen

@@ -112,7 +112,7 @@ def test_a_run_that_fell_due_while_nothing_served_is_made_up_for_once(prefect_se
         ]
 
 
-def test_a_web_proxy_gets_none_of_a_runs_calls_to_its_own_server(trend_run, site_env, tmp_path):
+def test_a_web_proxy_gets_none_of_a_runs_calls_to_a_local_server(trend_run, prefect_server, tmp_path):
     seen = []
 
     class Proxy(socketserver.StreamRequestHandler):
@@ -122,7 +122,7 @@ def test_a_web_proxy_gets_none_of_a_runs_calls_to_its_own_server(trend_run, site
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Proxy) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        env = {name: value for name, value in site_env.items() if not name.lower().endswith("_proxy")}
+        env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         env |= dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY"], f"http://127.0.0.1:{proxy.server_address[1]}")
         args = ["run", trend_run.counts, "--model", trend_run.model, "--out", tmp_path / "run"]
         result = subprocess.run(
@@ -131,6 +131,8 @@ def test_a_web_proxy_gets_none_of_a_runs_calls_to_its_own_server(trend_run, site
         proxy.shutdown()
     assert (result.returncode, seen) == (0, []), result.stderr
     assert b"Error logging" not in result.stderr
+    with get_client(sync_client=True) as client:
+        assert str(tmp_path / "run") in [run.parameters.get("out") for run in client.read_flow_runs()]
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ def needs(program):
     return pytest.mark.skipif(not shutil.which(program) and not os.environ.get("CI"), reason=f"no {program}")
 
 
+@pytest.mark.slow
 @needs("weed")
 @pytest.mark.timeout(900)
 def test_each_deployment_runs_on_a_worker_a_cluster_and_s3(fitted, tmp_path, site_env):

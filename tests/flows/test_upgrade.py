@@ -81,7 +81,7 @@ def test_a_refit_replaces_an_outdated_model_whatever_its_figures(old, prefect_se
     check_renewed(old)
 
 
-def test_a_run_fits_an_outdated_model_again_and_later_runs_keep_the_past_too(old, prefect_server):
+def test_a_run_fits_an_outdated_model_again_and_later_runs_keep_the_past_too(old):
     (old.out / "_onsets.txt").write_text(str(old.onsets))
     firstsight.trends.run(old.sources, out=old.out, backtest=False)
     check_renewed(old)

@@ -215,7 +215,7 @@ def test_an_index_of_counts_with_many_ties_is_exact_for_few_queries_and_many():
         assert (indices == copies)[distances == 0].all()
 
 
-@pytest.mark.skipif("FIRSTSIGHT_LANES" in os.environ, reason="this is the run for another width")
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("width", sorted({4, 8, 16} - {WIDTH}))
 def test_all_of_that_holds_at_the_other_vector_widths(width):

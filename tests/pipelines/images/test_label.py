@@ -98,7 +98,7 @@ def test_a_named_group_is_learned_at_once_and_by_every_later_fit(run, cli):
     assert members(run) == []
 
 
-def test_run_keeps_the_labels_and_needs_no_overwrite(run, prefect_server):
+def test_run_keeps_the_labels_and_needs_no_overwrite(run):
     images.label(run, pd.DataFrame({"group": [1], "label": ["otter"]}), refit=False)
     for options in ({}, {"overwrite": True, "sample": 1000}):
         found = images.run("train.npz", ["one.npz", "two.npz"], out=run, text_encoder="none", **options)

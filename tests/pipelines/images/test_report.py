@@ -28,7 +28,7 @@ NEW = (40, 40, 220)
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, prefect_server):
+def run(tmp_path_factory):
     """Pictures of four known colours and a new one, with names that try to be more than text."""
     folder = tmp_path_factory.mktemp("pictures")
     for part, classes in (("train", SEEN), ("new", SEEN | {"blue": NEW})):
@@ -210,7 +210,7 @@ def test_few_images_with_labels_that_are_no_classes_get_a_report_without_accurac
 
 
 @pytest.mark.encoders
-def test_real_pictures_and_two_names_lead_to_a_report_in_one_command(data, cli, prefect_server, tmp_path):
+def test_real_pictures_and_two_names_lead_to_a_report_in_one_command(data, cli, tmp_path):
     pictures = np.load(data / "images/cifar10/pixels.npz")
     for name, picture in zip(pictures["ids"][::4], pictures["images"][::4], strict=True):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

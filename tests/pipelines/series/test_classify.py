@@ -91,12 +91,15 @@ def test_more_series_cost_only_their_own_blocks_on_a_cluster_and_s3(bucket, sche
     np.testing.assert_allclose(lazy["probability"], expected, atol=1e-3)
 
 
-def test_both_flows_write_their_stores(prefect_server, tmp_path):
+def test_both_flows_write_their_stores(tmp_path, request):
     from firstsight.flows.series import distances_flow
 
     np.savez(train := tmp_path / "a.npz", X=TRAIN, y=LABELS)
     np.save(test := tmp_path / "b.npy", TEST)
+    alone = firstsight.series.run(train, test, tmp_path / "alone", max_shift=1)
+    request.getfixturevalue("prefect_server")
     result = firstsight.series.run(train, test, tmp_path / "labels", max_shift=1)
+    assert result.equals(alone)
     np.testing.assert_array_equal(result["neighbor_reference"][:, 0], LEAST.argmin(axis=1))
     distances_flow(str(test), str(train), str(tmp_path / "matrix"))
     matrix = xr.open_zarr(tmp_path / "matrix")["distance"]
