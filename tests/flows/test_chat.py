@@ -21,6 +21,7 @@ from firstsight.pipelines.production.chat.messages import story_message
 from firstsight.pipelines.production.chat.webhook import Webhook
 from firstsight.pipelines.production.models import use_model
 from firstsight.pipelines.production.settings import UpdateSettings
+from firstsight.pipelines.runtime.run_folder import RunFolder
 
 from support import newsroom
 from support.chat import SECRET, chat_channel, story_ids
@@ -108,7 +109,7 @@ def test_a_deployment_posts_each_story_once_to_a_webhook_that_fails_at_first(
 
 
 def test_a_run_that_fits_anew_posts_no_story_twice_and_learns_from_the_folders_verdicts(
-    fitted, channel, prefect_server, tmp_path
+    fitted, channel, request, tmp_path
 ):
     (onsets := tmp_path / "onsets.parquet").write_bytes(between(fitted.onsets, 0, 3, "onset"))
     out, edges = tmp_path / "run", [0, 2, 2.5, 3]
@@ -122,6 +123,7 @@ def test_a_run_that_fits_anew_posts_no_story_twice_and_learns_from_the_folders_v
     assert [topics.count(topic) for topic in trends] == [1] * len(trends)
 
     (out / "verdicts.csv").write_text("topic,time,verdict\ntopic2,2024-05-01 12:00,maybe\n")
+    request.getfixturevalue("prefect_server")
     for fit in (firstsight.trends.run, deployed_trends.refit):
         with pytest.raises(firstsight.InputError, match='"maybe" is no verdict'):
             fit([str(tmp_path)], onsets=str(onsets), out=str(out))
@@ -175,6 +177,36 @@ def test_a_story_is_posted_again_only_far_past_its_forecast_and_never_for_a_new_
         "120 posts by 95 authors, 80 distinct texts; usually 4 posts",
     ]
     assert re.match("Far past its forecast.*3,000 posts.*Up from 120 posts", channel.texts[1], re.DOTALL)
+
+
+def test_a_backlog_outlasts_an_outage_and_stories_that_are_always_refused_hold_back_none(
+    out, channel, monkeypatch
+):
+    use_model(str(out), None)
+    scores = firstsight.trends.scan(out / "counts.zarr", out / "model.zarr", out / "scores.zarr")
+    chat.mark_history(str(out))
+    last, record = scores.indexes["time"][-1], chat._Record.read(file := chat._file(RunFolder(out)))
+    record.start = record.checked = (last - pd.Timedelta(days=30)).isoformat()  # this run brings a month
+    record.write(file)
+    times = [last - pd.Timedelta(days=days) for days in (25, 20, 15, 1)]
+    rows = pd.DataFrame(
+        STORY | {"id": name, "topics": name, "time": time, "last_alert": time}
+        for name, time in zip(["bad1", "bad2", "old", "new"], times, strict=True)
+    )
+    monkeypatch.setattr(chat, "stories", lambda _, since: rows[rows["last_alert"] >= since])
+    post = Webhook._post_json
+    monkeypatch.setattr(
+        Webhook, "_post_json", lambda own, text: "said no" if "bad" in text else post(own, text)
+    )
+    runs = [chat.post_new_stories(str(out), Webhook("CHAT"), UpdateSettings()) for _ in range(3)]
+    assert [(run.messages, bool(run.fault)) for run in runs] == [(0, True), (2, True), (0, True)]
+    assert story_ids(channel.texts) == ["old", "new"]
+
+    record = chat._Record.read(file)
+    record.failing_since = (last - pd.Timedelta(days=8)).isoformat()
+    record.write(file)
+    runs = [chat.post_new_stories(str(out), Webhook("CHAT"), UpdateSettings()) for _ in range(2)]
+    assert [(run.messages, bool(run.fault)) for run in runs] == [(0, True), (0, False)]
 
 
 def test_a_story_is_remembered_for_as_long_as_an_alert_may_join_it(out, channel, monkeypatch):

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import pandas as pd
@@ -27,8 +27,8 @@ from firstsight.storage.store.lease import Lease
 log = logging.getLogger(__name__)
 
 _FAR_PAST = 2  # times the size at the top of a story's forecast range. A judgement of what surprises
-_MAX_REFUSED = 2  # messages in one run. One may be refused for itself; after two, the webhook is down
-_GIVE_UP = pd.Timedelta(days=7)  # of data, after which a story is no longer tried. A judgement: a holiday
+_MAX_REFUSED = 2  # messages in one run. After two, the webhook is taken to be down until the next run
+_GIVE_UP = pd.Timedelta(days=7)  # of new data, after which a story is no longer tried. A judgement: a holiday
 
 
 @dataclass
@@ -67,12 +67,16 @@ class _Record:
         start: Stories with no alert from this time on are history.
         checked: The last bucket of the scores when nothing was left to post.
         model: The fingerprint of the model that gave those scores.
+        failing_since: The last bucket of the scores when messages began to be left over, while some are.
+        refusals: In how many runs the webhook has refused each story that is left over, by its id.
     """
 
     start: str
     checked: str
     model: str
     known: list[_Known]
+    failing_since: str | None = None
+    refusals: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def read(cls, file: Location) -> Self | None:
@@ -83,6 +87,15 @@ class _Record:
 
     def write(self, file: Location) -> None:
         file.write_if_changed(json.dumps(asdict(self)).encode())
+
+    def close_run(self, last: pd.Timestamp, is_all_posted: bool) -> None:
+        """Move on to the bucket `last`. Stories that are left over wait, until they have waited too long."""
+        if is_all_posted:
+            self.checked, self.failing_since = last.isoformat(), None
+        elif self.failing_since is None:
+            self.failing_since = last.isoformat()
+        elif last - pd.Timestamp(self.failing_since) > _GIVE_UP:
+            self.checked = max(self.checked, (last - _GIVE_UP).isoformat())
 
 
 @dataclass(frozen=True)
@@ -127,13 +140,17 @@ def post_new_stories(out: str, webhook: Webhook, settings: ShortList) -> Posted:
         oldest = since - max(margin, IDLE * horizon)  # a story is remembered while an alert may still join it
         record.known = [known for known in record.known if pd.Timestamp(known.last_alert) >= oldest]
 
+        due = _due(_unmuted(store, since, settings), record, margin)
+        refusals = {story.id: record.refusals.get(story.id, 0) for story, _ in due}
         count, faults = 0, []
-        for story, known in _due(_unmuted(store, since, settings), record, margin):
+        # Stories that are refused for their own text must not stand in the way of the others.
+        for story, known in sorted(due, key=lambda pair: refusals[pair[0].id]):
             lease.confirm()
             try:
                 webhook.post(story_message(story, horizon, known.posts if known else None))
             except DeliveryError as error:
                 faults.append(str(error))
+                refusals[story.id] += 1
                 if len(faults) == _MAX_REFUSED:
                     break
                 continue
@@ -142,12 +159,12 @@ def post_new_stories(out: str, webhook: Webhook, settings: ShortList) -> Posted:
             else:
                 record.known.append(_Known.of(story, was_posted=True))
             record.write(file)
+            refusals[story.id] = 0
             count += 1
         if faults:
             log.warning("Some stories wait for the next run: %s", faults[-1])
-            record.checked = max(record.checked, (last - _GIVE_UP).isoformat())
-        else:
-            record.checked = last.isoformat()
+        record.refusals = {name: times for name, times in refusals.items() if times}
+        record.close_run(last, is_all_posted=not faults)
         record.write(file)
     log.info("Posted %s messages to the webhook", f"{count:,}")
     return Posted(count, faults[-1] if faults else None)
