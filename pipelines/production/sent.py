@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 import xarray as xr
 
 from firstsight.pipelines.reports.short_list import short_list
@@ -18,6 +19,7 @@ from firstsight.pipelines.show_settings import ShortList
 from firstsight.pipelines.trends.run_steps import SENT_LOG
 from firstsight.pipelines.trends.stories.pages import keep_story_ids
 from firstsight.storage.files.locations import Location
+from firstsight.storage.files.parquet import from_parquet, to_parquet
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.inputs import open_any
 from firstsight.storage.store.lease import Lease
@@ -103,15 +105,29 @@ def _unlogged(rows: pd.DataFrame, log: Location, same_burst: pd.Timedelta) -> pd
 def _append(log: Location, rows: pd.DataFrame) -> None:
     for name, day in rows.groupby(rows["time"].dt.strftime(_FILE)):
         file = log / str(name)
-        file.write(pd.concat([_read(file), day] if file.exists() else [day]).to_parquet(index=False))
+        content = pd.concat([_read(file), day] if file.exists() else [day]).to_parquet(index=False)
+        file.write(content)
+        _widen_first_day(log, from_parquet(content).schema)
+
+
+def _widen_first_day(log: Location, schema: pa.Schema) -> None:
+    """Readers take a folder's columns from its first file, which an earlier release may have written."""
+    first = _days(log)[0]
+    table = from_parquet(first.read() or b"")
+    if added := [column for column in schema if column.name not in table.column_names]:
+        for column in added:
+            table = table.append_column(column, pa.nulls(len(table), column.type))
+        first.write(to_parquet(table))
+
+
+def _days(log: Location) -> list[Location]:
+    return [log / name for name in log.children() if name[0].isdigit()]
 
 
 def _read_from(log: Location, start: pd.Timestamp) -> list[pd.DataFrame]:
     """The log's tables, from the day of `start` on."""
     first = start.strftime(_FILE)
-    return list(
-        thread_map(_read, [log / name for name in log.children() if name[0].isdigit() and name >= first])
-    )
+    return list(thread_map(_read, [day for day in _days(log) if day.name >= first]))
 
 
 def _read(file: Location) -> pd.DataFrame:

@@ -78,6 +78,23 @@ def test_an_alert_that_late_rows_raise_in_the_past_is_sent_and_other_days_files_
     assert list(logged(out)["topic"][-2:]) == ["topic1", "another"]
 
 
+def test_the_log_shows_the_columns_that_its_first_day_lacked_and_no_other_old_day_is_read(fitted, out):
+    (log := out / "alerts_sent.parquet").mkdir()
+    old = pd.DataFrame({"id": ["a"], "topic": "old", "time": pd.Timestamp("2020-01-01").as_unit("ns")})
+    old.to_parquet(log / "2020-01-01.parquet", index=False)
+    unreadable = [log / f"{day:%Y-%m-%d}.parquet" for day in pd.date_range("2020-01-02", "2024-04-30")]
+    for file in unreadable:
+        file.write_text("not Parquet")
+    sent = update(out, between(fitted.counts, 2, 3))
+    assert update(out).empty
+    for file in unreadable:
+        file.unlink()
+    rows = logged(out)
+    assert list(rows["id"]) == ["a", *sent["id"]]
+    assert list(rows["story"][1:]) == list(sent["story"])
+    assert rows["muted"].isna().tolist() == [True] + [False] * len(sent)
+
+
 def test_alerts_that_could_not_be_sent_are_sent_by_the_next_run(fitted, out):
     def fail(rows):
         raise ConnectionError

@@ -72,6 +72,7 @@ def test_an_update_fits_an_outdated_model_again_and_sends_only_what_is_new(old, 
     assert [path.name for path in (old.out / "models").iterdir()] == ["000001.zarr"]
     sent = pd.read_parquet(old.out / "alerts_sent.parquet")
     assert list(sent["topic"]).count("topic0") == 1
+    assert sent.query("topic == 'topic0'")["story"].notna().all()
     assert [id for id in sent["id"] if id in old.alerts] == old.alerts * (case == "onsets kept")
 
 
