@@ -2,11 +2,11 @@
 
 import sys
 
-from firstsight.process import own_process
+from firstsight.process import command_name, own_process
 
 
 def program() -> None:
-    serving = sys.argv[1:2] == ["serve"]
+    serving = command_name(sys.argv[1:]) == "serve"
     if not serving and not any(word.startswith("--scheduler") for word in sys.argv):
         # Dask and xarray import it only to look for a client, which takes a tenth of a small step.
         sys.modules.setdefault("distributed", None)  # type: ignore[arg-type]

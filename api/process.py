@@ -9,7 +9,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import NoReturn
@@ -18,6 +18,15 @@ _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 _YOUNG_OBJECTS = (
     1_000_000  # more than the imports make, so the collector does not walk those during the start
 )
+
+
+def command_name(args: Sequence[str]) -> str | None:
+    """The first word that is not one of the program's own options, none of which takes a value.
+
+    >>> command_name(["--verbose", "serve", "--port", "4300"])
+    'serve'
+    """
+    return next((arg for arg in args if not arg.startswith("-")), None)
 
 
 @contextmanager

@@ -32,6 +32,8 @@ services:
     command: prefect server start --host 0.0.0.0
     environment:
       PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
+      # By default, any page that is open in a browser on this machine may read runs and start them.
+      PREFECT_SERVER_CORS_ALLOWED_ORIGINS: http://127.0.0.1:4200,http://localhost:4200
       # In memory, as by default, a lease is lost in a crash, and its deployment waits for a slot for ever.
       PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
       PREFECT_SERVER_UI_STATIC_DIRECTORY: /tmp/ui

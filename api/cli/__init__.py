@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import firstsight
+from firstsight.process import command_name
 
 COMMANDS = {
     "demo": "Run both jobs on generated data.",
@@ -72,7 +73,7 @@ def application(wanted: str | None) -> typer.Typer:
 
 def main(args: Sequence[str] | None = None) -> None:
     args = list(sys.argv[1:] if args is None else args)
-    app = application(next((arg for arg in args if arg != "--verbose"), None))
+    app = application(command_name(args))
     log, handler = logging.getLogger("firstsight"), _StderrHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -18,8 +18,6 @@ from firstsight.pipelines.runtime.progress import progress
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 300  # a judgement: a first start, which makes the database, is slow on a busy machine
-# An update waits until its alerts are stored, which by default takes up to 5 seconds.
-_SERVER_DEFAULTS = {"PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "1"}
 
 
 @contextmanager
@@ -58,6 +56,13 @@ def _launch(port: int, url: str) -> None:
         listener = socket.create_server((_HOST, port))
     except OSError:
         raise InputError(f"port {port} is in use: choose another --port, or set PREFECT_API_URL") from None
+    defaults = {
+        "PREFECT_SERVER_UI_API_URL": url,
+        # By default, any page that is open in the user's browser may read runs and start them.
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://{_HOST}:{port},http://localhost:{port}",
+        # An update waits until its alerts are stored, which by default takes up to 5 seconds.
+        "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "1",
+    }
     with listener:
         server = subprocess.Popen(
             [sys.executable, "-P", "-m", "firstsight.flows.server.process", str(listener.fileno())],
@@ -65,7 +70,7 @@ def _launch(port: int, url: str) -> None:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
-            env={"PREFECT_SERVER_UI_API_URL": url, **_SERVER_DEFAULTS, **os.environ},
+            env=defaults | os.environ,
             start_new_session=True,  # spared a terminal's Ctrl-C, it can record that the runs were stopped
         )
     atexit.register(server.communicate)  # closes its input, and waits

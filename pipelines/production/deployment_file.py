@@ -28,6 +28,7 @@ def read_deployments(path: str) -> list[dict[str, Any]]:
         entries = [dict(entry) for entry in yaml.safe_load(content)["deployments"]]
     except (yaml.YAMLError, KeyError, TypeError, ValueError):
         raise InputError(f"{file} is not YAML with a list of deployments: {cure}") from None
+    seen = set()
     for number, entry in enumerate(entries, 1):
         if missing := {"name", "entrypoint"} - entry.keys():
             raise InputError(f"{file}: deployment {number} lacks {format_list(sorted(missing))}: {cure}")
@@ -35,5 +36,8 @@ def read_deployments(path: str) -> list[dict[str, Any]]:
             raise InputError(
                 f"{file}: `serve` does not take {format_list(stray)}: remove it, or use `prefect deploy`"
             )
+        if (key := f"{entry['entrypoint']}/{entry['name']}") in seen:
+            raise InputError(f'{file}: two deployments are called "{entry["name"]}": give each its own name')
+        seen.add(key)
         refuse_secrets([entry.get("parameters"), entry.get("schedules")])
     return entries

@@ -31,12 +31,15 @@ def test_serve_starts_a_server_on_which_an_update_sends_alerts_and_secrets_are_r
     content["deployments"][1]["parameters"] = {"sources": [str(dump)], "out": str(out)}
     (file := tmp_path / "prefect.yaml").write_text(yaml.safe_dump(content))
     (port,) = free_ports(1)
-    command = [*PYTHON, "firstsight", "serve", "--deployments", file, "--port", port]
+    command = [*PYTHON, "firstsight", "--verbose", "serve", "--deployments", file, "--port", port]
     with (
         running(command, tmp_path / "serve", site_env, port) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{port}/api/", timeout=60) as api,
     ):
         wait_for(lambda: "Serving" in (tmp_path / "serve/log").read_text())
+        for origin, is_allowed in {f"http://localhost:{port}": True, "https://a.test": False}.items():
+            answer = api.get("health", headers={"Origin": origin})
+            assert ("access-control-allow-origin" in answer.headers) == is_allowed
         signed = f"http://{own_address}/posts.csv?signature=hunter2"
         for secret in (
             {"sources": [signed]},
@@ -83,6 +86,10 @@ def _is_free(port):
         ("[", "is not YAML"),
         ("deployments: [{name: a}]", 'lacks "entrypoint"'),
         ("deployments: [{name: a, entrypoint: nowhere.flow}]", "deployment a: No module"),
+        (
+            "deployments: [{name: a, entrypoint: b.c}, {name: a, entrypoint: b.c}]",
+            'two deployments are called "a"',
+        ),
         (UPDATE % "parameters: {source: [a]}", '"source" is not a parameter'),
         (
             UPDATE % "parameters: {settings: {stale: 1h}}",
