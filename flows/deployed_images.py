@@ -11,7 +11,8 @@ from firstsight.pipelines.images.settings import ImageIngestSettings
 from firstsight.pipelines.production.freshness import Freshness
 from firstsight.pipelines.production.settings import ImagePredictSettings, ImageTrainSettings
 from firstsight.pipelines.runtime.cluster_class import Cluster
-from firstsight.pipelines.runtime.run_folder import RunFolder
+from firstsight.pipelines.runtime.faults import InputError
+from firstsight.pipelines.runtime.run_folder import RunFolder, is_store
 from firstsight.pipelines.runtime.settings import Url
 from firstsight.pipelines.show import describe
 
@@ -59,6 +60,7 @@ def predict(
     settings, folder = settings or ImagePredictSettings(), RunFolder(out)
     model = model or folder.store("model")
     with deployed_run(cluster, settings):
+        run_step("check model", _require_model, model)
         features = ingest_new(sources, model, folder, settings.given(ImageIngestSettings))
         age = report_freshness(
             out, run_step("check input", Freshness.of_store, features, settings.stale_after)
@@ -68,5 +70,11 @@ def predict(
         if discovers(model, settings):
             sections["Groups"] = cluster_summary(folder.open("clusters"))
         sections |= run_step("report bad input", report_left_out, out, features)
-        outputs = [folder.store("predictions"), *[folder.report] * settings.report]
-        publish("images-predict", sections | {"Outputs": "\n".join(outputs)})
+        outputs = folder.store("predictions") + (f"\n{folder.report}" if settings.report else "")
+        publish("images-predict", sections | {"Outputs": outputs})
+
+
+def _require_model(model: str) -> None:
+    """The model names the encoder. Pictures that were taken in before it exists might get another."""
+    if not is_store([model]):
+        raise InputError(f"there is no model at {model}: run the fit deployment first, or name a model")

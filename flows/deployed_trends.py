@@ -106,6 +106,6 @@ def update(
             "Update": f"{len(sent):,} new alerts sent.\n{health}\n{age}",
             **problems,
             "Top alerts of the last day": as_table(top) if len(top) else "None",
-            "Outputs": scores + f"\n{out}/report.html" * settings.report,
+            "Outputs": scores + (f"\n{folder.report}" if settings.report else ""),
         },
     )

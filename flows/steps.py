@@ -23,7 +23,7 @@ def run_flow(name: str, job: Callable[..., None], *parameters: Any) -> None:
     if reports_to_prefect():
         from prefect import flow
 
-        job = flow(job, name=name, persist_result=False)
+        job = flow(name=name, persist_result=False)(job)
     job(*parameters)
 
 

@@ -96,7 +96,8 @@ def update_counts(
     sources: list[str], onsets: str | None, folder: RunFolder, settings: Settings, **defaults: Any
 ) -> str:
     """Ingest the dumps that are new to the folder. Returns the path of the counts."""
-    ingest = partial(ingest_dumps, folder, onsets, verdicts=getattr(settings, "verdicts", None))
+    tables = [path for name in ("verdicts", "mute_file") if (path := getattr(settings, name, None))]
+    ingest = partial(ingest_dumps, folder, onsets, tables)
     return run_ingest(
         ingest, sources, folder.store("counts"), **defaults | settings.given(TrendIngestSettings)
     )

@@ -34,7 +34,9 @@ os.environ.update(
     DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
 )
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts compiles its imports
-os.fsync = lambda descriptor: None  # no test cuts the power, and waiting for the disk took a tenth of the time
+os.fsync = lambda descriptor: (
+    None
+)  # no test cuts the power, and waiting for the disk took a tenth of the time
 
 settings.register_profile(
     "seeded",

@@ -10,7 +10,7 @@ from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.trends.backtest.step import backtest
 from firstsight.pipelines.trends.ingest.step import ingest_files
 from firstsight.pipelines.trends.mark import VERDICTS
-from firstsight.pipelines.trends.model.model import OutdatedModelError, TrendModel
+from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.report.step import report
 from firstsight.pipelines.trends.settings import TrendIngestSettings
 from firstsight.storage.errors import InputError
@@ -28,14 +28,16 @@ CHAT_FOLDER = "_webhook"
 _ONSETS_NOTE = "_onsets.txt"  # ingest skips a name that starts with an underscore
 
 
-def ingest_dumps(folder: RunFolder, onsets: str | None, sources: list[str], out: str, **options: Any) -> None:
-    """Ingest, leaving out the onsets, the verdicts and the run's own outputs, which may lie among the dumps.
+def ingest_dumps(
+    folder: RunFolder, onsets: str | None, tables: list[str], sources: list[str], out: str, **options: Any
+) -> None:
+    """Ingest all but the onsets, other `tables` and the run's own outputs, which may lie among the dumps.
 
     The folder keeps the path of the last onsets that it was given, for later runs that fit no model.
     """
     table = Location.of(onsets).url if onsets else last_onsets(folder)
     others = {table, folder.file("report.html").url, folder.file(VERDICTS).url}
-    others |= {Location.of(verdicts).url} if (verdicts := options.pop("verdicts", None)) else set()
+    others |= {Location.of(path).url for path in tables}
     own = tuple(f"{folder.file(name).url}/" for name in (SENT_LOG, CHAT_FOLDER))
     settings = TrendIngestSettings.parse(options)
     listing = Listing.of(sources, settings.keep_going)
@@ -57,12 +59,9 @@ def with_verdicts(folder: RunFolder, options: dict[str, Any]) -> dict[str, Any]:
 
 def is_outdated(model: str) -> bool:
     """Whether there is a model at the path, from a release whose models can no longer scan."""
-    try:
-        if read_attrs(Location.of(model)) is not None:
-            TrendModel.read(model)
-    except OutdatedModelError:
-        return True
-    return False
+    if read_attrs(Location.of(model)) is None:
+        return False
+    return bool(Input(model, MODEL).dataset.attrs.get("format_version") == 1)
 
 
 def has_earlier_scores(scores: str) -> bool:

@@ -122,11 +122,13 @@ def test_a_step_stops_with_no_store_to_misread_and_then_resumes(tmp_path, reques
 def test_a_run_stops_at_any_signal_tells_its_server_and_then_resumes(trend_run, prefect_server, tmp_path):
     command = [*COMMAND, "trends", "run", trend_run.dump, "--onsets", trend_run.onsets, "--out", "run"]
     fitting = tmp_path / "run/model.zarr/_firstsight/lease.json"
+    begun = fitting.with_name("zarr.json")  # written once the lease is wholly taken
     for url, number in itertools.product(["", prefect_server], [signal.SIGINT, signal.SIGTERM]):
         with started(command, tmp_path, PREFECT_API_URL=url) as process:
-            signal_when(fitting.exists, process, number)
+            signal_when(begun.exists, process, number)
             check_stopped(process, tmp_path, 128 + number)
         assert not fitting.exists()
+        begun.unlink()
     runs = httpx.post(f"{prefect_server}/flow_runs/filter", trust_env=False).json()
     own = [run for run in runs if run["parameters"].get("out") == str(tmp_path / "run")]
     assert [run["state_type"] for run in own] == ["CRASHED", "CRASHED"]

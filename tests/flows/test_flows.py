@@ -19,7 +19,7 @@ from distributed import LocalCluster
 from prefect import flow, get_client
 
 import firstsight
-from firstsight.flows import deployed_trends, steps
+from firstsight.flows import deployed_images, deployed_trends, steps
 from firstsight.pipelines.images.demo import generate
 from firstsight.pipelines.runtime import cluster
 from firstsight.pipelines.runtime.settings import Settings
@@ -178,6 +178,20 @@ def test_an_images_run_follows_its_settings_and_keeps_what_a_curator_taught(tmp_
             run(unseen=others, **options)
     run(unseen=[first], overwrite=True, allow_loss=True)
     assert list(xr.open_zarr(out / "model.zarr")["unseen_class"].values) == [first]
+
+
+def test_a_scheduled_predict_takes_in_nothing_before_there_is_a_model(prefect_server, tmp_path):
+    np.savez(dump := tmp_path / "new.npz", features=np.eye(3))
+    with pytest.raises(firstsight.InputError, match="run the fit deployment first"):
+        deployed_images.predict([str(dump)], str(tmp_path / "out"))
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_list_of_muted_topics_may_lie_among_the_dumps(trend_run, tmp_path):
+    shutil.copy(trend_run.dump, tmp_path)
+    (muted := tmp_path / "muted.txt").write_text("topic0\ntopic2\n")
+    scores = firstsight.trends.run(tmp_path, model=trend_run.model, out=tmp_path / "run", mute_file=muted)
+    assert scores["alert"].equals(xr.open_zarr(trend_run.scores)["alert"])
 
 
 def test_a_step_waits_for_a_lost_scheduler_to_come_back(prefect_server, monkeypatch, tmp_path):
