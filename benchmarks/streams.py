@@ -96,7 +96,7 @@ def headlines(data, folder, cut, end):
     boosted = tune_boosting(auto, Subset(history.whole.topics, source.start, first - HORIZON))
     keys = auto.labels.sample.flat_index
     found["Gradient boosting on the same channels"] = judge(
-        keys, boosted.score(np.arange(len(keys)))[0], onsets, first, days
+        keys, boosted.score(history.whole)[0], onsets, first, days
     )
     scores = pd.concat(source.visit(rules, "Rules", 29 * DAY, authors=True)).sort_index()
     scores = scores[scores.index % TOPIC_STRIDE >= first]

@@ -11,35 +11,60 @@ _FEWEST = 8
 _BUSY = 20  # posts a bucket: chance alone does not take two thirds off this many
 _COLLAPSE = 3
 _LEAST_PATIENCE = 16  # buckets
+_NEVER = 1 << 62  # lies after every step
 
 
 @kernel
-def burst_levels(steps: Any, scores: Any, persistence: int, cooldown: int) -> Any:
-    """For each score, the thresholds θ at which it starts an alert: low <= θ < high, as (2, score).
+def burst_starts(steps: Any, scores: Any, persistence: int, cooldown: int) -> Any:
+    """The scores that start an alert at some threshold θ: their positions, and the low <= θ < high of each.
 
     An alert starts where the last `persistence` steps all score above θ, unless that also held at one
-    of the `cooldown` steps before. `steps` rise; a step that is left out is below every threshold.
+    of the `cooldown` steps before. `steps` rise. A step that is left out, or whose score is NaN, is below
+    every threshold.
     """
-    levels = np.empty((2, len(steps)), np.float32)
-    low, high = levels[0], levels[1]
-    falling = np.empty(len(steps), np.int64)  # the earlier steps that no later one outscores
-    head = tail = 0
+    levels = scores if persistence == 1 else _least_of_last(steps, scores, persistence)
+    starts, low, count = np.empty(len(steps), np.intp), np.empty(len(steps), np.float32), 0
+    # The highest level within the cooldown is searched for only when it expires, which is seldom.
+    top, expires = np.float32(-np.inf), _NEVER
     for at in range(len(steps)):
-        start = at - persistence + 1
-        high[at] = low[at] = -np.inf
-        if start >= 0 and steps[at] - steps[start] == at - start:
-            high[at] = scores[at]
-            for before in range(start, at):
-                high[at] = min(high[at], scores[before])
-        while head < tail and steps[at] - steps[falling[head]] > cooldown:
-            head += 1
-        if head < tail:
-            low[at] = high[falling[head]]
-        while head < tail and high[falling[tail - 1]] <= high[at]:
-            tail -= 1
-        falling[tail] = at
-        tail += 1
-    return levels
+        if not levels[at] > -np.inf:
+            continue
+        if steps[at] > expires:
+            top, expires, before = np.float32(-np.inf), _NEVER, at - 1
+            while before >= 0 and steps[at] - steps[before] <= cooldown:
+                if levels[before] > top:
+                    top, expires = levels[before], steps[before] + cooldown
+                before -= 1
+        if levels[at] > top:
+            starts[count], low[count] = at, top
+            count += 1
+        if levels[at] >= top:
+            top, expires = levels[at], steps[at] + cooldown
+    return starts[:count].copy(), low[:count].copy(), levels[starts[:count]]
+
+
+@kernel
+def _least_of_last(steps: Any, scores: Any, count: int) -> Any:
+    """The least score of the `count` steps that end at each step, or -inf if one of them is left out."""
+    least = np.full(len(steps), -np.inf, np.float32)
+    for at in range(count - 1, len(steps)):
+        if scores[at] > -np.inf and steps[at] - steps[at - count + 1] == count - 1:
+            least[at] = scores[at]
+            for before in range(at - count + 1, at):
+                least[at] = np.minimum(least[at], scores[before])
+    return least
+
+
+@kernel
+def alerts_under(low: Any, high: Any) -> Any:
+    """How many alerts there are just under each `high` level, from the two levels, each sorted."""
+    alerts, begun, ended = np.empty(len(high), np.int32), 0, 0
+    for at in range(len(high)):
+        while begun < len(low) and low[begun] < high[at]:
+            begun += 1
+        ended = at if high[ended] < high[at] else ended
+        alerts[at] = begun - ended
+    return alerts
 
 
 @kernel

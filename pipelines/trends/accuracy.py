@@ -27,12 +27,10 @@ def share(count: float, total: float) -> Figure:
     """With Wilson's interval."""
     if not total:
         return _UNKNOWN
-    from scipy.stats import binomtest  # here, since the import takes half a second
-
-    low, high = binomtest(min(round(count), trials := math.ceil(total)), trials).proportion_ci(
-        method="wilson"
-    )
-    return (value := min(count / total, 1.0)), min(low, value), max(high, value)
+    value, spread = min(count / total, 1.0), _Z**2 / total
+    centre, radius = value + spread / 2, math.sqrt(spread * (value * (1 - value) + spread / 4))
+    low, high = ((centre + sign * radius) / (1 + spread) for sign in (-1, 1))
+    return value, float(np.clip(low, 0, value)), float(np.clip(high, value, 1))
 
 
 def rate(count: int, exposure: float) -> Figure:

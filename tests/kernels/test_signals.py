@@ -9,7 +9,7 @@ from scipy.special import logsumexp, xlogy
 
 from firstsight.kernels.neighbors.groups import nearest_in_groups
 from firstsight.kernels.trends.additive import sum_terms
-from firstsight.kernels.trends.bursts import burst_levels, healthy_buckets
+from firstsight.kernels.trends.bursts import alerts_under, burst_starts, healthy_buckets
 from firstsight.kernels.trends.earliness import SOFTNESS, alert_loss
 from firstsight.kernels.trends.signals import SPAN_SIGNALS, describe, running_sums, surprise, trailing_sums
 
@@ -167,15 +167,18 @@ def test_the_alert_loss_and_its_gradient_follow_the_peak_of_each_run(spread):
 
 
 @given(st.lists(st.none() | st.integers(0, 5), max_size=40), st.integers(1, 3), st.integers(1, 8))
-def test_burst_levels_give_the_alerts_at_every_threshold(scores, persistence, cooldown):
+def test_burst_starts_give_the_alerts_at_every_threshold(scores, persistence, cooldown):
     scores = np.array(scores, np.float32)
-    steps = np.flatnonzero(~np.isnan(scores))
-    low, high = burst_levels(steps, scores[steps], persistence, cooldown)
+    steps = np.flatnonzero(~np.isnan(scores) | (np.arange(len(scores)) % 2 == 0))  # some NaN stay
+    starts, low, high = burst_starts(steps, scores[steps], persistence, cooldown)
+    assert (low < high).all()
     for threshold in range(-1, 6):
         above = scores > threshold
         held = [t + 1 >= persistence and above[t + 1 - persistence : t + 1].all() for t in range(len(scores))]
         expected = [t for t in range(len(scores)) if held[t] and not any(held[max(t - cooldown, 0) : t])]
-        assert steps[(low <= threshold) & (threshold < high)].tolist() == expected
+        assert steps[starts][(low <= threshold) & (threshold < high)].tolist() == expected
+    levels = np.sort(high)
+    assert alerts_under(np.sort(low), levels).tolist() == [((low < x) & (x <= high)).sum() for x in levels]
 
 
 def test_a_collapse_of_a_busy_total_is_an_outage_until_it_becomes_the_new_level():

@@ -1,32 +1,30 @@
 """What a backtest compares: each detector, set up on the data outside a fold and judged inside it."""
 
 import itertools
+from collections import ChainMap
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from firstsight.pipelines.runtime.cluster import thread_count
 from firstsight.pipelines.trends.fit.auto import MAX_WINDOWS, Auto
 from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
 from firstsight.pipelines.trends.fit.paper import Paper
 from firstsight.pipelines.trends.fit.past.history import History, Split, Subset, TooLittleError
 from firstsight.pipelines.trends.fit.past.sample import Keys
-from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, final_threshold, utility
+from firstsight.pipelines.trends.fit.sharing import side_by_side
+from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, final_threshold, utilities
 from firstsight.pipelines.trends.model.library import NO_TREND
 from firstsight.pipelines.trends.model.signals import SignalConfig
 from firstsight.pipelines.trends.settings import DETECTORS
 from firstsight.pipelines.trends.tiles import Cells
-from firstsight.storage.files.threads import thread_map
 
-Fold = tuple[Subset, Subset]
-Detector = Callable[[Subset, Subset], list[AlertCurve]]
-"""Learns from one subset, and gives its alerts in the other as `Tuned.judge` does."""
+Tuner = Callable[[Subset], dict[str, Tuned]]
+"""Tunes and trains one detector on a subset, or several that share their work."""
 
 # Each rule, and the kinds of signal that it may put a threshold on.
 _RULES = {
@@ -55,46 +53,50 @@ class DetectorResult:
 def run_detectors(history: History, wanted: Collection[str]) -> tuple[Split, dict[str, DetectorResult]]:
     """The method asked for, and the `wanted` others with their defaults, all on the same folds."""
     split, method = history.split(history.whole), history.settings.method
-    families = _families(history, {method, *wanted})
-    found: dict[str, dict[Fold, list[AlertCurve]]] = {method: {}}
-    for family in thread_map(partial(_try_on_folds, split), families, thread_count()):
-        found |= family
+    wanted = {method, *wanted}
+    tuners = _tuners(history, wanted)
+    rules = {rule: own for rule in _RULES if rule in wanted and (own := _signals_of(rule, history.config))}
+
+    def judge(job: tuple[tuple[Subset, Subset], Tuner]) -> dict[str, list[AlertCurve]] | None:
+        (training, held_out), tuner = job
+        try:
+            return {name: tuned.judge(held_out) for name, tuned in tuner(training).items()}
+        except TooLittleError:
+            return None
+
+    found = iter(side_by_side(judge, itertools.product(split.folds, tuners)))
+    by_fold = {fold: [next(found) for _ in tuners] for fold in split.folds}
     # A fold counts only if every detector could learn from it.
-    split = replace(split, folds=[fold for fold in split.folds if all(fold in own for own in found.values())])
+    split = replace(split, folds=[fold for fold in split.folds if all(by_fold[fold])])
     if not split.folds or not history.quiet_buckets(split.judged):
         raise TooLittleError(
             f"{history.counts.name} has too little history for a backtest, which needs trends and "
             "quiet time to learn from, to set the threshold on and to be judged on. Add data"
         )
-    names = sorted(found, key=lambda name: (name != method, DETECTORS.index(name)))
-    return split, {name: _pooled(split, [found[name][fold] for fold in split.folds]) for name in names}
+    curves = [ChainMap(*filter(None, by_fold[fold])) for fold in split.folds]
+    results = {name: _pooled(split, [fold[name] for fold in curves]) for name in curves[0]}
+    results |= _judge_rules(history, split, rules) if rules else {}
+    names = sorted(results, key=lambda name: (name != method, DETECTORS.index(name)))
+    return split, {name: results[name] for name in names}
 
 
-def _families(history: History, wanted: Collection[str]) -> list[dict[str, Detector]]:
-    """The wanted detectors, in groups that share their work, so that each group can have a thread."""
-    settings, families = history.settings, list[dict[str, Detector]]()
+def _tuners(history: History, wanted: set[str]) -> list[Tuner]:
+    settings, tuners = history.settings, list[Tuner]()
     defaults = replace(history, settings=settings.model_copy(update=dict.fromkeys(_OWN_OPTIONS)))
-    if "paper" in wanted:
-        families.append({"paper": _judged(Paper(history if settings.method == "paper" else defaults).tune)})
-    if {"auto", "no vote", "boosting"}.intersection(wanted):
+    if {"auto", "no vote", "boosting"} & wanted:
         auto = Auto(history if settings.method == "auto" else defaults)
-        families.append({"auto": _judged(auto.tune), "no vote": _judged(partial(auto.tune, vote_weight=0.0))})
-        families.append({"boosting": _judged(partial(tune_boosting, auto))})
-    families.append(_rules(history, {rule: kinds for rule, kinds in _RULES.items() if rule in wanted}))
-    families = [{name: one for name, one in family.items() if name in wanted} for family in families]
-    return list(filter(None, families))
+        weights = {"auto": auto.labels.history.settings.vote_weight, "no vote": 0.0}
 
+        def tune_auto(subset: Subset) -> dict[str, Tuned]:
+            validation = auto.validation(subset)
+            return {name: auto.choose(validation, weights[name]) for name in weights if name in wanted}
 
-def _judged(tune: Callable[[Subset], Tuned]) -> Detector:
-    return lambda training, held_out: tune(training).judge(held_out)
-
-
-def _try_on_folds(split: Split, family: dict[str, Detector]) -> dict[str, dict[Fold, list[AlertCurve]]]:
-    found: dict[str, dict[Fold, list[AlertCurve]]] = {name: {} for name in family}
-    for fold, name in itertools.product(split.folds, family):
-        with suppress(TooLittleError):
-            found[name][fold] = family[name](*fold)
-    return found
+        tuners += [tune_auto] if weights.keys() & wanted else []
+        tuners += [lambda subset: {"boosting": tune_boosting(auto, subset)}] if "boosting" in wanted else []
+    if "paper" in wanted:
+        paper = Paper(history if settings.method == "paper" else defaults)
+        tuners.append(lambda subset: {"paper": paper.tune(subset)})
+    return tuners
 
 
 def _pooled(split: Split, by_fold: list[list[AlertCurve]]) -> DetectorResult:
@@ -133,29 +135,37 @@ def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
 
     folds, final = Folds(labels, subset, learn), learn(subset)
     curve = AlertRule().curve(labels, folds.scores(score), folds.split.judged)
-    return Tuned(AlertRule(), final_threshold(curve), curve, folds.split, lambda w: [score(final, w)])
+    threshold = final_threshold(curve)
+    return Tuned(AlertRule(), threshold, curve, folds.split, lambda part: [score(final, labels.within(part))])
 
 
-def _rules(history: History, rules: dict[str, tuple[str, ...]]) -> dict[str, Detector]:
+def _signals_of(rule: str, config: SignalConfig) -> list[str]:
+    return [name for name in config.names if name.rpartition("_")[0] in _RULES[rule]]
+
+
+def _judge_rules(history: History, split: Split, rules: dict[str, list[str]]) -> dict[str, DetectorResult]:
     """Each rule is a threshold on one signal, at the span and warm-up that do best outside each fold."""
-    config = history.config
-    signals = {rule: [n for n in config.names if n.rpartition("_")[0] in own] for rule, own in rules.items()}
-    if not (names := [name for own in signals.values() for name in own]):
-        return {}
+    config, names = history.config, [name for own in rules.values() for name in own]
     sampler = history.sampler(_every_window, partial(_measure, config, names), config.look_back)
     labels = WindowLabels(history, replace(sampler, authors=config.authors).take(history.counts, MAX_WINDOWS))
+    trainings = [training for training, _ in split.folds]
 
-    @cache
-    def curve_of(name: str, warm_up: int) -> AlertCurve:
-        return AlertRule(1, warm_up).curve(labels, labels.sample[name], history.whole)
+    def try_setting(setting: tuple[str, int]) -> tuple[AlertCurve, list[float]]:
+        curve = AlertRule(1, setting[1]).curve(labels, labels.sample[setting[0]], history.whole)
+        return curve, utilities(curve, trainings)
 
-    def judge(own: list[str], training: Subset, held_out: Subset) -> list[AlertCurve]:
-        sweep = list(itertools.starmap(curve_of, itertools.product(own, _RULE_WARM_UPS)))
-        best = max(sweep, key=lambda curve: utility(curve.within(training)).sum())
-        chosen = best.within(held_out).measured_from(final_threshold(best.within(training)))
-        return [chosen, *(curve.within(held_out) for curve in sweep)]
+    def judge(own: list[str]) -> DetectorResult:
+        sweep, worth = zip(*side_by_side(try_setting, itertools.product(own, _RULE_WARM_UPS)), strict=True)
+        chosen = [
+            sweep[best].within(held_out).measured_from(final_threshold(sweep[best].within(training)))
+            for best, (training, held_out) in zip(np.argmax(worth, axis=0), split.folds, strict=True)
+        ]
+        judged = split.judged
+        return DetectorResult(
+            AlertCurve.joined(labels, judged, chosen), [one.within(judged) for one in sweep]
+        )
 
-    return {rule: partial(judge, own) for rule, own in signals.items() if own}
+    return {rule: judge(own) for rule, own in rules.items()}
 
 
 def _every_window(cells: Cells, start: int, stop: int) -> tuple[Keys, Keys]:

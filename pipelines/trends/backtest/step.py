@@ -16,6 +16,7 @@ from firstsight.pipelines.trends.fit.curves import AlertCurve
 from firstsight.pipelines.trends.fit.figures import figures
 from firstsight.pipelines.trends.fit.past.history import History
 from firstsight.pipelines.trends.fit.past.outcomes import OnsetsLike
+from firstsight.pipelines.trends.fit.sharing import side_by_side
 from firstsight.pipelines.trends.fit.study import study
 from firstsight.pipelines.trends.settings import DETECTORS, BacktestSettings
 from firstsight.storage.files.locations import Location, PathLike
@@ -49,7 +50,8 @@ def _compare(detectors: Collection[str], history: History) -> xr.Dataset:
     counts, first = history.counts, next(iter(results.values())).chosen
     asked = first.budget / max(first.quiet_days, 1e-9)
     found = [figures(result.chosen, 0.0) for result in results.values()]
-    curves = [np.array([_points(v, asked * _RATES) for v in (t.chosen, *t.sweep)]) for t in results.values()]
+    points = partial(_points, asked * _RATES)
+    curves = [np.array(side_by_side(points, [one.chosen, *one.sweep])) for one in results.values()]
     chosen, best = np.array([curve[0] for curve in curves]), np.array([curve.max(axis=0) for curve in curves])
     events = first.labels.events(split.judged)
     leads = np.array([result.chosen.leads(0.0) for result in results.values()]) * counts.clock.seconds
@@ -78,14 +80,15 @@ def _compare(detectors: Collection[str], history: History) -> xr.Dataset:
     )
 
 
-def _points(curve: AlertCurve, rates: NDArray[Any]) -> list[list[float]]:
+def _points(rates: NDArray[Any], curve: AlertCurve) -> list[list[float]]:
     """FPR, TPR and mean lead at the lowest threshold that keeps within each rate."""
-    points, seconds = [], curve.labels.history.counts.clock.seconds
-    for rate in rates:
-        leads = curve.leads(threshold := curve.hindsight(rate * curve.quiet_days))
-        fpr = min(curve.alerted_stretches(threshold) / max(curve.stretches, 1e-9), 1)
+    points, top, seconds = [], curve, curve.labels.history.counts.clock.seconds
+    for rate in rates[::-1]:  # the thresholds rise, so the curve can be cut shorter at each
+        threshold = curve.hindsight(rate * curve.quiet_days)
+        leads = (top := top.down_to(threshold)).leads(threshold)
+        fpr = min(top.alerted_stretches(threshold) / max(curve.stretches, 1e-9), 1)
         points.append([fpr, float(np.mean(leads >= 0)), np.maximum(leads, 0).mean() * seconds])
-    return points
+    return points[::-1]
 
 
 def backtest_table(dataset: xr.Dataset) -> str:

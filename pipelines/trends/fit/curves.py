@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from firstsight.kernels.trends.bursts import burst_levels
+from firstsight.kernels.trends.bursts import alerts_under, burst_starts
 from firstsight.pipelines.trends.fit.past.history import History, Subset, TooLittleError
 from firstsight.pipelines.trends.fit.past.sample import Sample
+from firstsight.pipelines.trends.fit.sharing import shared, shared_property
 from firstsight.pipelines.trends.model.library import NO_TREND
 from firstsight.pipelines.trends.tiles import TOPIC_STRIDE
 from firstsight.storage.trends.stored.steps import DAY
@@ -29,6 +30,7 @@ class WindowLabels:
     Attributes:
         event: The onset that an alert there would be about, or NO_TREND.
         lead: Buckets from the window's end to that onset; negative after it.
+        within: Gives the windows of a subset.
         log_odds: Whether the scores that are judged on these windows are log odds.
     """
 
@@ -42,8 +44,9 @@ class WindowLabels:
         side = ((abs(leads[1]) <= horizon) & ~just_begun).astype(int), np.arange(len(after))
         self.lead = leads[side]
         self.event = np.where(abs(self.lead) <= horizon, sides[side], NO_TREND)
+        self.within = shared(partial(_windows_of, sample))
 
-    @cached_property
+    @shared_property
     def in_aftermath(self) -> NDArray[np.bool_]:
         """Whether each window follows an onset of its topic so closely that no new one could be listed."""
         onsets, keys = self.history.onsets.flat_index, self.sample.flat_index
@@ -56,9 +59,10 @@ class WindowLabels:
 
     def examples(self, subset: Subset) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The subset's windows that lead into one of its trends, and those that are near none."""
-        inside, false = subset.holds(self.sample.flat_index), self.event == NO_TREND
-        timely = ~false & self.events(subset)[self.event] & (self.lead >= -self.history.grace)
-        trends, others = np.flatnonzero(inside & timely), np.flatnonzero(inside & false & self.sample.drawn)
+        inside = self.within(subset)
+        false = self.event[inside] == NO_TREND
+        near, others = inside[~false], inside[false & self.sample.drawn[inside]]
+        trends = near[self.events(subset)[self.event[near]] & (self.lead[near] >= -self.history.grace)]
         if not len(trends):
             raise TooLittleError(
                 f"{self.history.counts.name} has no posts on the trending topics near their onsets, so there "
@@ -70,9 +74,6 @@ class WindowLabels:
                 "to tell trends from the rest: add topics that did not trend, or give a shorter --horizon"
             )
         return trends, others
-
-    def within(self, subset: Subset) -> NDArray[np.intp]:
-        return np.flatnonzero(subset.holds(self.sample.flat_index))
 
     def identify(self, windows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """The topics' names and the times of some windows."""
@@ -86,14 +87,15 @@ class WindowLabels:
 
     def judge(self, scores: NDArray[Any], subset: Subset, persistence: int = 1) -> "AlertCurve":
         """`scores` has one for each window: -inf where no threshold would raise an alert."""
-        scored = np.flatnonzero(scores > -np.inf)
-        flat_index = self.sample.flat_index[scored]
-        low, high = burst_levels(
-            flat_index, scores[scored].astype(np.float32), persistence, self.history.cooldown
+        keys, scores = self.sample.flat_index, scores.astype(np.float32, copy=False)
+        curve = AlertCurve(
+            self, self.history.whole, *burst_starts(keys, scores, persistence, self.history.cooldown)
         )
-        starts = np.flatnonzero(low < high)
-        starts = starts[subset.holds(flat_index[starts])]
-        return AlertCurve(self, subset, scored[starts], low[starts], high[starts])
+        return curve.within(subset)
+
+
+def _windows_of(sample: Sample, subset: Subset) -> NDArray[np.intp]:
+    return np.flatnonzero(subset.holds(sample.flat_index))
 
 
 class _AlertCounts(NamedTuple):
@@ -104,8 +106,8 @@ class _AlertCounts(NamedTuple):
 
     def lowest(self, most: float) -> float:
         """Bursts merge as a threshold falls, so their number peaks: it goes no lower than that."""
-        too_many = np.flatnonzero(self.alerts > most)
-        return float(self.levels[too_many[-1] if len(too_many) else np.argmax(self.alerts)])
+        too_many = self.alerts[::-1] > int(min(most, len(self.alerts)))
+        return float(self.levels[-1 - too_many.argmax() if too_many.any() else self.alerts.argmax()])
 
 
 @dataclass(frozen=True)
@@ -118,15 +120,15 @@ class AlertCurve:
     low: NDArray[np.float32]
     high: NDArray[np.float32]
 
-    @cached_property
+    @shared_property
     def event(self) -> NDArray[np.intp]:
         return self.labels.event[self.windows]
 
-    @cached_property
+    @shared_property
     def drawn(self) -> NDArray[np.bool_]:
         return self.labels.sample.drawn[self.windows]
 
-    @cached_property
+    @shared_property
     def quiet_days(self) -> float:
         """The topic-days sampled in which an alert would be false."""
         history = self.labels.history
@@ -168,7 +170,7 @@ class AlertCurve:
 
     def threshold(self, allowed: float, all_alerts: bool = False) -> float:
         """The threshold at which new data should give so many false alerts, or so many of all."""
-        counts = self._alert_counts(self.drawn) if all_alerts else self._false_counts
+        counts = self._all_counts if all_alerts else self._false_counts
         if not len(high := counts.levels):
             return 0.0
         if allowed < 1:  # rarer than anything seen: go on along an exponential tail
@@ -185,17 +187,30 @@ class AlertCurve:
         counts = self._false_counts
         return counts.lowest(allowed + 1e-6) if len(counts.levels) else float(self.high.min(initial=0) - 1)
 
-    @cached_property
+    @shared_property
     def _false_counts(self) -> _AlertCounts:
         return self._alert_counts(self.drawn & (self.event == NO_TREND))
 
+    @shared_property
+    def _all_counts(self) -> _AlertCounts:
+        return self._alert_counts(self.drawn)
+
     def _alert_counts(self, counted: NDArray[np.bool_]) -> _AlertCounts:
         low, high = np.sort(self.low[counted]), np.sort(self.high[counted])
-        return _AlertCounts(high, (np.searchsorted(low, high) - np.searchsorted(high, high)).astype(np.int32))
+        return _AlertCounts(high, alerts_under(low, high))
 
     def within(self, subset: Subset) -> "AlertCurve":
-        kept = subset.holds(self.labels.sample.flat_index[self.windows])
-        return AlertCurve(self.labels, subset, self.windows[kept], self.low[kept], self.high[kept])
+        if subset == self.subset:
+            return self
+        return self._take(subset.holds(self.labels.sample.flat_index[self.windows]), subset)
+
+    def down_to(self, threshold: float) -> "AlertCurve":
+        """A shorter curve, which has the same alerts at this threshold and above it."""
+        return self._take(self.high >= threshold, self.subset)
+
+    def _take(self, kept: NDArray[np.bool_], subset: Subset) -> "AlertCurve":
+        at = np.flatnonzero(kept)
+        return AlertCurve(self.labels, subset, self.windows[at], self.low[at], self.high[at])
 
     def measured_from(self, threshold: float) -> "AlertCurve":
         return replace(self, low=self.low - np.float32(threshold), high=self.high - np.float32(threshold))

@@ -1,5 +1,6 @@
 """`--method paper`: the paper's signal and rules, with what the user leaves unset picked from its sweep."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.fit.curves import AlertCurve, WindowLabels
-from firstsight.pipelines.trends.fit.past.history import History, Subset, TooLittleError
+from firstsight.pipelines.trends.fit.past.history import BY_TOPIC, History, Subset, TooLittleError
 from firstsight.pipelines.trends.fit.past.sample import Keys, read_lead_ups
+from firstsight.pipelines.trends.fit.sharing import shared, side_by_side
 from firstsight.pipelines.trends.fit.validation import AlertRule, Folds, Tuned, final_threshold, utility
-from firstsight.pipelines.trends.model.paper import PaperSettings, PaperVoter, active_windows
+from firstsight.pipelines.trends.model.paper import PaperSettings, PaperVoter, active_windows, spike_sums
 from firstsight.pipelines.trends.model.signals import SignalConfig
 from firstsight.pipelines.trends.tiles import Cells
 
@@ -50,44 +52,57 @@ class Paper:
         )
         self.labels = WindowLabels(history, sampler.take(history.counts, _MAX_WINDOWS))
         length = max(self._sweep["history"]) + max(self._sweep["smoothing"])
-        spikes = partial(self._first.spikes, config=config)
-        self._spikes, self._ends = read_lead_ups(
-            history.counts, self.labels.sample.flat_index, length, spikes, config.baseline
+        measure = partial(self._first.spikes, config=config)
+        spikes, self._ends = read_lead_ups(
+            history.counts, self.labels.sample.flat_index, length, measure, config.baseline
         )
+        self._most_trends = (given.references or _REFERENCES) // 2
+        self._sums = spike_sums(spikes)
+        self._references, self._tally = shared(self._draw_references), shared(self._count_votes)
 
     def tune(self, subset: Subset) -> Tuned:
-        """A coordinate search on some of the topics: each length in turn, with its best γ and persistence."""
-        given, folds = self.labels.history.settings, Folds(self.labels, subset, self._reference_windows)
+        """Hill climbing on some of the topics: each length in turn grows while that raises the utility."""
+        given, folds = self.labels.history.settings, Folds(self.labels, subset, self._groups)
         try:
-            few = Folds(self.labels, self._some_topics(subset), self._reference_windows)
+            few = Folds(self.labels, self._some_topics(subset), self._groups)
         except TooLittleError:
             few = folds
         lengths, search = self._first, cache(partial(self._best, few))
         for name, values in self._sweep.items():
-            options = dict.fromkeys(self._long_enough(replace(lengths, **{name: n})) for n in values)
-            lengths = max(options, key=lambda option: search(option)[0] if len(options) > 1 else 0)
+            for option in dict.fromkeys(self._long_enough(replace(lengths, **{name: n})) for n in values):
+                if option != lengths and search(option)[0] <= search(lengths)[0]:
+                    break
+                lengths = option
         _, settings, rule, curve = self._best(folds, lengths)
         threshold = float(np.float32(np.log(given.theta))) if given.theta else final_threshold(curve)
-        references = self._reference_windows(subset)
+        groups = self._groups(subset)
 
-        def score(windows: Indices) -> list[NDArray[Any]]:
-            return list(self._votes(settings, references, windows, [settings.gamma, *self._gammas]))
+        def score(held_out: Subset) -> list[NDArray[Any]]:
+            votes = self._votes(lengths, groups, held_out)
+            return [votes[self._gammas.index(settings.gamma)], *votes]
 
         def parts() -> dict[str, Any]:
-            return {"paper": self._voter(settings, references), "ends": np.concatenate(references)}
+            trends, others = (
+                np.sort(np.concatenate(a)) for a in zip(*map(self._references, groups), strict=True)
+            )
+            return {"paper": self._voter(settings, (trends, others)), "ends": np.append(trends, others)}
 
         return Tuned(rule, threshold, curve, folds.split, score, parts)
 
     def _best(
-        self, folds: Folds[tuple[Indices, Indices]], lengths: PaperSettings
+        self, folds: Folds[list[Subset]], lengths: PaperSettings
     ) -> tuple[float, PaperSettings, AlertRule, AlertCurve]:
         """The utility of some lengths, with the γ and the rule that give it, and their alerts."""
         history = self.labels.history
         warm_up = min(history.settings.warm_up or 1, history.config.look_back)
         persistences = [history.settings.persistence] if history.settings.persistence else _PERSISTENCES
         scores = np.full((len(self._gammas), len(self.labels.sample)), -np.inf, np.float32)
-        for references, windows in folds.folds:
-            scores[:, windows] = self._votes(lengths, references, windows, self._gammas)
+
+        def vote(at: int) -> None:
+            groups, windows = folds.folds[at]
+            scores[:, windows] = self._votes(lengths, groups, folds.split.folds[at][1])
+
+        side_by_side(vote, range(len(folds.folds)))
         found = [
             (replace(lengths, gamma=gamma), rule, rule.curve(self.labels, row, folds.split.judged))
             for gamma, row in zip(self._gammas, scores, strict=True)
@@ -96,19 +111,39 @@ class Paper:
         return max(((utility(each[2]).sum(), *each) for each in found), key=lambda each: each[0])
 
     def _some_topics(self, subset: Subset) -> Subset:
-        """A random part of the subset, with enough trends and windows to compare lengths on."""
-        labels, random = self.labels, np.random.default_rng(self.labels.history.settings.seed)
-        share = max(
-            _SEARCH_TRENDS / labels.events(subset).sum(), _SEARCH_WINDOWS / len(labels.within(subset))
+        """A random part of the subset, with enough trends and windows to compare lengths on.
+
+        The share is reckoned from all topics, so that the folds of a backtest draw the same ones.
+        """
+        labels, history = self.labels, self.labels.history
+        period, lots = (
+            history.period(subset),
+            np.random.default_rng(history.settings.seed).random(len(subset.topics)),
         )
-        return replace(subset, topics=subset.topics & (random.random(len(subset.topics)) < share))
+        share = max(
+            _SEARCH_TRENDS / labels.events(period).sum(), _SEARCH_WINDOWS / len(labels.within(period))
+        )
+        return replace(subset, topics=subset.topics & (lots < share * round(1 / subset.topics.mean(), 1)))
 
     def _long_enough(self, settings: PaperSettings) -> PaperSettings:
         """With the shortest references of the sweep that hold its window."""
         needed = max(settings.window, settings.history)
         return replace(settings, history=min(n for n in self._sweep["history"] if n >= needed))
 
-    def _reference_windows(self, subset: Subset) -> tuple[Indices, Indices]:
+    def _groups(self, subset: Subset) -> list[Subset]:
+        """The parts of a subset that references are drawn from: its folds by topic, or else all of it.
+
+        Votes add up, so a group's votes on a fold are counted once, for all the subsets that hold the group.
+        """
+        with suppress(TooLittleError):
+            split = self.labels.history.split(subset)
+            groups = [group for _, group in split.folds] if split.kind == BY_TOPIC else [subset]
+            if sum(len(self._references(group)[0]) for group in groups) <= self._most_trends:
+                return groups
+        self._references(subset)  # refuses a subset with too little to learn from
+        return [subset]
+
+    def _draw_references(self, subset: Subset) -> tuple[Indices, Indices]:
         """Where the references end: at each trend's onset, and as many at random away from trends."""
         labels, history = self.labels, self.labels.history
         random, (trends, others) = np.random.default_rng(history.settings.seed), labels.examples(subset)
@@ -117,27 +152,33 @@ class Paper:
         trends = trends[order[np.unique(event[order], return_index=True)[1]]]
         # A fold's references are a thinned copy of the whole set, so that its threshold carries over.
         known = int(history.studied.sum())
-        count = max(min(known, (history.settings.references or _REFERENCES) // 2) * len(trends) // known, 1)
+        count = max(min(known, self._most_trends) * len(trends) // known, 1)
         return np.sort(random.permutation(trends)[:count]), np.sort(random.permutation(others)[:count])
 
     def _voter(self, settings: PaperSettings, references: tuple[Indices, Indices]) -> PaperVoter:
-        signal, ends = settings.signal(self._spikes, self._ends[np.concatenate(references)], settings.history)
+        signal, ends = settings.signal(self._sums, self._ends[np.concatenate(references)], settings.history)
         labels = np.repeat(np.array([1, 0], np.int8), [len(windows) for windows in references])
         return PaperVoter(settings, signal[ends[:, None] + np.arange(1 - settings.history, 1)], labels)
 
-    def _votes(
-        self,
-        settings: PaperSettings,
-        references: tuple[Indices, Indices],
-        windows: Indices,
-        gammas: list[float],
-    ) -> NDArray[Any]:
-        votes = np.full((len(gammas), len(windows)), -np.inf)
-        active = self.labels.sample["silence"][windows] < settings.window
-        votes[:, active] = self._voter(settings, references).votes(
-            self._spikes, self._ends[windows[active]], gammas
-        )
+    def _votes(self, lengths: PaperSettings, groups: list[Subset], held_out: Subset) -> NDArray[np.float32]:
+        """(γ, window): the log vote ratio of some groups' references, for the windows of a subset."""
+        tallies = np.array([self._tally(lengths, group, held_out) for group in groups])
+        top = tallies.max(axis=0)
+        sums, active = top + np.log(np.exp(tallies - top).sum(axis=0)), self._is_active(lengths, held_out)
+        votes = np.full((len(self._gammas), len(active)), -np.inf, np.float32)
+        votes[:, active] = sums[..., 1] - sums[..., 0]
         return votes
+
+    def _count_votes(self, lengths: PaperSettings, group: Subset, held_out: Subset) -> NDArray[np.float32]:
+        ends = self._ends[self.labels.within(held_out)[self._is_active(lengths, held_out)]]
+        return (
+            self._voter(lengths, self._references(group))
+            .votes(self._sums, ends, self._gammas)
+            .astype(np.float32)
+        )
+
+    def _is_active(self, lengths: PaperSettings, subset: Subset) -> NDArray[np.bool_]:
+        return np.asarray(self.labels.sample["silence"][self.labels.within(subset)] < lengths.window)
 
 
 def _select(reach: int, cells: Cells, start: int, stop: int) -> tuple[Keys, Keys]:

@@ -27,7 +27,7 @@ def fit_monotone(
     """The rising terms with the least `alert_loss` on (signal, window) examples; `runs` labels their runs."""
     knots = _knots(signals, gains > 0, _BENDS)
     knots[:, -1] += _BEYOND
-    model = _fit_terms(signals, knots, partial(fit_odds, runs=runs, gains=gains, ridge=ridge))
+    model = _fit_terms(signals, knots, partial(fit_odds, gains=gains, ridge=ridge, runs=runs))
     used = np.union1d(np.flatnonzero(np.ptp(model.values, axis=1)), [0])
     return AdditiveModel(used, model.knots[used], model.values[used])
 
@@ -50,8 +50,10 @@ def _fit_terms(
 ) -> AdditiveModel:
     """Each term is a linear spline, whose segments are the features of one regression."""
     spread = signals.std(axis=1)[:, None] + _MIN_SPREAD
-    ramps = np.clip(signals[:, None], knots[:, :-1, None], knots[:, 1:, None]) - knots[:, :-1, None]
-    offset, slopes = fit((ramps / spread[..., None]).reshape(-1, signals.shape[1]))
+    ramps = np.clip(signals[:, None], knots[:, :-1, None], knots[:, 1:, None])
+    ramps -= knots[:, :-1, None]
+    ramps /= spread[..., None]
+    offset, slopes = fit(ramps.reshape(-1, signals.shape[1]))
     rises = slopes.reshape(len(knots), -1) / spread * np.diff(knots)
     values = np.cumsum(np.column_stack([np.zeros(len(knots)), rises]), axis=1)
     values[0] += offset
@@ -68,28 +70,40 @@ def fit_logistic(
     """A weighted ridge logistic regression on (feature, window) examples, added to `base` log odds."""
     scale = max(min(weights[is_trend].sum(), weights[~is_trend].sum()), 1.0)
     gains = np.where(is_trend, weights, -weights) / scale
-    return fit_odds(features, np.arange(len(gains)), gains, penalty / 2 / scale, None, base)
+    return fit_odds(features, gains, penalty / 2 / scale, lowest=None, base=base)
 
 
 def fit_odds(
     features: NDArray[Any],
-    runs: NDArray[Any],
     gains: NDArray[Any],
     ridge: float,
+    runs: NDArray[Any] | None = None,
     lowest: float | None = 0.0,
     base: Any = 0.0,
 ) -> Line:
-    """The line in (feature, window) values with the least `alert_loss`. No slope is under `lowest`."""
+    """The line in (feature, window) values with the least `alert_loss`. No slope is under `lowest`.
+
+    With no `runs`, each window is a run of its own, which makes it a logistic regression.
+    """
     centre = features.mean(axis=1)
     features, pulls = features - centre[:, None], np.empty(len(gains))
-    first = np.append(True, runs[1:] != runs[:-1])
+    first = None if runs is None else np.append(True, runs[1:] != runs[:-1])
 
     def loss(fitted: NDArray[Any]) -> tuple[float, NDArray[Any]]:
         slopes = fitted[1:]
         odds = (slopes.astype(features.dtype) @ features).astype(float) + (fitted[0] + base)
-        value = alert_loss(odds, first, gains, pulls) + ridge * slopes @ slopes
+        value = _logistic_loss(odds, gains, pulls) if first is None else alert_loss(odds, first, gains, pulls)
+        value += ridge * slopes @ slopes
         return value, np.append(pulls.sum(), features @ pulls.astype(features.dtype) + 2 * ridge * slopes)
 
     bounds = [(None, None)] + [(lowest, None)] * len(features)
     fitted = minimize_lbfgs(loss, np.zeros(len(bounds)), bounds, ftol=1e-5, gtol=1e-5)
     return float(fitted[0] - fitted[1:] @ centre), fitted[1:]
+
+
+def _logistic_loss(odds: NDArray[Any], gains: NDArray[Any], pulls: NDArray[Any]) -> float:
+    """`alert_loss` for runs of one window. It is quicker, since NumPy has vector code for exp and log."""
+    wrong = -np.sign(gains) * odds
+    softplus = np.maximum(wrong, 0) + np.log1p(np.exp(-abs(wrong)))
+    np.multiply(-gains, np.exp(wrong - softplus), out=pulls)
+    return float(abs(gains) @ softplus)

@@ -124,7 +124,7 @@ def _calibrate(tuned: Tuned, library: Library) -> Calibration:
     # One made-up alert of either kind at the threshold keeps a short record from promising certainty.
     gains = np.append(np.where(curve.event[raised] != NO_TREND, 1.0, -1.0), [-0.5, 0.5])
     excess = np.append(np.arcsinh(curve.high[raised] - tuned.threshold), [0, 0])
-    offset, slopes = fit_odds(excess[None], np.arange(len(gains)), gains, _CALIBRATION_RIDGE)
+    offset, slopes = fit_odds(excess[None], gains, _CALIBRATION_RIDGE)
 
     probes = np.flatnonzero(library.trend != NO_TREND)
     nearest = library.neighbors(library.windows.take(probes[:: -(-len(probes) // _PROBES)])).nearest

@@ -1,7 +1,6 @@
 """Learning from one subset of the history: the prior, the metric, and the library."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from firstsight.pipelines.trends.fit.curves import MIN_FALSE_ALERTS, AlertCurve, WindowLabels
 from firstsight.pipelines.trends.fit.past.history import History, Subset
 from firstsight.pipelines.trends.fit.prior import fit_free, fit_logistic, fit_monotone
+from firstsight.pipelines.trends.fit.sharing import shared_property
 from firstsight.pipelines.trends.model.library import NO_TREND, Library, Windows
 from firstsight.pipelines.trends.model.prior import AdditiveModel
 from firstsight.pipelines.trends.model.scorer import Metric, Scorer
@@ -47,7 +47,7 @@ class TrainingFold:
     def __post_init__(self) -> None:
         _ = self.examples  # so that a subset with too little to learn from is refused at once
 
-    @cached_property
+    @shared_property
     def examples(self) -> tuple[Indices, Indices]:
         """The windows that lead to a trend and those that do not; only notable ones, if there are enough."""
         notable, found = is_notable(self.labels.sample["evidence"]), self.labels.examples(self.subset)
@@ -57,7 +57,7 @@ class TrainingFold:
         )
         return trends, others
 
-    @cached_property
+    @shared_property
     def prior_examples(self) -> tuple[Indices, Indices]:
         """Without the trends that are still going on, which would teach the prior that much is no trend."""
         trends, others = self.examples
@@ -70,19 +70,20 @@ class TrainingFold:
         In the monotone model more activity never lowers the odds, so it cannot learn that quiet topics trend
         from examples whose non-trends happen to be busy. Free terms need a long history to pay.
         """
-        return self._monotone.scaled(_MONOTONE_SHARE) + self._free if is_free else self._monotone
+        monotone = self._ranker.scaled(*self._calibration)
+        return monotone.scaled(_MONOTONE_SHARE) + self._free if is_free else monotone
 
-    @cached_property
+    @shared_property
     def library_windows(self) -> Indices:
         """The examples that look most like a trend. They are chosen by their signals, never their labels."""
         windows, size = np.concatenate(self.examples), library_size(self.labels.history)
         if len(windows) <= size:
             return windows
-        odds = self._ranker(self._signals, windows)
+        odds = self._ranks[windows]
         odds[odds[: len(self.examples[0])].argmax()] = np.inf  # but one trend is needed to explain an alert
         return windows[np.sort(np.argpartition(-odds, size)[:size])]
 
-    @cached_property
+    @shared_property
     def metric(self) -> Metric:
         """Each channel weighs as much as its free term slopes on the way to a trend."""
         rises, runs = abs(np.diff(self._free.values)), np.diff(self._free.knots)
@@ -90,26 +91,35 @@ class TrainingFold:
         return Metric(self._free.rows, (slopes + _MIN_WEIGHT * (slopes.max() or 1)).astype(np.float32))
 
     def scorer(self, is_free: bool) -> Scorer:
-        prior = self.prior(is_free)
+        """The scorer that a model keeps: its library also forecasts sizes."""
+        scorer, future = self.voter(is_free), self.labels.sample["future"][:, self.library_windows]
+        trend_line, residual = _fit_trend_line(scorer.library.windows.points, *future)
+        return replace(scorer, library=replace(scorer.library, trend_line=trend_line, residual=residual))
+
+    def voter(self, is_free: bool) -> Scorer:
+        """A scorer whose library only votes, which is all that validation asks of it."""
         labels, history, windows = self.labels, self.labels.history, self.library_windows
         is_trend, points = self._is_trend(windows), self.metric.points(self._signals, windows)
-        trend_line, residual = _fit_trend_line(points, *labels.sample["future"][:, windows])
+        odds = self._monotone_odds(windows)
         library = Library(
             Windows(points, *labels.identify(windows)),
-            prior(self._signals, windows),
+            _MONOTONE_SHARE * odds + self._free(self._signals, windows) if is_free else odds,
             np.where(is_trend, labels.event[windows], NO_TREND).astype(np.int32),
             np.where(is_trend, labels.lead[windows], np.nan).astype(np.float32),
-            residual,
-            trend_line,
+            np.full(len(windows), np.nan, np.float32),
+            np.zeros(1 + points.shape[1]),
             history.settings.gamma or _GAMMA,
             np.timedelta64(history.burst * history.counts.clock.seconds, "s"),
             history.is_spread_out(history.whole),
         )
-        return Scorer(prior, self.metric, library)
+        return Scorer(self.prior(is_free), self.metric, library)
 
     @property
     def _signals(self) -> NDArray[Any]:
         return self.labels.sample["signals"]
+
+    def _gather(self, rows: Indices, windows: Indices) -> NDArray[Any]:
+        return np.stack([self._signals[row].take(windows) for row in rows])
 
     def _is_trend(self, windows: Indices) -> NDArray[np.bool_]:
         return np.asarray(self.labels.event[windows] != NO_TREND)
@@ -117,35 +127,44 @@ class TrainingFold:
     def _random(self) -> np.random.Generator:
         return np.random.default_rng(self.labels.history.settings.seed)
 
-    @cached_property
+    @shared_property
     def _regression_examples(self) -> tuple[Indices, NDArray[np.float64]]:
         """Windows and their weights: trends, the others that look most like them, and a few of the rest."""
         trends, others = self.prior_examples
-        others = others[np.argsort(-self._ranker(self._signals, others), kind="stable")]
+        others = others[np.argsort(-self._ranks[others], kind="stable")]
         strata = trends, *np.split(others, np.multiply(_STRATA, _MAX_EXAMPLES))
         chosen = [self._random().permutation(stratum)[:_MAX_EXAMPLES] for stratum in strata]
         weights = [len(stratum) / max(len(part), 1) for stratum, part in zip(strata, chosen, strict=True)]
         return np.concatenate(chosen), np.repeat(weights, list(map(len, chosen)))
 
-    @cached_property
-    def _monotone(self) -> AdditiveModel:
-        """The ranker, calibrated (by Platt scaling) to give the log odds of a single window."""
-        windows, weights = self._regression_examples
-        offset, slopes = fit_logistic(
-            self._ranker(self._signals, windows)[None], self._is_trend(windows), weights
-        )
-        return self._ranker.scaled(max(slopes[0], _MIN_SLOPE), offset)
+    @shared_property
+    def _ranks(self) -> NDArray[np.float32]:
+        """The ranker's value at each window of the subset; NaN at the others."""
+        ranks, inside = np.full(len(self.labels.sample), np.nan, np.float32), self.labels.within(self.subset)
+        ranks[inside] = self._ranker(self._signals, inside)
+        return ranks
 
-    @cached_property
+    @shared_property
+    def _calibration(self) -> tuple[float, float]:
+        """The slope and offset that turn the ranker's value into a window's log odds (Platt scaling)."""
+        windows, weights = self._regression_examples
+        offset, slopes = fit_logistic(self._ranks[windows][None], self._is_trend(windows), weights)
+        return max(float(slopes[0]), _MIN_SLOPE), offset
+
+    def _monotone_odds(self, windows: Indices) -> NDArray[np.float32]:
+        slope, offset = self._calibration
+        return self._ranks[windows] * np.float32(slope) + np.float32(offset)
+
+    @shared_property
     def _free(self) -> AdditiveModel:
         config, (windows, weights) = self.labels.history.config, self._regression_examples
         rows = np.array([config.names.index(name) for name in config.channels])
-        base = _MONOTONE_SHARE * self._monotone(self._signals, windows)
+        base = _MONOTONE_SHARE * self._monotone_odds(windows)
         return replace(
-            fit_free(self._signals[rows[:, None], windows], self._is_trend(windows), weights, base), rows=rows
+            fit_free(self._gather(rows, windows), self._is_trend(windows), weights, base), rows=rows
         )
 
-    @cached_property
+    @shared_property
     def _ranker(self) -> AdditiveModel:
         trends, others = self.prior_examples
         # A late alert is worth nothing to it, unless that trend gave no other warning.
@@ -174,7 +193,7 @@ class TrainingFold:
         )
         costs = (np.diff(stretches, append=-1) != 0) * _BUDGET_COST / budget
         rows = np.array([config.names.index(name) for name in config.terms])
-        signals = self._signals[rows[:, None], np.append(trends, others)]
+        signals = self._gather(rows, np.append(trends, others))
         runs, gains = np.append(-1 - events, stretches), np.append(gains, -costs)
         model = fit_monotone(signals, runs, gains, _RIDGE / known)
         return replace(model, rows=rows[model.rows])

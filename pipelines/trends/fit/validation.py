@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from firstsight.pipelines.trends.fit.curves import MIN_FALSE_ALERTS, AlertCurve, WindowLabels
 from firstsight.pipelines.trends.fit.past.history import Split, Subset, TooLittleError
 from firstsight.pipelines.trends.fit.past.story_budget import alerts_per_story
+from firstsight.pipelines.trends.fit.sharing import side_by_side
 
 Learned = TypeVar("Learned")
 Choice = TypeVar("Choice")
@@ -18,7 +19,8 @@ Choice = TypeVar("Choice")
 _STANDARD_ERRORS = 1.5  # by which a setting must beat the one before; a judgement
 _STORY_ROUNDS = 3  # a judgement: the alerts in a story change slowly with the threshold
 _USUAL_LEAD = 0.2  # of a horizon: about the mean lead on the headlines before May, Twitter and news
-_BUDGET_MULTIPLES = (0.5, 0.7, 1, 1.4, 2)  # utility is averaged over these, so that no one threshold decides
+BUDGET_MULTIPLES = (0.5, 0.7, 1, 1.4, 2)  # utility is averaged over these, so that no one threshold decides
+_SPARE_DEPTH = 4  # allows for a subset with few false alerts. It affects only speed
 
 
 class Folds(Generic[Learned]):
@@ -45,8 +47,9 @@ class Folds(Generic[Learned]):
     def scores(self, score: Callable[[Learned, NDArray[np.intp]], Any]) -> NDArray[np.float32]:
         """``score(learned, windows)`` for each fold's windows, and -inf for the windows of no fold."""
         scores = np.full(len(self.labels.sample), -np.inf, np.float32)
-        for learned, windows in self.folds:
-            scores[windows] = score(learned, windows)
+        found = side_by_side(lambda fold: score(*fold), self.folds)
+        for (_, windows), own in zip(self.folds, found, strict=True):
+            scores[windows] = own
         return scores
 
 
@@ -58,9 +61,9 @@ class AlertRule:
     warm_up: int = 1
 
     def curve(self, labels: WindowLabels, scores: NDArray[Any], subset: Subset) -> AlertCurve:
-        return labels.judge(
-            np.where(labels.sample["age"] >= self.warm_up, scores, -np.inf), subset, self.persistence
-        )
+        if self.warm_up > 1:  # a window's own bucket is always known
+            scores = np.where(labels.sample["age"] >= self.warm_up, scores, -np.inf)
+        return labels.judge(scores, subset, self.persistence)
 
 
 def calibrated_threshold(curve: AlertCurve, times: float = 1.0, fewest: float = 0.0) -> float:
@@ -84,9 +87,7 @@ def final_threshold(curve: AlertCurve) -> float:
 
 def budget_leads(curve: AlertCurve) -> NDArray[np.float64]:
     """(threshold, trend): `AlertCurve.leads`, at thresholds around the one asked for."""
-    return np.array(
-        [curve.leads(calibrated_threshold(curve, n, MIN_FALSE_ALERTS)) for n in _BUDGET_MULTIPLES]
-    )
+    return np.array([curve.leads(calibrated_threshold(curve, n, MIN_FALSE_ALERTS)) for n in BUDGET_MULTIPLES])
 
 
 def utility(curve: AlertCurve) -> NDArray[np.float64]:
@@ -99,6 +100,22 @@ def utility(curve: AlertCurve) -> NDArray[np.float64]:
     warning = np.maximum(leads, 0) / (_USUAL_LEAD * history.horizon)
     values = 0.5 * (leads >= -history.grace) + 0.5 * (leads >= 0) + warning
     return np.asarray(values.mean(axis=0))
+
+
+def utilities(curve: AlertCurve, subsets: Sequence[Subset]) -> list[float]:
+    """The total `utility` in each of some subsets, from only the top of the curve where that decides it."""
+
+    def most(part: AlertCurve) -> float:
+        return max(BUDGET_MULTIPLES) * max(part.budget, MIN_FALSE_ALERTS)
+
+    top = curve.down_to(floor := curve.hindsight(_SPARE_DEPTH * most(curve)))
+    parts = [top.within(subset) for subset in subsets]
+    return [
+        float(
+            utility(part if len(part.false_alerts(floor)) > most(part) else curve.within(part.subset)).sum()
+        )
+        for part in parts
+    ]
 
 
 def is_clear(gain: NDArray[Any], least: float = 0.0) -> bool:
@@ -126,7 +143,7 @@ class Tuned:
 
     Attributes:
         curve: Its alerts on the validation folds, which `split` describes.
-        score: Gives some windows' scores: first its own, and then those with other settings.
+        score: Gives the scores of the windows within a subset: first its own, then those with other settings.
         parts: What was learned, as fields of a `TrendModel`.
     """
 
@@ -134,14 +151,14 @@ class Tuned:
     threshold: float
     curve: AlertCurve
     split: Split
-    score: Callable[[NDArray[np.intp]], Sequence[NDArray[Any]]]
+    score: Callable[[Subset], Sequence[NDArray[Any]]]
     parts: Callable[[], Mapping[str, Any]] = dict
 
     def judge(self, subset: Subset) -> list[AlertCurve]:
         """The alerts in a subset that it has not seen: its own, with the threshold at 0, and the others'."""
         labels, curves = self.curve.labels, []
-        for found in self.score(windows := labels.within(subset)):
+        for found in self.score(subset):
             scores = np.full(len(labels.sample), -np.inf, np.float32)
-            scores[windows] = found
+            scores[labels.within(subset)] = found
             curves.append(self.rule.curve(labels, scores, subset))
         return [curves[0].measured_from(self.threshold), *curves[1:]]

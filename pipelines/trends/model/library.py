@@ -1,5 +1,6 @@
 """The library: past windows, which vote on a new one and forecast what will follow it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -25,6 +26,9 @@ _PSEUDO_VOTES = 0.5  # for and against, so that a few neighbours leave the prior
 _MIN_OUTCOMES = 10  # neighbours that a forecast's range is read from; a judgement
 _NO_VOTE = -(1 << 60)  # lies before every topic and time
 _QUERIES_AT_ONCE = 8192  # their neighbours take about 50 MB
+
+MAX_DROP = 2 * math.log(1 + NEIGHBORS / _PSEUDO_VOTES)
+"""The most that a vote takes off the log odds: the prior expected every neighbour to trend, and none did."""
 
 
 class Windows(NamedTuple):
@@ -130,7 +134,8 @@ class Library:
         quantiles = residuals[np.arange(len(known)), ranks]
         if (few := known < _MIN_OUTCOMES).any():
             quantiles[:, few] = np.nanquantile(self.residual, levels)[:, None]
-        return np.asarray(quantiles + self.trend_line[0] + new.points @ self.trend_line[1:])
+        # A matrix product would round differently from one size of batch to another.
+        return np.asarray(quantiles + self.trend_line[0] + (new.points * self.trend_line[1:]).sum(axis=1))
 
     def bursts(self, neighbors: Neighbors) -> NDArray[np.int64]:
         """How many separate bursts the voting neighbours of each window come from."""

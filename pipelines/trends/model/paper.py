@@ -47,16 +47,17 @@ class PaperSettings:
         return np.where(cells.buckets(keys, 2) == 2, abs(now - before) ** self.alpha, 0)
 
     def signal(
-        self, spikes: NDArray[Any], ends: NDArray[Any], length: int
+        self, sums: NDArray[Any], ends: NDArray[Any], length: int
     ) -> tuple[NDArray[Any], NDArray[Any]]:
         """The signal over the last `length` steps of some windows, laid end to end, and where each ends.
 
-        `spikes` must hold, for each of the `ends`, the ``length + smoothing - 1`` steps that lead up to it.
+        `sums` are `spike_sums`, which cover the ``length + smoothing - 1`` steps up to each of the `ends`.
         """
-        order, sums = np.argsort(ends), np.concatenate([[0], np.cumsum(spikes)])
-        steps, sorted_ends = lead_ups(ends[order], length)
-        totals = np.maximum(sums[steps + 1] - sums[steps + 1 - self.smoothing], 0)
-        return np.log(totals + _LOG_FLOOR).astype(np.float32), sorted_ends[np.argsort(order)]
+        order = np.argsort(ends, kind="stable")
+        steps, last = lead_ups(ends[order] + 1, length)
+        last[order] = last.copy()
+        totals = np.maximum(sums[steps] - sums[steps - self.smoothing], 0)
+        return np.log(totals + _LOG_FLOOR).astype(np.float32), last
 
 
 @dataclass(frozen=True)
@@ -72,25 +73,31 @@ class PaperVoter:
             self.settings, np.delete(self.references, references, 0), np.delete(self.labels, references)
         )
 
-    def votes(self, spikes: NDArray[Any], ends: NDArray[Any], gammas: Sequence[float]) -> NDArray[Any]:
-        """(γ, window): the log vote ratio of the windows with these ends among the spikes.
+    def votes(self, sums: NDArray[Any], ends: NDArray[Any], gammas: Sequence[float]) -> NDArray[Any]:
+        """(γ, window, label): the log of the votes on the windows with these ends among the `spike_sums`.
 
-        It is NaN unless there are references of both kinds.
+        They are NaN unless there are references of both kinds.
         """
         if not len(ends) or self.labels.all() or not self.labels.any():
-            return np.full((len(gammas), len(ends)), np.nan)
+            return np.full((len(gammas), len(ends), 2), np.nan)
         window = self.settings.window
-        signal, ends = self.settings.signal(spikes, ends, window)
+        signal, ends = self.settings.signal(sums, ends, window)
         active = np.zeros((1, len(signal) - window + 1), bool)
         active[0, ends - window + 1] = True
         votes = sweep_votes(signal[None], self.references, self.labels, window, gammas, active)
-        return np.asarray(np.diff(votes[:, 0, ends - window + 1])[..., 0])
+        return np.asarray(votes[:, 0].take(ends - window + 1, axis=1))
 
     def scores(self, cells: Cells, keys: NDArray[Any], config: SignalConfig) -> NDArray[Any]:
         """The log vote ratio of the windows at some rising flat indices."""
         steps, ends = lead_ups(keys, self.settings.window + self.settings.smoothing - 1)
-        spikes = self.settings.spikes(cells, steps, config)
-        return np.asarray(self.votes(spikes, ends, [self.settings.gamma])[0])
+        sums = spike_sums(self.settings.spikes(cells, steps, config))
+        against, in_favour = self.votes(sums, ends, [self.settings.gamma])[0].T
+        return np.asarray(in_favour - against)
+
+
+def spike_sums(spikes: NDArray[Any]) -> NDArray[np.float64]:
+    """The running sum of some spikes, which starts with 0."""
+    return np.concatenate([[0], np.cumsum(spikes)])
 
 
 def active_windows(cells: Cells, window: int, start: int, stop: int) -> NDArray[np.int64]:

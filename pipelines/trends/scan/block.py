@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from firstsight.kernels.trends.bursts import burst_levels
+from firstsight.kernels.trends.bursts import burst_starts
 from firstsight.pipelines.trends.model.model import TrendModel
 from firstsight.pipelines.trends.scan.alerts import alert_rows
 from firstsight.pipelines.trends.scan.changes import find_changes
@@ -94,8 +94,8 @@ def _score(
     early = cells.of_topics(over[over % TOPIC_STRIDE < first + memory] // TOPIC_STRIDE)
     before, earlier = model.scores(early, max(first - memory, 0), first, names, place.clock)
     over = np.union1d(over, before[earlier > model.threshold])
-    low, high = burst_levels(over, np.ones(len(over), np.float32), model.persistence, model.cooldown)
-    starts = over[(low == -np.inf) & (high > low) & (over % TOPIC_STRIDE >= first)]
+    starts = over[burst_starts(over, np.ones(len(over), np.float32), model.persistence, model.cooldown)[0]]
+    starts = starts[starts % TOPIC_STRIDE >= first]
     if not len(starts):
         return keys, scores, pd.DataFrame()
     row, step = np.divmod(starts, TOPIC_STRIDE)

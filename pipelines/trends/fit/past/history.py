@@ -37,6 +37,9 @@ _MAX_AFTERMATH_HORIZONS = 8  # two days, at a horizon of six hours
 _BASELINE_WEEKS = 4  # gave the headlines a tenth more lead than one
 _BASELINE_BUCKETS = (128, 2688)  # the fewest and the most
 
+BY_TOPIC = "by topic"
+"""The kind of a split whose folds divide the topics."""
+
 
 class TooLittleError(InputError):
     """A subset of the history lacks trends or non-trends. Other subsets may do."""
@@ -160,6 +163,10 @@ class History:
     def whole(self) -> Subset:
         return _whole(self.counts)
 
+    def period(self, subset: Subset) -> Subset:
+        """All topics, over the steps of a subset."""
+        return replace(subset, topics=self.whole.topics)
+
     @property
     def grace(self) -> int:
         """Buckets after an onset in which an alert is still of some use."""
@@ -191,7 +198,11 @@ class History:
         return bool(np.ptp(np.quantile(steps, [0.1, 0.9])) > _SPREAD_HORIZONS * self.horizon)
 
     def split(self, subset: Subset) -> Split:
-        """Folds that run forward in time if the onsets are spread out, and that divide the topics if not."""
+        """Folds that run forward in time if the onsets are spread out, and that divide the topics if not.
+
+        A topic has the same fold in every subset of a period. So a backtest that holds out one fold validates
+        on the others, and a model that leaves out two folds serves them both.
+        """
         inside = self.studied & subset.holds_onsets(self.onsets)
         steps, trending = np.sort(self.onsets.step[inside]), np.unique(self.onsets.topic[inside])
         if len(steps) < 2:
@@ -205,17 +216,20 @@ class History:
                 for start, stop in zip(cuts, [*cuts[1:], subset.stop], strict=True)
             ]
             return Split("forward in time", folds)
-        random, count = np.random.default_rng(self.settings.seed), min(_FOLDS, len(trending))
+        everywhere = np.unique(
+            self.onsets.topic[self.studied & self.period(subset).holds_onsets(self.onsets)]
+        )
+        random, count = np.random.default_rng(self.settings.seed), min(_FOLDS, len(everywhere))
         fold = random.permutation(len(subset.topics)) % count
-        fold[trending] = random.permutation(len(trending)) % count
+        fold[everywhere] = random.permutation(len(everywhere)) % count
         folds = [
             (
                 replace(subset, topics=subset.topics & (fold != at)),
                 replace(subset, topics=subset.topics & (fold == at)),
             )
-            for at in range(count)
+            for at in np.unique(fold[trending])
         ]
-        return Split("by topic", folds)
+        return Split(BY_TOPIC, folds)
 
     def covered(self, start: Any, stop: Any) -> Any:
         """How many buckets between two steps are known."""
