@@ -64,6 +64,11 @@ def pytest_collection_modifyitems(items):
     gc.set_threshold(20_000)
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Every process must name a test alike, and the bytes of a gzip or zip file hold the time."""
+    return f"{argname}-bytes" if isinstance(val, bytes) else None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("encoders") and not find_spec("sentence_transformers"):
         pytest.skip("the extra `encoders` is not installed")
