@@ -5,9 +5,8 @@ import re
 import pandas as pd
 
 from firstsight.pipelines.runtime.settings import spell_seconds
+from firstsight.storage.tables.text import FORMULA
 
-# How a spreadsheet knows a cell that it should run. A negative number, such as the label -1, is no formula.
-_FORMULA = r"^(?!-[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?\Z)(?=\s*[=+\-@]|[\t\r])"
 _CONTROL = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # these move the cursor, or reverse text
 
 
@@ -19,7 +18,7 @@ def as_text(rows: pd.DataFrame, form: str) -> str:
 def as_csv(rows: pd.DataFrame) -> str:
     """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
     rows = _in_seconds(rows)
-    guarded = {name: column.str.replace(_FORMULA, "'", regex=True) for name, column in _texts(rows).items()}
+    guarded = {name: column.str.replace(FORMULA, "'", regex=True) for name, column in _texts(rows).items()}
     return rows.assign(**guarded).to_csv(index=False, date_format="%Y-%m-%dT%H:%M:%SZ", lineterminator="\r\n")
 
 

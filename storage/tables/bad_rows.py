@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from firstsight.storage.errors import InputError
 from firstsight.storage.tables.dialects import Record
 from firstsight.storage.tables.table import Table
+from firstsight.storage.tables.text import guard_formula
 
 HEADER = b"file,place,reason,row\r\n"
 
@@ -78,4 +79,5 @@ class BadRows:
 
     def _add(self, place: str, reason: str, text: str) -> None:
         self.count += 1
-        csv.writer(self._text).writerow([self._file, place, reason, text.rstrip("\r\n") * self._with_text])
+        cells = str(self._file), place, reason, text.rstrip("\r\n") * self._with_text
+        csv.writer(self._text).writerow(map(guard_formula, cells))

@@ -1,5 +1,6 @@
-"""Tidying the cells that hold names, so that one name has one spelling."""
+"""Cells that hold text: one spelling for each name, and none that a spreadsheet would run."""
 
+import re
 import unicodedata
 
 import pyarrow as pa
@@ -7,6 +8,23 @@ import pyarrow.compute as pc
 
 _NO_BREAK_SPACES = "\u00a0\u2007\u202f"
 _PLAIN_SPACES = str.maketrans(dict.fromkeys(_NO_BREAK_SPACES, " "))
+
+FORMULA = r"^(?!-[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?\Z)(?=\s*[=+\-@]|[\t\r])"
+"""The start of text that a spreadsheet would run. A negative number, such as the label -1, is not run."""
+
+
+def guard_formula(text: str) -> str:
+    """Text for a cell of CSV, with an apostrophe in front if it would pass for a formula."""
+    return re.sub(FORMULA, "'", text)
+
+
+def unguard_formula(cell: str) -> str:
+    """The text that `guard_formula` was given.
+
+    >>> unguard_formula(guard_formula("=1+1")), unguard_formula("'tis")
+    ('=1+1', "'tis")
+    """
+    return re.sub(r"^'(?=\s*[=+\-@])", "", cell)
 
 
 def tidy_name(name: str) -> str:

@@ -6,7 +6,7 @@ from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.tables.columns import require_column
 from firstsight.storage.tables.table import Table, scan_table
-from firstsight.storage.tables.text import tidy_name
+from firstsight.storage.tables.text import tidy_name, unguard_formula
 from firstsight.storage.tables.times import TIME_NAMES, TimeOptions, not_a_time, time_sql
 from firstsight.storage.trends.column_names import TOPIC_NAMES
 from firstsight.storage.trends.text.topics import fold
@@ -36,7 +36,7 @@ def read_verdicts(path: PathLike) -> pd.DataFrame:
                 {time_sql(table, time, TimeOptions())} AS time,
                 coalesce({table.text(verdict)}, '') AS verdict FROM rows"""
         ).df()
-        rows["topic"] = rows["topic"].map(tidy_name).astype(str)
+        rows["topic"] = rows["topic"].map(tidy_name).map(unguard_formula).astype(str)
         rows["verdict"] = rows["verdict"].map(lambda word: fold(word).strip().rstrip(".!"))
         for row in rows.index[~rows["verdict"].isin(["right", "wrong", ""])][:1]:
             raise InputError(
@@ -44,8 +44,6 @@ def read_verdicts(path: PathLike) -> pd.DataFrame:
             )
         for row in rows.index[rows["time"].isna() & (rows["verdict"] != "")][:1]:
             raise InputError(f'{table.place(row)}: the value in "{time}" {not_a_time(table, time)}')
-        # CSV that we write has an apostrophe before text that a spreadsheet would run as a formula.
-        rows["topic"] = rows["topic"].str.replace(r"^'(\s*[=+\-@])", r"\1", regex=True)
         rows = rows.drop_duplicates(["topic", "time"], keep="last").query("verdict != ''")
         return rows[["topic", "time"]].assign(right=rows["verdict"] == "right").reset_index(drop=True)
 

@@ -16,7 +16,7 @@ from firstsight.storage.matrices.features import IDS
 from firstsight.storage.matrices.reader import HEADER_WORDS, LABELS, column_text
 from firstsight.storage.tables.columns import find_column
 from firstsight.storage.tables.table import read_table
-from firstsight.storage.tables.text import as_names
+from firstsight.storage.tables.text import as_names, unguard_formula
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,6 @@ _COLUMNS = {
 }
 _SPELLINGS = {verdict + ending: verdict for verdict in VERDICTS for ending in ("", "d", "ed")}
 _BLANKS = ("NA", "NaN", "nan", "N/A", "n/a", "#N/A")  # as R, pandas and spreadsheets write an empty cell
-_GUARD = re.compile(r"^'(?=\s*[=+\-@])")  # what our CSV puts before text that would pass for a formula
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def _columns(table: PathLike | pd.DataFrame) -> tuple[str, dict[str, list[str]]]
 
 def _plain(cell: str) -> str:
     """A cell as it was meant. pandas writes a whole number as ``3.0`` in a column that has empty cells."""
-    return "" if cell in _BLANKS else re.sub(r"^(\d+)\.0$", r"\1", _GUARD.sub("", cell))
+    return "" if cell in _BLANKS else re.sub(r"^(\d+)\.0$", r"\1", unguard_formula(cell))
 
 
 def _checked(row: Verdict, where: str) -> Verdict:
