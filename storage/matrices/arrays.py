@@ -43,8 +43,10 @@ class StoredArray:
         return self.dtype.kind in "fiub"
 
     def transposed(self) -> "StoredArray":
-        def read(rows: Any) -> NDArray[Any]:
-            return self.read((..., rows) if rows is not ... else ...).T
+        def read(index: Any) -> NDArray[Any]:
+            if index is not ...:  # some rows, or some columns if this is transposed again
+                index = index[::-1] if isinstance(index, tuple) else (..., index)
+            return self.read(index).T
 
         return StoredArray(self.shape[::-1], self.dtype, read, self.is_matlab)
 

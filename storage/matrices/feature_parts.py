@@ -41,8 +41,12 @@ class FeaturePart:
         return np.frombuffer(content, self.dtype).reshape(stop - start, self.dims)
 
     def has_rows(self, parts: Location) -> bool:
-        """Whether its file of features is there and whole. The description is written last, to show that."""
-        return (parts / self.name / "part.json").exists()
+        """Whether its file of features is there and whole.
+
+        The description is written last, to show that. Its size is checked too, as a power cut may shorten it.
+        """
+        folder, size = parts / self.name, self.rows * self.dims * np.dtype(self.dtype).itemsize
+        return (folder / "part.json").exists() and ((folder / "features").info() or {}).get("size") == size
 
     def write_rows(self, parts: Location, pieces: Iterable[NDArray[Any]]) -> None:
         file = parts / self.name / "features"
@@ -85,8 +89,8 @@ def make_part(
     """Read a dump into a part, unless a run that was cut short already has. `digest` is its content's."""
     name = fingerprint(digest, vars(options), benchmark and (benchmark.names, benchmark.rows))
     folder = parts / name
-    if done := (folder / "part.json").read():
-        return FeaturePart(**json.loads(done))
+    if (done := (folder / "part.json").read()) and (part := FeaturePart(**json.loads(done))).has_rows(parts):
+        return part
 
     groups = _groups(file, options)
 

@@ -79,7 +79,7 @@ def table_rows(
         place = partial(table.place, start=start)
         names = column_text(batch, labels, table.file, as_names) if labels else None
         rows = Rows(
-            read_numbers(batch, columns, place, rows.values.shape[1] if rows else None),
+            read_numbers(batch, columns, place, rows.values.shape[1] if rows else None, table.has_semicolons),
             column_text(batch, ids, table.file) if ids else None,
             None if names is None else named_labels(names, classes, table.file),
             place,
@@ -103,7 +103,7 @@ def refuse_summary_row(names: NDArray[Any] | None, place: Callable[[int], str]) 
 def value_columns(table: Table, ids: str | None, labels: str | None) -> tuple[str | None, list[str]]:
     """The column of ids, and the columns that may hold numbers.
 
-    An index that pandas wrote is never among the latter. It gives the ids unless it only counts the rows.
+    An index that pandas wrote is never among the latter. It gives the ids, unless it is whole numbers.
     """
     is_unnamed = table.dialect and not table.dialect.header[0] and table.columns[1:2] != ["column1"]
     usual = [table.columns[0]] if is_unnamed else ["Unnamed: 0", "__index_level_0__"]

@@ -42,7 +42,8 @@ def _missing(columns: Sequence[str], name: str, file: object, option: str) -> In
 
 
 def plain_name(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
+    """A name without its case, spaces and punctuation, unless those are all that it has."""
+    return re.sub(r"[\W_]+", "", name.casefold()) or name
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -26,7 +26,11 @@ _SAMPLE_CHARACTERS = 1 << 20
 _TITLE_ROWS = 20
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _VALUE = re.compile(r"\s*[-+.]?\d[-+\d\s.,:/TZe]*")  # a number or a time
-_NUMBERS = re.compile(r"[\[(]?(\s*[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?[,;]?(?![^\s\])]))+\s*[\])]?")
+# The group is atomic, or a long list that ends in a word would take exponential time to reject.
+_NUMBERS = re.compile(
+    r"(?i)[\[(]?(?>\s*[+-]?(\d+([.,]\d*)?|\.\d+|nan)(e[+-]?\d+)?[,;]?(?![^\s\])]))+\s*[\])]?"
+)
+_KEY_NAMES = {"id", "name", "label", "class", "topic", "filename"}  # these name columns, and hardly a class
 _COMMON_HEADER_WORDS = {
     *("time", "timestamp", "createdat", "datetime", "date", "day", "week"),
     *("id", "name", "text", "count", "value", "tag", "label", "class", "filename", "path"),
@@ -52,11 +56,10 @@ class Dialect:
         return words[:3] if words[1:] else []
 
     def seems_to_have_header(self) -> bool:
-        """False if the first row is mostly numbers, other than pandas' column names 0, 1, 2 and so on."""
-        numbers = [cell for cell in self.header if _NUMBERS.fullmatch(cell) or cell.lower() == "nan"]
-        counting = [[str(start + at) for at in range(len(numbers))] for start in (0, 1)]
+        """False if the first row is mostly numbers, unless it `is_plainly_header`."""
+        numbers = [cell for cell in self.header if _NUMBERS.fullmatch(cell)]
         are_few = 2 * len(numbers) < len(self.header)
-        return numbers in counting or (are_few and all(map(str.isdecimal, numbers)))
+        return is_plainly_header(self.header) or (are_few and all(map(str.isdecimal, numbers)))
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,17 @@ class Record:
     def describe_fault(self) -> str:
         start = self.text.strip()[:60].encode(errors="replace").decode()
         return f"line {self.line}: {json.dumps(start, ensure_ascii=False)} cannot be read: {self.fault}"
+
+
+def is_plainly_header(cells: Sequence[str]) -> bool:
+    """Whether a row has a name such as label, or no numbers but a count from 0 or 1, as pandas writes.
+
+    >>> [is_plainly_header(row.split()) for row in ("label 400 410", "sample 0 1 2", "cat 400 410")]
+    [True, True, False]
+    """
+    numbers = [cell for cell in cells if _NUMBERS.fullmatch(cell)]
+    counting = [[str(start + at) for at in range(len(numbers))] for start in (0, 1)]
+    return numbers in counting or not _KEY_NAMES.isdisjoint(map(plain_name, cells))
 
 
 def sniff(text: Iterable[str], header_words: Collection[str]) -> Dialect:

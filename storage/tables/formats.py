@@ -40,7 +40,7 @@ def find_format(file: Location, path: Path) -> Format:
         )
     if re.match(_ERROR_PAGE, text, re.IGNORECASE):
         raise InputError(f"{file} is a web page or an error message, not a table: fetch it again")
-    if re.match(r"(?i)(%.*\s+)*@relation\s", text):
+    if re.match(r"(?i)(%.*+\s++)*@relation\s", text):
         raise InputError(
             f"{file} is in ARFF, which is read for series and features if its name ends in .arff"
         )

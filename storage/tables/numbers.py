@@ -13,24 +13,43 @@ from firstsight.storage.tables.decimal_marks import DecimalMarkStats, as_numbers
 
 # What Python prints around numbers, as in ``tensor([0.5], device='cpu')`` and ``[np.float32(0.5)]``.
 _PRINTED = r",\s*[a-z_]+=.*|[A-Za-z][\w.]*\(|\)"
+_AMBIGUOUS = (
+    "it may have a decimal mark or one between thousands, so save the file with commas between its cells, "
+    "decimal points, and nothing between thousands"
+)
+_FIRST_CELLS = 100  # these settle the decimal mark of most tables, and spare a look at the rest; a judgement
 
 
 def read_numbers(
-    batch: Any, columns: Sequence[str], place: Callable[[int], str], width: int | None = None
+    batch: Any,
+    columns: Sequence[str],
+    place: Callable[[int], str],
+    width: int | None = None,
+    has_semicolons: bool = False,
 ) -> NDArray[Any]:
     """An Arrow batch's columns as an array of shape (row, number), with NaN for an empty cell.
 
     A single column may hold lists, or text such as ``[0.1, 0.2]``, all of one `width`. `place` names a row
-    of the batch for a message.
+    of the batch for a message. If the table `has_semicolons`, the point in 1.234 may stand between thousands.
     """
     arrays = [batch.column(column) for column in columns]
     if len(arrays) == 1 and (lists := _as_lists(arrays[0], columns[0], place)) is not None:
         return _from_lists(lists, columns[0], place, width)
     if len({array.type for array in arrays}) > 1:
+        for column, array in zip(columns, arrays, strict=True):
+            if pa.types.is_nested(array.type):
+                raise InputError(f'{place(0)}: "{column}" holds {array.type}: give plain numbers')
         numeric = all(_is_numeric(array) for array in arrays)
         arrays = [array.cast(pa.float64() if numeric else pa.string(), safe=False) for array in arrays]
     rows = batch.num_rows
-    values = _numbers(pa.concat_arrays(arrays), lambda at: (place(at % rows), columns[at // rows]))
+    cells = pa.concat_arrays(arrays)
+
+    def locate(at: int) -> tuple[str, str]:
+        return place(at % rows), columns[at // rows]
+
+    if has_semicolons and _may_mark_thousands(cells):
+        raise _cell_error(cells, is_ambiguous(cells), locate, _AMBIGUOUS)
+    values = _numbers(cells, locate)
     return values.reshape(len(columns), rows).T
 
 
@@ -68,6 +87,16 @@ def _from_lists(lists: Any, column: str, place: Callable[[int], str], width: int
     return _numbers(lists.flatten(), lambda at: (place(at // size), column)).reshape(-1, size)
 
 
+def _may_mark_thousands(cells: Any) -> bool:
+    """Whether some cells are whole numbers, and all the others could be, as 1.234 beside 987."""
+    stats = DecimalMarkStats()
+    stats.add(cells[:_FIRST_CELLS])
+    if stats.points or stats.commas:
+        return False
+    stats.add(cells[_FIRST_CELLS:])
+    return not (stats.points or stats.commas) and 0 < stats.ambiguous < len(cells) - cells.null_count
+
+
 def _is_numeric(array: Any) -> bool:
     checks = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
     return any(check(array.type) for check in checks)
@@ -90,16 +119,16 @@ def _parse_with_marks(cells: Any, locate: Callable[[int], tuple[str, str]]) -> A
     cells, stats = cells.cast(pa.string()), DecimalMarkStats()
     stats.add(cells)
     if (decimal := stats.decide("point")) is None:
-        bad = pc.and_(is_ambiguous(cells), pc.match_substring(cells, ","))
-    else:
-        numbers = as_numbers(cells, decimal)
-        bad = pc.and_(numbers.is_null(), pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
-    if (at := pc.index(bad, True).as_py()) < 0:
-        return numbers
-    place, column = locate(at)
-    cure = (
-        "mend it, or take the column out of the numbers"
-        if decimal
-        else "its comma may be a decimal mark or one between thousands, so save the file with neither"
-    )
-    raise InputError(f'{place}: "{cells[at]}" in "{column}" is not a plain number such as -1234.5: {cure}')
+        raise _cell_error(
+            cells, pc.and_(is_ambiguous(cells), pc.match_substring(cells, ",")), locate, _AMBIGUOUS
+        )
+    numbers = as_numbers(cells, decimal)
+    bad = pc.and_(numbers.is_null(), pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
+    if bad.true_count:
+        raise _cell_error(cells, bad, locate, "mend it, or take the column out of the numbers")
+    return numbers
+
+
+def _cell_error(cells: Any, bad: Any, locate: Callable[[int], tuple[str, str]], cure: str) -> InputError:
+    place, column = locate(at := pc.index(bad, True).as_py())
+    return InputError(f'{place}: "{cells[at]}" in "{column}" is not a plain number such as -1234.5: {cure}')

@@ -78,6 +78,7 @@ class Table:
             header = not self.dialect or self.dialect.seems_to_have_header()
         self.has_header = header
         self._tidied, self._rows_per_line = False, 1
+        self._left_out: set[int] = set()
 
     @cached_property
     def objects(self) -> list[dict[str, Any]]:
@@ -125,6 +126,8 @@ class Table:
                 raise InputError(
                     f"{self.file} has keys that differ only in case, {format_list(alike)}: rename them"
                 )
+            if any("\0" in key for key in types):  # SQL has no way to write such a name
+                raise InputError(f"{self.file} has a key that holds the character \\u0000: rename it")
             query = json_sql(self.path, self.format, types)
         self._view(query)
 
@@ -144,6 +147,16 @@ class Table:
         self._rows_per_line *= repeats * keeps_rows
         self._view(f"SELECT {columns} FROM ({self._query})")
 
+    def keep_rows(self, condition: str) -> None:
+        """Leave only the rows for which some SQL holds. It may be called once."""
+        if self._rows_per_line == 1:
+            numbered = f"SELECT row_number() OVER () - 1 AS row, {condition} AS is_kept FROM rows"
+            found = self.db.execute(f"SELECT row FROM ({numbered}) WHERE is_kept IS NOT TRUE").fetchall()
+            self._left_out = {row for (row,) in found}
+        else:
+            self._rows_per_line = 0
+        self._view(f"FROM ({self._query}) WHERE {condition}")
+
     def _view(self, query: str) -> None:
         self._query = query
         self._samples: dict[str, list[str]] = {}
@@ -154,6 +167,11 @@ class Table:
     @property
     def columns(self) -> list[str]:
         return list(self.types)
+
+    @property
+    def has_semicolons(self) -> bool:
+        """Whether they part its cells, as spreadsheets write where the comma is the decimal mark."""
+        return self.dialect is not None and self.dialect.separator == ";"
 
     def filled_columns(self) -> list[str]:
         """The columns, less the nameless, empty ones that separators at the end of each line make."""
@@ -206,7 +224,8 @@ class Table:
 
     def locate(self, rows: Iterable[int]) -> Iterator[tuple[str, str]]:
         """Each row's place, as in ``line 41``, and text if it has one. Rows count from 0 and must ascend."""
-        records = enumerate(record for record in self.records() if not record.fault)
+        readable = enumerate(record for record in self.records() if not record.fault)
+        records = enumerate(record for row, record in readable if row not in self._left_out)
         at, record = -1, None
         for row in rows:
             while self._rows_per_line and at < row // self._rows_per_line:

@@ -29,9 +29,9 @@ def hdf5(path):
         file.update({"features": X, "ids": IDS, "labels": np.array(LABELS, "S")})
 
 
-def matlab_hdf5(path):
+def matlab_hdf5(path, features=X):
     with h5py.File(path, "w", userblock_size=512) as file:
-        file["features"] = X.T
+        file["features"] = features.T
         for name, texts in (("ids", IDS), ("labels", LABELS)):
             codes = [np.frombuffer(text.encode("utf-16-le"), "u2")[:, None] for text in texts]
             cells = [file.create_dataset(f"#refs#/{name}{at}", data=c).ref for at, c in enumerate(codes)]
@@ -50,6 +50,7 @@ WRITERS = {
     "pooled.npz": lambda p: np.savez(p, X[:, :, None, None], paths=IDS, labels=LABELS),
     "a.h5": hdf5,
     "v73.mat": matlab_hdf5,
+    "columns73.mat": lambda p: matlab_hdf5(p, X.T),
     "rows.mat": lambda p: savemat(p, {"features": X, "ids": IDS, "labels": LABELS}),
     "columns.mat": lambda p: savemat(p, {"features": X.T, "ids": np.array(IDS, object), "labels": LABELS}),
     "wide.parquet": WIDE.to_parquet,

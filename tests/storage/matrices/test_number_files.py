@@ -6,6 +6,7 @@ import pytest
 from firstsight import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.images.word_files import word_entries
+from firstsight.storage.matrices.feature_parts import make_part
 from firstsight.storage.matrices.features import ColumnOptions, scan_features
 from firstsight.storage.matrices.labels import read_labels
 from firstsight.storage.matrices.series import LabelHints, scan_series
@@ -38,6 +39,12 @@ def test_series_in_any_spelling_are_the_same(saved, name, text):
     np.testing.assert_array_equal(piece.values[:, 0], [[1234.5, NAN], [-0.25, 2]])
 
 
+@pytest.mark.parametrize(("first", "value"), [("2.500", 2.5), ("0.5", 0.5)])
+def test_between_semicolons_a_point_is_decimal_unless_it_may_mark_thousands(saved, first, value):
+    (piece,) = scan_series(saved("s.csv", f"label;t1;t2\na;{first};1.234\n"), LabelHints(), list)
+    assert piece.values.tolist() == [[[value, 1.234]]]
+
+
 def test_labels_have_their_accents_composed_and_ids_stay_as_written(saved):
     ids, labels = read_labels(saved("l.csv", "id,label\ne\u0301.jpg, e\u0301\n007,NA\n"), None, None)
     assert (ids.tolist(), labels.tolist()) == (["e\u0301.jpg", "007"], ["\u00e9", "NA"])
@@ -53,6 +60,7 @@ def test_a_first_row_padded_with_nan_is_not_a_header(saved):
     [
         ("s.csv", "label,t1,t2\na,1,2\nb,3,4\nTotal,4,6\n", 'line 4: "Total" reads as a summary'),
         ("s.csv", 'label,t1,t2\na,1,2\nb,"1,234",4\n', "line 3.*decimal mark or one between thousands"),
+        ("s.csv", "label;t1;t2\na;987;2\nb;1.234;4\n", "line 3.*decimal mark or one between thousands"),
         ("s.ts", "@data\n1,2:3,4\n1,2:3,x\n", 'line 3: could not convert "x"'),
     ],
 )
@@ -78,3 +86,50 @@ def test_the_name_of_an_id_column_tells_the_header_from_a_title_as_wide_as_the_t
     (series,) = scan_series(saved("s.csv", text.format("topic")), LabelHints(), list)
     assert images.ids.tolist() == series.ids.tolist() == ["a", "b"]
     assert images.values.tolist() == series.values[:, 0].tolist() == [[1.5, 2], [2.5, 3]]
+
+
+@pytest.mark.parametrize(
+    "first",
+    ["cat,0.5,0.3,,,,,,", "big cat,5,3,4,,,,,", "cat,5,3", "1,5,3,NA,NA,NA,NA,NA,NA", "cat;0,5;1;;;;;;"],
+)
+def test_a_short_first_series_is_not_lost_as_a_title_or_a_header(saved, first):
+    rest = "dog,1,2,3,4,5,6,7,9\n".replace(",", ";" if ";" in first else ",")
+    with pytest.raises(InputError, match="line 1 may be a header or a series"):
+        scan_series(saved("s.csv", f"{first}\n{rest * 3}"), LabelHints(), list)
+
+
+@pytest.mark.parametrize("header", ["label,400,410.5,420", "Year,2024\nlabel,t1,t2,t3", "label,1,2,3"])
+def test_steps_may_have_numbers_for_names(saved, header):
+    (piece,) = scan_series(saved("s.csv", f"{header}\ncat,5,3,4\ndog,1,2,7\n"), LabelHints(), list)
+    assert (piece.labels.tolist(), piece.values[:, 0].tolist()) == (["cat", "dog"], [[5, 3, 4], [1, 2, 7]])
+
+
+@pytest.mark.parametrize("gap", [" ", "  "])
+def test_series_with_spaces_between_their_steps_may_be_padded_with_nan(saved, gap):
+    text = f"1 {'123 ' * 60}NaN\n2 {'456 ' * 60}7\n".replace(" ", gap)
+    (piece,) = scan_series(saved("a_TRAIN.txt", text), LabelHints(), list)
+    np.testing.assert_array_equal(piece.values[:, 0], [[123] * 60 + [NAN], [456] * 60 + [7]])
+
+
+def test_a_long_row_of_numbers_that_ends_in_a_word_is_refused_at_once(saved):
+    with pytest.raises(InputError, match='"cat"'):
+        scan_series(saved("s.txt", f"{'123 ' * 60}cat\n" * 2), LabelHints(), list)
+
+
+def test_a_column_of_lists_is_the_series_whatever_stands_beside_it(saved):
+    file = saved("s.jsonl", '{"split": "train", "values": [1, 2], "length": 2}\n')
+    assert scan_series(file, LabelHints(), list)[0].values.tolist() == [[[1, 2]]]
+    with pytest.raises(InputError, match='"a" holds list'):
+        scan_series(saved("s.jsonl", '{"a": [1], "b": [2], "split": "train"}\n'), LabelHints(), list)
+
+
+def test_a_bare_list_of_labels_may_start_with_a_sign(saved):
+    assert read_labels(saved("y.txt", "+\n-\n+\n"), None, None)[1].tolist() == ["+", "-", "+"]
+
+
+def test_a_part_whose_features_were_cut_short_is_made_again(saved, tmp_path):
+    file, parts = saved("x.csv", "f0,f1\n1.5,2\n2.5,3\n"), Location.of(tmp_path / "parts")
+    part = make_part(file, "digest", ColumnOptions(), None, parts)
+    (parts / part.name / "features").write(b"")
+    again = make_part(file, "digest", ColumnOptions(), None, parts)
+    assert again.features(parts, 0, 2).tolist() == [[1.5, 2], [2.5, 3]]

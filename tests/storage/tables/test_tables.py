@@ -47,6 +47,7 @@ def read(tmp_path):
         "\ufeff" + CSV.replace("\n", "\r\n"),
         "My export\n\n" + CSV,
         "My export,\n,\n" + CSV,
+        "% a % b % c % d % e % f % g % h  \n" * 15 + CSV,
         CSV.replace("\n", ",\n").replace("n,", "n", 1),
         "My export,March\n" + CSV,
         "Saved,2024-03-01\n,\n" + CSV,
@@ -141,6 +142,7 @@ def test_a_table_may_have_no_header(read):
         ('{"a": 1}\n\n{"a": \n', "line 3.*JSON"),
         ('1}\n{"a": 1}\n{"a": 2}\n', "line 1.*JSON"),
         ('{"a": 1, "A": 2}', "differ only in case"),
+        ('{"a\\u0000b": 1}', "u0000: rename it"),
         pytest.param("a," * 20_000 + "a", "limit is 20,000", id="columns"),
     ],
 )
