@@ -32,7 +32,7 @@ def error_keys(declared: Collection[str]) -> dict[str, str]:
 def error_sql(cell: str = '"{}"') -> str:
     """SQL for whether an object that holds no row reports an error. `cell` formats a key as its value."""
     *reports, status = (f"({cell.format(key)})::VARCHAR" for key in _ERROR_KEYS)
-    is_reported = " OR ".join(f"{report} NOT IN ('[]', 'false', '')" for report in reports)
+    is_reported = " OR ".join(f"{report} NOT IN ('[]', '{{}}', 'false', '0', '')" for report in reports)
     return f"coalesce({is_reported} OR try_cast({status} AS INT) >= 400, false)"
 
 

@@ -1,7 +1,7 @@
 """Writing a long or wide table of counts as a part."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,12 @@ _CELLS_AT_ONCE = 1 << 18  # a few MB for each batch; a judgement
 def write_counts(
     table: Table, layout: CountColumns, reading: ReadOptions, bad: BadRows, path: Path
 ) -> DumpSummary:
-    db, cells = table.db, _CountParser(table, layout, reading)
+    gaps: Sequence[Sequence[int]] = ()
+    if IS_EVENT in table.types:
+        gaps = lost_periods(table.db, _select(table, layout, reading, f"{identifier(IS_EVENT)} AS event"))
+        # They leave the table itself, because repeated hours and bad cells are known by their rows' numbers.
+        table.keep_rows(f"NOT {identifier(IS_EVENT)}")
+    cells = _CountParser(table, layout, reading)
     cells.save(parsed := table.scratch / "parsed")
     checks = [
         Check("topic = ''", [layout.topic or ""], "is not a topic"),
@@ -53,18 +58,23 @@ def write_counts(
     if reading.cumulative and not layout.has_others:  # a reading that comes twice is still one
         query = f"SELECT time, topic, max(count) AS count FROM ({query}) GROUP BY ALL ORDER BY time"
     if query != whole:
-        copy_to(db, f"SELECT time, topic, count FROM ({query})", path)
+        copy_to(table.db, f"SELECT time, topic, count FROM ({query})", path)
     else:
         path.hardlink_to(parsed)
-    summary = _summarise(table, path, layout.names[0] if layout.named_by_file else None)
-    return replace(summary, gaps=lost_periods(db, cells.times)) if IS_EVENT in table.types else summary
+    return replace(_summarise(table, path, layout.names[0] if layout.named_by_file else None), gaps=gaps)
+
+
+def _select(table: Table, layout: CountColumns, reading: ReadOptions, columns: str) -> str:
+    """SQL for each row's ``time, topic`` and these `columns`."""
+    topic = table.text(layout.topic) if layout.topic else "NULL"
+    time = time_sql(table, layout.time, reading.clock, name_sql(topic) if layout.topic else "0")
+    return f"SELECT {seconds_sql(time)} AS time, {topic} AS topic, {columns} FROM rows"
 
 
 class _CountParser:
     """Turns each of a table's counts into a row of time, topic and count, with NaN for a bad count.
 
-    `sums` collects the topics with a name such as Total, which may be the sum of the others. `times` is SQL
-    for each row's ``time, event``.
+    `sums` collects the topics with a name such as Total, which may be the sum of the others.
     """
 
     def __init__(self, table: Table, layout: CountColumns, reading: ReadOptions) -> None:
@@ -74,20 +84,13 @@ class _CountParser:
         self.sums: set[str] = set()
         kind = "VARCHAR" if self._is_text else "DOUBLE"
         cells = [f"try_cast({identifier(name)} AS {kind})" for name in layout.counts]
-        topic = table.text(layout.topic) if layout.topic else "NULL"
-        time = time_sql(table, layout.time, reading.clock, name_sql(topic) if layout.topic else "0")
-        event = identifier(IS_EVENT) if IS_EVENT in table.types else "false"
-        self.times = f"SELECT {seconds_sql(time)} AS time, {event} AS event FROM rows"
-        columns = f"{seconds_sql(time)} AS time, {topic} AS topic, {', '.join(cells)}"
-        self._query = f"SELECT {columns} FROM rows WHERE NOT {event}"
+        self._query = _select(table, layout, reading, ", ".join(cells))
 
     def save(self, path: Path) -> None:
         """Parse with a decimal point, and again if the whole file shows that it has decimal commas."""
         stats = DecimalMarkStats()
         self._save(path, self._decimal or "point", None if self._decimal else stats)
-        # Semicolons are what spreadsheets write where the comma is the decimal mark.
-        semicolons = self._table.dialect is not None and self._table.dialect.separator == ";"
-        if (decimal := stats.decide(None if semicolons else "point")) is None:
+        if (decimal := stats.decide(None if self._table.has_semicolons else "point")) is None:
             raise self._ambiguity_error()
         if decimal == "comma":
             self._save(path, decimal, None)

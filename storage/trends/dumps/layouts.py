@@ -20,7 +20,7 @@ from firstsight.storage.trends.column_names import (
 from firstsight.storage.trends.dumps.api_answers import IS_EVENT
 from firstsight.storage.trends.dumps.authors import AUTHOR_NAMES
 from firstsight.storage.trends.dumps.json_dumps import open_json
-from firstsight.storage.trends.dumps.platforms import GLOBAL_ID
+from firstsight.storage.trends.dumps.platforms import GLOBAL_ID, may_be_cut_sql
 from firstsight.storage.trends.dumps.read_options import ReadOptions
 from firstsight.storage.trends.dumps.time_columns import (
     dated_columns,
@@ -112,9 +112,10 @@ def recognise(table: Table, reading: ReadOptions) -> PostColumns | CountColumns 
     # Beside a text, a number such as views describes the post, unless it is plainly a topic's count.
     is_plain = reading.count_column or (topic and count and count.casefold() == "count")
     if text and (reading.text_column or not is_plain):
+        tags = _tag_lists(table)
         if not reading.text_column:
-            _prefer_whole_text(table, text)
-        return PostColumns(time, text, topic if reading.topic_column else None, *post, _tag_lists(table))
+            _prefer_whole_text(table, text, None if reading.topic_column else tags)
+        return PostColumns(time, text, topic if reading.topic_column else None, *post, tags)
     rest = _without_flags(table, rest)
     others = [name for name in rest if name not in (topic, count, post[0]) and name.casefold() != "end"]
     if topic and count:
@@ -171,13 +172,20 @@ def _tag_lists(table: Table) -> str | None:
     return column if all(cell.startswith(("[", "{", "#", "c(")) for cell in cells) else None
 
 
-def _prefer_whole_text(table: Table, text: str) -> None:
-    """Fill the column `text` from the longest form that each row has: only some have a full_text."""
+def _prefer_whole_text(table: Table, text: str, tags: str | None) -> None:
+    """Fill the column `text` from the longest form that each row has: only some have a full_text.
+
+    Where that takes the place of a text that was cut, the list in the column `tags` goes too.
+    """
     whole = [column for name in WHOLE_TEXT_NAMES if (column := table.find([name]))]
     if len(forms := dict.fromkeys([*whole, text, table.find(["text"]) or text])) > 1:
         *longer, last = map(table.text, forms)
         cells = ", ".join(f"CASE WHEN {cell} NOT IN ('', 'NA') THEN {cell} END" for cell in longer)
-        table.reshape(f"* REPLACE (coalesce({cells}, {last}) AS {identifier(text)})")
+        columns = f"coalesce({cells}, {last}) AS {identifier(text)}"
+        if tags:
+            is_replaced = f"{may_be_cut_sql(last)} AND coalesce({cells}) <> {last}"
+            columns += f", if({is_replaced}, NULL, {identifier(tags)}) AS {identifier(tags)}"
+        table.reshape(f"* REPLACE ({columns})")
 
 
 def _wide(table: Table, time: str, columns: list[str]) -> CountColumns:

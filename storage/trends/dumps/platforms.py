@@ -105,16 +105,19 @@ def _v2_texts(original: str, post: str) -> str:
 LONG_TEXT_SQL = f"coalesce({_v2_texts(_RETWEETED.format(''), '')}, {_v1_texts('')})"
 
 
+def may_be_cut_sql(text: str) -> str:
+    """SQL for whether a tweet's own text has an ellipsis. Its list of tags may then end in part of one."""
+    return f"(contains({text}, '…') OR contains({text}, '...'))"
+
+
 def _tweet(post: str, known_as: str, text: str, author: str, own_text: str, tag: str) -> str:
-    # The entities of a text that was cut may end in part of a tag.
-    is_cut = f"contains({own_text}, '…') OR contains({own_text}, '...')"
     tags = f"json_extract_string({post}entities, '$.hashtags[*].{tag}')"
     return _row(
         {
             "created_at": f"{post}created_at",
             GLOBAL_ID: known_as,
             "text": text,
-            MORE_TAGS: f"CASE WHEN NOT ({is_cut}) THEN {tags} END",
+            MORE_TAGS: f"CASE WHEN NOT {may_be_cut_sql(own_text)} THEN {tags} END",
             "author": author,
             "language": f"{post}lang",
             "link": f"'https://x.com/i/status/' || {known_as}",

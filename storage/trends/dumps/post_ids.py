@@ -1,19 +1,20 @@
 """Posts' ids, and what tells apart two posts that have the same one."""
 
 from decimal import Decimal
+from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from firstsight.storage.errors import InputError
-from firstsight.storage.tables.sql import identifier
+from firstsight.storage.tables.sql import identifier, literal
 from firstsight.storage.tables.table import Table
 from firstsight.storage.trends.stored.hashing import keyed_hashes
 
 _MAX_LOCAL_DIGITS = 9  # a judgement: row numbers and a channel's counters are shorter, platforms' ids longer
-_COUNTER = rf"^\D*\d{{1,{_MAX_LOCAL_DIGITS}}}$"
+_LOCAL = (
+    rf"^(\D*\d{{1,{_MAX_LOCAL_DIGITS}}}|\D{{1,{_MAX_LOCAL_DIGITS}}})$"  # a counter, or a word such as N/A
+)
 _FLOAT_DIGITS = 15  # float64 holds every number of this many digits
 
 
@@ -38,21 +39,40 @@ def refuse_rounded_ids(table: Table, column: str | None, ids: pa.Array, first: i
             )
 
 
+def contested_ids(table: Table, column: str, part: Path) -> pa.Array:
+    """The hashes of the long ids that a dump, read into `part`, trusts and gives to rows that may differ."""
+    if not any(len(post_id) > _FLOAT_DIGITS and post_id[0].isdecimal() for post_id in table.sample(column)):
+        return pa.array([], pa.uint64())
+    posts = f"read_parquet({literal(part)})"
+    twice = f"SELECT post FROM {posts} GROUP BY post HAVING count(*) > 1"
+    # A post with no topic has no hash of its text, so with no author either, nothing shows it to be a copy.
+    may_differ = "count(DISTINCT (time, author, text)) > 1 OR count(coalesce(author, text)) = 0"
+    query = f"""SELECT post FROM {posts} WHERE time IS NOT NULL AND post IN ({twice}) GROUP BY post
+        HAVING count(*) > 1 AND NOT bool_and(local) AND ({may_differ})"""
+    return table.db.sql(query).to_arrow_table()["post"].combine_chunks()
+
+
 def identity_marks(
-    posts: pa.RecordBatch, hashes: pa.Array, may_be_local: bool, wording: pa.Array, is_cut: pa.Array, key: str
+    posts: pa.RecordBatch,
+    is_contested: pa.Array,
+    may_be_local: bool,
+    wording: pa.Array,
+    is_cut: pa.Array,
+    key: str,
 ) -> dict[str, pa.Array]:
     """The columns that must also agree for two posts with one id to be copies. Null agrees with anything.
 
     A short number, with or without a prefix such as msg, may be a row number or start again in each file. A
-    long one may have been rounded. Such an id is ``local``: its second, author and ``content`` must agree.
+    long one may have been rounded, and a short word may stand for no id. Such an id is ``local``: its second,
+    author and ``content`` must agree.
 
     Args:
         posts: With the columns ``time, id, text``, and ``channel`` if the dump has one.
-        hashes: The hash of each id.
+        is_contested: Whether each id is among the `contested_ids`.
         wording: The hash of each text, for the posts that have a topic.
     """
     ids, nulls = posts["id"], pa.nulls(len(posts), pa.uint64())
-    local = pc.and_(pc.or_(_is_counter(ids), _seems_rounded(ids, hashes)).fill_null(False), may_be_local)
+    local = pc.and_(pc.or_(_is_short(ids), _seems_rounded(ids, is_contested)).fill_null(False), may_be_local)
     compared, channel = pc.and_not(local, is_cut), nulls
     if "channel" in posts.column_names:
         names = posts["channel"].dictionary_encode()
@@ -67,29 +87,23 @@ def identity_marks(
     return {"local": local, "channel": channel, "content": content}
 
 
-def _is_counter(ids: pa.Array) -> pa.Array:
+def _is_short(ids: pa.Array) -> pa.Array:
     if pc.ascii_is_decimal(ids).false_count:
-        return pc.match_substring_regex(ids, _COUNTER)
+        return pc.match_substring_regex(ids, _LOCAL)
     return pc.less_equal(pc.binary_length(ids), _MAX_LOCAL_DIGITS)  # the same, at a tenth of the cost
 
 
-def _seems_rounded(ids: pa.Array, hashes: pa.Array) -> pa.Array:
+def _seems_rounded(ids: pa.Array, is_contested: pa.Array) -> pa.Array:
     """Whether each id ends in zeros, or seems to have passed through a float.
 
     A float holds many true ids of Twitter too, since their low bits are often 0. So that counts only where it
-    is true of all the ids, or where an id comes twice.
+    is true of all the ids, or of one that is contested.
     """
     if all(_fits_float(post_id.as_py()) for post_id in ids.drop_null()):
         return ids.is_valid()
-    marked, rows = np.zeros(len(ids), bool), _repeated_rows(hashes)
-    marked[rows] = list(map(_fits_float, ids.take(rows).to_pylist()))
-    return pc.or_(pc.and_(pc.ascii_is_decimal(ids), pc.ends_with(ids, "000")), marked)
-
-
-def _repeated_rows(hashes: pa.Array) -> NDArray[np.intp]:
-    ordered = np.sort(hashes.drop_null().to_numpy())
-    twice = pa.array(ordered[1:][ordered[1:] == ordered[:-1]])
-    return np.flatnonzero(pc.is_in(hashes, twice)) if len(twice) else np.empty(0, np.intp)
+    fits = pa.array(map(_fits_float, ids.filter(is_contested).to_pylist()), pa.bool_())
+    ends_in_zeros = pc.and_(pc.ascii_is_decimal(ids), pc.ends_with(ids, "000"))
+    return pc.or_(ends_in_zeros, pc.replace_with_mask(is_contested, is_contested, fits))
 
 
 def _fits_float(post_id: str) -> bool:

@@ -45,7 +45,7 @@ def look_up(file: Location, reading: ReadOptions, hashes: Mapping[int, int]) -> 
                 found = read(whole_lines(source, Path(scratch)))  # a compressed file that is being written
     except (InputError, FileNotFoundError, PermissionError):
         return {}
-    texts = restore_texts(found["text"].combine_chunks())[0]
+    texts = restore_texts(found["text"].combine_chunks()).texts
     now = keyed_hashes(letters(texts), reading.hash_key)
     columns = (column.to_pylist() for column in (found["row"], now, texts, found["link"]))
     return {

@@ -16,7 +16,7 @@ from firstsight.storage.trends.dumps.api_answers import IS_EVENT, lost_periods
 from firstsight.storage.trends.dumps.authors import author_sql, other_language_sql
 from firstsight.storage.trends.dumps.layouts import PostColumns
 from firstsight.storage.trends.dumps.platforms import GLOBAL_ID, INLINE_TAGS, MORE_TAGS
-from firstsight.storage.trends.dumps.post_ids import id_sql, identity_marks, refuse_rounded_ids
+from firstsight.storage.trends.dumps.post_ids import contested_ids, id_sql, identity_marks, refuse_rounded_ids
 from firstsight.storage.trends.dumps.read_options import ReadOptions
 from firstsight.storage.trends.stored.hashing import keyed_hashes
 from firstsight.storage.trends.stored.parts import DumpSummary, save_batches, seconds_sql, sift_parsed
@@ -35,11 +35,19 @@ def write_posts(
     is_listed = bool(layout.topic or reading.watchlist)
     kind = "words" if reading.topics == "words" and not layout.topic else "posts" if is_listed else "hashtags"
 
-    def convert(numbered: tuple[int, pa.RecordBatch]) -> pa.RecordBatch:
-        return _convert(*numbered, layout, kind, reading.hash_key)
+    query, parsed = _posts_sql(table, layout, reading), table.scratch / "parsed"
 
-    batches = thread_map(convert, _read_posts(table, layout, reading), thread_count(table.db))
-    save_batches(batches, parsed := table.scratch / "parsed", ["topics.list.element"])
+    def parse(contested: pa.Array) -> None:
+        def convert(numbered: tuple[int, pa.RecordBatch]) -> pa.RecordBatch:
+            return _convert(*numbered, layout, kind, reading.hash_key, contested)
+
+        batches = thread_map(convert, _read_posts(table, layout, query), thread_count(table.db))
+        save_batches(batches, parsed, ["topics.list.element"])
+
+    # Only the whole file shows which ids are contested. Few files have any, and those are read again.
+    parse(pa.array([], pa.uint64()))
+    if layout.id and layout.id != GLOBAL_ID and len(contested := contested_ids(table, layout.id, parsed)):
+        parse(contested)
     if is_good := sift_parsed(table, parsed, layout.time, bad, []):
         copy_to(table.db, f"SELECT * EXCLUDE cell FROM parsed WHERE {is_good}", path)
     else:
@@ -55,10 +63,8 @@ def write_posts(
     )
 
 
-def _read_posts(
-    table: Table, layout: PostColumns, reading: ReadOptions
-) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Batches of posts, each with the number of its first row. ``listed`` are topics that SQL can give."""
+def _posts_sql(table: Table, layout: PostColumns, reading: ReadOptions) -> str:
+    """SQL for the posts as `_convert` takes them. ``listed`` are topics that SQL can give."""
     event = identifier(IS_EVENT) if IS_EVENT in table.types else "false"
     if reading.language:
         event = f"({event} OR {other_language_sql(table, reading.language)})"
@@ -73,26 +79,37 @@ def _read_posts(
     if layout.topic:
         columns.append(f"CASE WHEN NOT {event} THEN {cells_sql(table, layout.topic)} END AS cells")
     elif reading.watchlist:
-        watched = watched_sql(table.db, text, reading.watchlist, lambda texts: restore_texts(texts)[0])
+        watched = watched_sql(table.db, text, reading.watchlist, lambda texts: restore_texts(texts).texts)
         columns.append(f"{watched} AS listed")
     elif layout.tags:
         columns.append(f"CASE WHEN NOT {event} THEN {cells_sql(table, layout.tags)} END AS tags")
     tag_lists = [identifier(name) for name in (INLINE_TAGS, MORE_TAGS) if name in table.types]
     columns += [f"CASE WHEN NOT {event} THEN {tags} END AS {tags}" for tags in tag_lists]
     columns += [f"{table.text(layout.channel)} AS channel"] if layout.channel else []
+    return f"SELECT {', '.join(columns)} FROM rows"
+
+
+def _read_posts(table: Table, layout: PostColumns, query: str) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Batches of posts, each with the number of its first row."""
     length = max(map(len, table.sample(layout.text)), default=1) if layout.text else 1
     size, first = min(max(_BATCH_CHARACTERS // max(length, 1), 2048), 131_072), 0
-    for batch in table.batches(size, f"SELECT {', '.join(columns)} FROM rows"):
+    for batch in table.batches(size, query):
         refuse_rounded_ids(table, layout.id, batch["id"], first)
         yield first, batch
         first += len(batch)
 
 
-def _convert(first: int, posts: pa.RecordBatch, layout: PostColumns, kind: str, key: str) -> pa.RecordBatch:
-    texts, is_cut = restore_texts(posts["text"])
-    names = posts.column_names
-    given = [folded_tags(posts[name]) for name in (INLINE_TAGS, MORE_TAGS) if name in names]
-    if "tags" in names:  # the list of a text that was cut may end in part of a tag
+def _convert(
+    first: int, posts: pa.RecordBatch, layout: PostColumns, kind: str, key: str, contested: pa.Array
+) -> pa.RecordBatch:
+    texts, is_cut, is_cut_in_tag = restore_texts(posts["text"])
+    names, given = posts.column_names, []
+    # The list of a text that was cut may end in part of a tag. The text is searched in its place.
+    if INLINE_TAGS in names:
+        given.append(folded_tags(pc.if_else(is_cut_in_tag, None, posts[INLINE_TAGS])))
+    if MORE_TAGS in names:
+        given.append(folded_tags(posts[MORE_TAGS]))
+    if "tags" in names:
         given.append(folded_tags(topics_in_cells(pc.if_else(is_cut, None, posts["tags"]), "hashtags")))
     if layout.topic:
         topics = topics_in_cells(posts["cells"], layout.topic)
@@ -119,7 +136,7 @@ def _convert(first: int, posts: pa.RecordBatch, layout: PostColumns, kind: str, 
             "post": ids,
             "author": keyed_hashes(authors.dictionary, key).take(authors.indices),
             "text": wording,
-            **identity_marks(posts, ids, layout.id != GLOBAL_ID, wording, is_cut, key),
+            **identity_marks(posts, pc.is_in(ids, contested), layout.id != GLOBAL_ID, wording, is_cut, key),
             "has_topic": has_topic,
             "topics": topics,
         }

@@ -2,6 +2,7 @@
 
 import html
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,29 +20,35 @@ _LENGTH_LIMITS = pa.array([140, 280])  # Twitter's
 _QUOTES = {"'": "[\u2018\u2019]", '"': "[\u201c\u201d]"}
 _BYTES = r"""(?s)^b['"](.*)['"]$"""  # as Python prints an encoded text
 _HTML = r"</(p|a|span|div)>|<br ?/?>"
+# Mastodon puts a span between a # and its word, and ends the link before the ellipsis of a tag that was cut.
+_INSIDE_TAG = r"</?span[^>]*>|</a>(…|\.\.\.)"
 _ENTITY = r"&(?:amp;)*(#?\w+;)"
 _ESCAPES = r"(?:\\(?:u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}))+|(?:\\x[0-9a-f]{2})+"
 
 
-def restore_texts(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
+class RestoredTexts(NamedTuple):
+    """Texts, which of them were cut short, and which were cut inside a word that starts with a #."""
+
+    texts: pa.Array
+    is_cut: pa.Array
+    is_cut_in_tag: pa.Array
+
+
+def restore_texts(texts: pa.Array) -> RestoredTexts:
     """Undo HTML, entities, written escapes and curly quotes, and drop a hashtag that was cut short.
 
-    Returns:
-        The texts, and which of them were cut short.
-
-    >>> restore_texts(pa.array([r"B&amp;B\\n#rain #fes\\u2026"]))[0].to_pylist()
+    >>> restore_texts(pa.array([r"B&amp;B\\n#rain #fes\\u2026"])).texts.to_pylist()
     ['B&B #rain …']
     """
     texts = texts.cast(pa.large_string()).fill_null("")
     # Few posts need any of this. Curly quotes and the ellipsis all start with the byte E2 in UTF-8.
     suspect = may_contain(texts, b"&", b"<", b"\\", b"\xe2", b"...")
-    is_cut = pa.array(np.zeros(len(texts), bool))
+    none = pa.array(np.zeros(len(texts), bool))
     if not suspect.any():
-        return texts, is_cut
+        return RestoredTexts(texts, none, none)
     some = pc.replace_substring_regex(texts.filter(suspect), r"\\[nrt]", " ")
     if (is_html := pc.match_substring_regex(some, _HTML)).true_count:
-        # Mastodon puts a span between a # and its word.
-        joined = pc.replace_substring_regex(some.filter(is_html), "</?span[^>]*>", "")
+        joined = pc.replace_substring_regex(some.filter(is_html), _INSIDE_TAG, r"\1")
         some = pc.replace_with_mask(some, is_html, pc.replace_substring_regex(joined, "<[^<>]*>", " "))
     some = pc.replace_substring(some, "&amp; ", "& ")
     if (escaped := pc.match_substring_regex(some, f"{_ENTITY}|\\\\")).true_count:
@@ -54,8 +61,10 @@ def restore_texts(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
     some = pc.if_else(dotted, pc.utf8_replace_slice(some, -3, 1 << 30, "…"), some)
     some = pc.replace_substring_regex(some, _DOTS_BEFORE_LINK, r"\1…\2")
     cut = pc.match_substring_regex(some, _CUT)
-    some = pc.replace_with_mask(some, cut, pc.replace_substring_regex(some.filter(cut), _TAG + _CUT, "…"))
-    return pc.replace_with_mask(texts, suspect, some), pc.replace_with_mask(is_cut, suspect, cut)
+    is_cut, short = pc.replace_with_mask(none, suspect, cut), some.filter(cut)
+    in_tag = pc.replace_with_mask(none, is_cut, pc.match_substring_regex(short, rf"{_TAG}\S*{_CUT}"))
+    some = pc.replace_with_mask(some, cut, pc.replace_substring_regex(short, _TAG + _CUT, "…"))
+    return RestoredTexts(pc.replace_with_mask(texts, suspect, some), is_cut, in_tag)
 
 
 def _unescape(text: str) -> str:
@@ -70,4 +79,9 @@ def _decode(escapes: re.Match[str]) -> str:
     units = escapes[0].encode().decode("unicode_escape")
     if escapes[0][1] == "x":
         return units.encode("latin-1").decode(errors="replace")
-    return units.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return pair_surrogates(units)
+
+
+def pair_surrogates(text: str) -> str:
+    """Join the halves of UTF-16 pairs, which escapes give apart. A lone half becomes U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

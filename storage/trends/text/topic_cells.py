@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import threading
 import warnings
 from contextlib import suppress
 from typing import Any
@@ -15,11 +16,13 @@ from firstsight.storage.tables.table import Table
 from firstsight.storage.tables.text import tidy_name
 from firstsight.storage.trends.column_names import TAG_LIST_NAMES
 from firstsight.storage.trends.text.hashtags import list_starts, merge_lists
+from firstsight.storage.trends.text.post_texts import pair_surrogates
 
 _NAME_KEYS = ("tag", "text", "name", "hashtag", "topic", "label", "title", "value")
 _BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|(?:c|list|set|character)\((.*)\)|\((['\"].*)\)", re.DOTALL)
-_ITEM = re.compile(r"""\s*(?:u?(['"])((?:\\.|(?!\1).)*)\1|([^,]+))\s*,?""", re.DOTALL)
+_ITEM = re.compile(r"""\s*(?:u?(['"])((?:\\.|(?!\1)[^\\])*+)\1|([^,]+))\s*,?""", re.DOTALL)
 _NOTHING = ("NA", "NaN", "nan", "None", "null", "NULL")
+_WARNINGS = threading.Lock()  # the filters are global: two threads could leave all warnings ignored for good
 
 
 def cells_sql(table: Table, column: str) -> str:
@@ -52,9 +55,8 @@ def _split(cell: str, separators: str | None) -> list[str]:
     cell = cell.strip()
     if found := _BRACKETED.fullmatch(cell):
         if ":" in cell:  # objects, in JSON or as Python prints them
-            for parse in (json.loads, ast.literal_eval):
-                with suppress(ValueError, SyntaxError, TypeError, RecursionError), warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
+            for parse in (json.loads, _python_literal):
+                with suppress(ValueError, SyntaxError, TypeError, RecursionError):
                     return _names(parse(cell))
         inside = "" if cell == "character(0)" else found[found.lastindex or 0]
         return [
@@ -69,9 +71,14 @@ def _split(cell: str, separators: str | None) -> list[str]:
     return [cell]
 
 
+def _python_literal(text: str) -> Any:
+    with _WARNINGS, warnings.catch_warnings(action="ignore"):  # of escapes that Python does not know
+        return ast.literal_eval(text)
+
+
 def _unquote(text: str) -> str:
     with suppress(ValueError):
-        return str(json.loads('"' + text.replace("\\'", "'") + '"')) if "\\" in text else text
+        return pair_surrogates(json.loads('"' + text.replace("\\'", "'") + '"')) if "\\" in text else text
     return text
 
 
@@ -81,4 +88,4 @@ def _names(value: Any) -> list[str]:
         return _names(value[key]) if key else []
     if isinstance(value, list | tuple | set):
         return [name for item in value for name in _names(item)]
-    return [] if value is None else [str(value)]
+    return [] if value is None else [pair_surrogates(str(value))]

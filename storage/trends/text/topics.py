@@ -52,7 +52,8 @@ def watched_sql(
     by_start: dict[str, list[tuple[list[str], str]]] = {}
     query = f"SELECT {_tokens('restored(phrase)')}, phrase FROM (SELECT unnest(?) AS phrase)"
     for tokens, phrase in db.execute(query, [list(watchlist)]).fetchall():
-        by_start.setdefault(tokens[0], []).append((tokens, phrase))
+        if tokens:  # markup such as <br> is taken out of every text, and so is never found
+            by_start.setdefault(tokens[0], []).append((tokens, phrase))
 
     def found(tokens: list[str]) -> list[str]:
         starts = ((at, entry) for at, token in enumerate(tokens) for entry in by_start.get(token, ()))

@@ -65,6 +65,8 @@ def test_ids_that_are_rounded_far_down_are_refused_and_the_advice_works(tmp_path
         ("1767900000000000300", 2),
         ("msg1", 2),
         ("-1", 2),
+        ("N/A", 2),
+        ("undefined", 2),
         ("1767900000000000257", 1),
     ],
 )
@@ -77,3 +79,24 @@ def test_a_true_id_that_a_float_could_hold_merges_across_exports(tmp_path):
     rows = "id,time,text,user\n1767900000000000256,{0},#a,{1}\n1767900000000000257,{0},#a,{1}\n"
     files = [save(tmp_path / f"{user}.csv", rows.format(at(0), user)) for user in ("ann", "4711")]
     assert ingest(files)["total"].values.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("post_id", "first", "last", "posts"),
+    [
+        ("1767900000000000256", "red #a,", "blue #a,", 2),
+        ("1767900000000000256", "red,", "blue,", 2),
+        ("1767900000000000256", "#a,ann", "#a,bob", 2),
+        ("1767900000000000256", "#a,ann", "#a,ann", 1),
+        ("17679000000000100", "red #a,", "blue #a,", 2),
+        ("1767900000000000257", "red #a,", "blue #a,", 1),
+    ],
+)
+def test_a_rounded_id_among_exact_ones_is_doubted_however_far_apart_it_comes(
+    tmp_path, post_id, first, last, posts
+):
+    # So long a text makes the batches as short as they can be, 2,048 rows.
+    exact = [(10**18 + 1024 * n + 1, f"{'so ' * 6000 * (n == 0)}#b,") for n in range(2100)]
+    rows = "".join(f"{n},{at(0)},{rest}\n" for n, rest in [(post_id, first), *exact, (post_id, last)])
+    counts = ingest(save(tmp_path / "x.csv", "id,time,text,user\n" + rows))
+    assert counts["total"].values.tolist() == [2100 + posts]

@@ -53,7 +53,7 @@ def test_hashtags_are_folded_and_count_once_a_post(tmp_path):
 
 
 def test_a_watchlist_counts_whole_words_and_phrases(tmp_path):
-    words = save(tmp_path / "words.txt", "\ufeffNew  York\r\nyork\n\nC++\n東京\nकम\nO'Neil\nunseen\n")
+    words = save(tmp_path / "words.txt", "\ufeffNew  York\r\nyork\n\nC++\n東京\nकम\nO'Neil\nunseen\n<br>\n")
     expected = {
         "NEW\nYORK, new york": {"new york", "york"},
         "#York but not yorkshire": {"york"},
@@ -99,6 +99,19 @@ def test_a_list_in_a_cell_is_read_however_it_is_written(tmp_path, cell):
         assert series(ingest(tmp_path / name, topic_column="tags")) == {"owl": [1], "it's": [1]}
 
 
+@pytest.mark.parametrize(
+    ("cell", "topics"),
+    [
+        (r"['owl\ud83d']", ["owl\ufffd"]),
+        (r"[{'tag': 'owl\ud83e\udd89'}, {'tag': '\ud83d'}]", ["owl\U0001f989", "\ufffd"]),
+        ("['" + r"\u0627" * 60 + "]", ["'" + r"\u0627" * 60]),
+    ],
+)
+def test_a_list_in_a_cell_may_have_been_cut_short(tmp_path, cell, topics):
+    file = save(tmp_path / "x.csv", f'time,tags\n{at(0)},"{cell}"\n')
+    assert sorted(series(ingest(file, topic_column="tags"))) == topics
+
+
 def test_a_retweet_in_a_table_has_the_text_of_its_original(tmp_path):
     text = f"created_at,text,retweet_text\n{at(0)},RT @a: #own #lo…,#own #long\n{at(0)},#own,NA\n"
     assert series(ingest(save(tmp_path / "posts.csv", text), min_count=1)) == {"own": [2], "long": [1]}
@@ -123,6 +136,37 @@ def test_a_platform_s_own_tags_are_used(tmp_path):
     posts.append(_JET | {"commit": {"collection": "other.app", "record": {"tags": "a", "facets": 1}}})
     expected = {"sci-fi": [1], "books": [2], "plain": [1]}
     assert series(ingest(save_json(tmp_path / "x.jsonl", posts), min_count=1)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "listed", "topics"),
+    [
+        ("#rain #WorldCu\u2026", ["rain", "WorldCu"], ["rain"]),
+        ("#rain #WorldCu... https://example.org/1", ["rain", "WorldCu"], ["rain"]),
+        ("#rain and #rain\u2026", ["rain"], ["rain"]),
+        ("#Sci-Fi is so\u2026", ["Sci-Fi"], ["sci-fi"]),
+    ],
+)
+def test_a_tag_that_was_cut_short_does_not_count_though_the_platform_lists_it(tmp_path, text, listed, topics):
+    record = {"text": text, "facets": [{"features": [{"tag": tag}]} for tag in listed]}
+    html = re.sub(r"#([\w-]+)", r'<a href="https://example.org/tags/\1">#<span>\1</span></a>', text)
+    toot = {"created_at": str(at(0)), "account": {}, "content": f"<p>{html}</p>"}
+    for post in (
+        _JET | {"commit": _POST | {"record": record}},
+        toot | {"tags": [{"name": n} for n in listed]},
+    ):
+        assert list(series(ingest(save_json(tmp_path / "x.jsonl", [post]), min_count=1))) == topics
+
+
+def test_the_tags_of_a_retweet_s_cut_text_go_with_it(tmp_path):
+    rows = [
+        "RT @a: #own #lo\u2026,#own #long,#own #lo",
+        "RT @a: so,so,#listed",
+        "well... so,NA,#listed",
+    ]
+    text = "created_at,text,retweet_text,hashtags\n" + "".join(f"{at(0)},{row}\n" for row in rows)
+    expected = {"own": [1], "long": [1], "listed": [2]}
+    assert series(ingest(save(tmp_path / "posts.csv", text), min_count=1)) == expected
 
 
 def test_a_hashtag_needs_min_count_posts_and_every_post_is_in_the_total(tmp_path):

@@ -232,3 +232,26 @@ def test_a_flag_is_no_topic_but_a_quiet_topic_is_one(tmp_path, flag, cells):
     rows = "".join(f"{at(60 * n)},{n % 2},{2 * (n == 59)},{cells[n == 59]}\n" for n in range(60))
     counts = ingest(save(tmp_path / "x.csv", f"date,island,is_it_over,{flag}\n{rows}"))
     assert sorted(series(counts)) == ["is_it_over", "island"]
+
+
+@pytest.mark.parametrize("none", [0, {}, False, None])
+def test_an_empty_page_that_reports_no_error_loses_no_time(tmp_path, none):
+    pages = [{"error": none, "items": rows} for rows in ([post(0)], [], [post(60), post(180)])]
+    assert ingest(save_json(tmp_path / "x.jsonl", pages), bin="15m", min_count=1)["covered"].values.all()
+
+
+def test_an_error_among_counts_shifts_neither_the_repeated_hour_nor_the_bad_cell(tmp_path):
+    clock = ["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"]
+    rows = [{"time": f"2024-10-27 {time}", "topic": "owl", "count": n} for n, time in enumerate(clock, 1)]
+    rows.insert(1, {"error": "Too many requests"})
+    counts = ingest(file := save_json(tmp_path / "x.jsonl", rows), timezone="Europe/Berlin", bin="30m")
+    assert series(counts) == {"owl": [1, 2, 3, 4, 5, 6]}
+    rows[-1]["count"] = -7
+    with pytest.raises(InputError, match='line 7: "-7" in "count" is negative'):
+        ingest(save_json(file, rows))
+
+
+def test_a_row_that_is_set_aside_is_no_formula_to_a_spreadsheet(tmp_path):
+    file = save(tmp_path / "x.csv", f"text,time\n=1+1,never\n#owl,{at(0)}\n")
+    ingest(file, tmp_path / "out", set_aside=tmp_path / "bad.csv", min_count=1)
+    assert pd.read_csv(tmp_path / "bad.csv")["row"].tolist() == ["'=1+1,never"]
