@@ -57,6 +57,8 @@ class LatentSources:
         """`count` (m) sources of alternate labels: white noise of this `amplitude`, smoothed."""
         from scipy.ndimage import gaussian_filter1d
 
+        if not smoothing > 0:
+            raise InputError(f"smoothing is {smoothing}: give a positive number of steps")
         margin = math.ceil(4 * smoothing)  # the filter's reach, so that the ends are like the middle
         white = np.random.default_rng(seed).normal(0, amplitude, (count, steps + max_shift + 2 * margin))
         sources = gaussian_filter1d(white, smoothing)[:, margin:-margin]

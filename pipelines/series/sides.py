@@ -14,6 +14,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from firstsight.kernels.checks import as_floats
 from firstsight.pipelines.runtime.blocks import deliver, write
 from firstsight.pipelines.runtime.cluster import check_visible, run_tasks, use_cluster
 from firstsight.pipelines.runtime.intake import distinct_files
@@ -75,7 +76,7 @@ def as_series_set(given: Any, name: str, hints: LabelHints, folder: Location | N
         inputs: list[SeriesSet] = list(run_tasks([(read, ())], f"Reading {name}"))
         return inputs[0]
     labelled = isinstance(given, xr.DataArray)
-    values = given.data if labelled else given if hasattr(given, "dask") else np.asarray(given)
+    values = _as_numbers(given.data if labelled else given, name)
     if values.ndim not in (2, 3) or not len(values):
         raise InputError(f"{name} must have the shape (n, time) or (n, channel, time), not {values.shape}")
     rows = _part_rows(values.shape)
@@ -107,6 +108,19 @@ def deliver_with_parts(
 
 def part_values(part: Any) -> Any:
     return np.load(io.BytesIO(part.fs.cat_file(part.url))) if isinstance(part, Location) else part
+
+
+def _as_numbers(given: Any, name: str) -> Any:
+    """A Dask array as it is, and anything else as NumPy's numbers, with NaN for a masked value."""
+    if hasattr(given, "dask"):
+        return given
+    try:
+        values = np.asanyarray(given)
+    except ValueError:
+        raise InputError(f"{name} have unequal lengths: pad the short ones with NaN") from None
+    if values.dtype.kind not in "fiub":
+        raise InputError(f"{name} must be real numbers, not {values.dtype}")
+    return as_floats(values, name) if np.ma.isMaskedArray(values) else np.asarray(values)
 
 
 def _part_rows(shape: tuple[int, ...]) -> int:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from firstsight.kernels.distances.shifted import shifted_distances
-from firstsight.pipelines.series.lengths import Array, by_length
+from firstsight.pipelines.series.lengths import MAX_VALUE, Array, by_length
 from firstsight.pipelines.series.settings import VoterSettings
 from firstsight.pipelines.series.view_vote import MAX_VOTERS, ViewVote
 from firstsight.pipelines.series.views import MIN_STEPS
@@ -20,7 +20,6 @@ _RELATIVE_GAMMAS = 2.0 ** np.arange(-1, 8)  # γ times the median distance to a 
 _HELD_OUT = (100, 1000)  # the fewest and the most series that are left out in turn
 _MAX_DISTANCES = 1 << 24  # between those two, as many are left out as give this many distances
 _STACKING_PENALTY = 5  # chosen by cross-validation on the UCR training sets and on simulated noisy series
-_MAX_VALUE = 1e150  # its square, summed over a series, still fits float64
 
 
 def fit_voter(series: Array, classes: Array, settings: VoterSettings) -> SeriesVoter:
@@ -31,8 +30,6 @@ def fit_voter(series: Array, classes: Array, settings: VoterSettings) -> SeriesV
             f"theta {settings.theta:g} weighs one of two classes against the other, "
             f"and there are {training.classes[-1] + 1}: leave it out"
         )
-    if (largest := float(np.nanmax(np.abs(series)))) > _MAX_VALUE:
-        raise InputError(f"the training series reach {largest:g}, too much to square: scale them down")
     shift = None if settings.max_shift == "auto" else settings.max_shift
     gamma = None if settings.gamma == "auto" else settings.gamma
     if settings.rule == "nearest":
@@ -112,4 +109,4 @@ def _median_nearest(distances: Array) -> float:
     if not nearest.all():
         nearest = distances.min(axis=1, where=distances > 0, initial=np.inf)
     nearest = np.sort(nearest[nearest < np.inf])
-    return max(float(nearest[len(nearest) // 2]), 1 / _MAX_VALUE**2) if len(nearest) else 1.0
+    return max(float(nearest[len(nearest) // 2]), 1 / MAX_VALUE**2) if len(nearest) else 1.0

@@ -124,6 +124,7 @@ def test_dask_and_xarray_come_back_in_kind():
         ({"theta": 2}, TEST, "there are 3"),
         ({}, TEST[:, 0], "1 channels and the training series 2"),
         ({}, np.where(np.arange(12) == 4, np.nan, TEST), "series 0 has NaN or an empty cell at step 5"),
+        ({}, np.where(np.arange(12) == 4, -1e200, TEST), "series 0 reaches 1e.200 at step 5"),
     ],
 )
 def test_mistakes_are_named(options, test, message):

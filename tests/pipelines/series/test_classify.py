@@ -127,3 +127,17 @@ def test_bad_training_files_give_one_message_and_no_store(name, text, message, t
     assert result.code == 1
     assert message in result.err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_masked_value_is_unknown():
+    references = np.ma.masked_equal([[1, 2, -999], [5, 5, 5]], -999)
+    matrix = firstsight.series.distances([[2, 0]], references)["distance"]
+    assert matrix.values.tolist() == [[5, 34]]
+
+
+@pytest.mark.parametrize(
+    ("train", "message"), [([["a", "b"]] * 2, "must be real numbers"), ([[1, 2], [3]], "unequal lengths")]
+)
+def test_an_array_that_is_no_matrix_of_numbers_is_refused(train, message):
+    with pytest.raises(firstsight.InputError, match=f"training series .*{message}"):
+        firstsight.series.classify(train, TEST[:, :2], labels=[0, 1])

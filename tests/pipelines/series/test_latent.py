@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from firstsight import ShiftVotingClassifier, series
+from firstsight import InputError, ShiftVotingClassifier, series
 
 MODEL = series.LatentSources.random(6, steps=30, max_shift=4, noise=2.0, smoothing=2, amplitude=4)
 
@@ -64,3 +64,8 @@ def test_the_implied_size_and_length_keep_the_error_within_the_bound():
     voter = ShiftVotingClassifier(2, 1 / 8, window=steps).fit(values, labels)
     assert 1 - voter.score(test["value"].values, test["label"].values) <= bound <= 0.1
     assert series.observation_length(values, labels, 0.1, max_shift=2, noise=100) is None
+
+
+def test_sources_need_some_smoothing():
+    with pytest.raises(InputError, match="smoothing is 0"):
+        series.LatentSources.random(smoothing=0)
