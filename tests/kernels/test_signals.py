@@ -181,6 +181,27 @@ def test_burst_starts_give_the_alerts_at_every_threshold(scores, persistence, co
     assert alerts_under(np.sort(low), levels).tolist() == [((low < x) & (x <= high)).sum() for x in levels]
 
 
+@pytest.mark.parametrize("day", [1, 12, 90])
+def test_healthy_buckets_are_those_of_a_plain_list_of_totals(day):
+    rng = np.random.default_rng(day)
+    levels = np.repeat(rng.choice([0, 5, 300, 300, 300, 2000], 40), rng.choice([3, 30, 300], 40))
+    total, covered = rng.poisson(levels).astype(float), rng.random(len(levels)) > 0.05
+    expected, history, trickle = [], [], 0
+    for step in np.flatnonzero(covered):
+        bar, yesterday = max(3 * total[step], 20), step - day
+        is_night = (
+            day > 1 and yesterday >= 0 and covered[yesterday] and total[step] and 0 < total[yesterday] <= bar
+        )
+        if len(history) >= 8 and not is_night and np.mean(np.array(history[-256:]) > bar) > 0.9:
+            trickle += total[step] > 0
+            if trickle <= max(day, 16):
+                continue
+            history = []
+        expected, history, trickle = [*expected, step], [*history, total[step]], 0
+    assert len(expected) < covered.sum()
+    assert np.flatnonzero(healthy_buckets(total, covered, day)).tolist() == expected
+
+
 def test_a_collapse_of_a_busy_total_is_an_outage_until_it_becomes_the_new_level():
     total, covered = np.full(400, 300.0), np.ones(400, bool)
     total[50:55], total[100:200], total[300:], covered[20] = 30, 0, 25, False
