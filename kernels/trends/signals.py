@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from firstsight.kernels.jit import inlined, kernel
+from firstsight.kernels.trends.ranks import load_topic, rank, rank_table
 
 SPAN_SIGNALS = ("volume", "ratio", "z", "lift", "rise", "record", "daily", "sustained")
-"""The rows that `describe` returns."""
+"""The rows that `describe` fills."""
+
+_RECORD = SPAN_SIGNALS.index("record")
 
 # The expected range of a count, as a factor either way. These are judgements, checked on generated cycles.
 _LEVEL_SLACK = 1.25  # round the topic's mean over its baseline
@@ -48,64 +51,83 @@ def _between(sums: Any, start: int, stop: int) -> Any:
 
 
 @inlined
-def _seek(index: Any, cursors: Any, slot: int, key: int) -> Any:
-    """The number of cells up to `key`, by a galloping search from where this cursor last stopped."""
-    at, jump = cursors[slot], 1
+def _posts(table: Any, sums: Any, step: int, width: int) -> Any:
+    """The sum of the `width` buckets that end at `step`, of the topic in a rank table."""
+    return _between(sums, rank(table, step - width), rank(table, step))
+
+
+@inlined
+def _known(seen: Any, step: int, width: int) -> Any:
+    """How many of the `width` buckets that end at `step` are known."""
+    return seen[np.uintp(max(step + 1, 0))] - seen[np.uintp(max(step + 1 - width, 0))]
+
+
+@inlined
+def _seek(index: Any, at: int, key: int) -> Any:
+    """The number of cells up to `key`, by a galloping search from cell `at`."""
+    jump = 1
     while at + jump <= len(index) and index[at + jump - 1] <= key:
         at, jump = at + jump, 2 * jump
     while jump > 1:
         jump //= 2
         if at + jump <= len(index) and index[at + jump - 1] <= key:
             at += jump
-    cursors[slot] = at
     return at
-
-
-@inlined
-def _posts(index: Any, sums: Any, cursors: Any, slot: int, key: int, width: int) -> Any:
-    """The sum of the `width` buckets that end at `key`. It moves two cursors, from `slot` on."""
-    return _between(sums, _seek(index, cursors, slot, key - width), _seek(index, cursors, slot + 1, key))
-
-
-@inlined
-def _known(seen: Any, step: int, width: int) -> Any:
-    """How many of the `width` buckets that end at `step` are known."""
-    return seen[max(step + 1, 0)] - seen[max(step + 1 - width, 0)]
 
 
 @kernel
 def trailing_sums(index: Any, sums: Any, keys: Any, width: int) -> Any:
     """The sum of the `width` buckets that end at each of some rising flat indices, from `running_sums`."""
-    cursors, found = np.zeros(2, np.int64), np.empty(len(keys))
-    for at in range(len(keys)):
-        found[at] = _posts(index, sums, cursors, 0, keys[at], width)
+    found, start, stop = np.empty(len(keys)), 0, 0
+    for at, key in enumerate(keys):
+        start, stop = _seek(index, start, key - width), _seek(index, stop, key)
+        found[at] = _between(sums, start, stop)
     return found
 
 
 @inlined
-def _log_likelihood_ratio(found: float, buckets: int, other: float, other_buckets: int, slack: float) -> Any:
-    """The evidence that two Poisson rates differ by more than a factor of `slack`: a binomial test."""
+def _starts_topic(keys: Any, steps: Any, at: int) -> Any:
+    return at == 0 or keys[at] - steps[at] != keys[at - 1] - steps[at - 1]
+
+
+@inlined
+def _evidence(
+    least: float, found: float, buckets: int, other: float, other_buckets: int, slack: float
+) -> Any:
+    """The log likelihood ratio that two Poisson rates differ by more than a factor of `slack`, or `least`.
+
+    It is a binomial test. Pearson's chi-squared is never under it, and mostly spares taking the logarithms.
+    """
     if not (buckets and other_buckets):
-        return 0.0
+        return least
     other += _STRAY_POSTS * other_buckets / buckets
-    share = found / (found + other)
+    total = found + other
+    share = found / total
     low, high = buckets / (buckets + slack * other_buckets), buckets / (buckets + other_buckets / slack)
-    if low <= share <= high:
-        return 0.0
     null = min(max(share, low), high)
-    rest = other * np.log(other / (found + other) / (1 - null))
-    return rest + found * np.log(share / null) if found else rest
+    if total * (share - null) ** 2 <= least * null * (1 - null):
+        return least
+    rest = other * np.log(other / total / (1 - null))
+    return max(least, rest + found * np.log(share / null) if found else rest)
 
 
 @kernel
 def surprise(
-    index: Any, values: Any, seen: Any, keys: Any, steps: Any, spans: Any, baseline: int, periods: Any
+    index: Any,
+    values: Any,
+    seen: Any,
+    keys: Any,
+    steps: Any,
+    spans: Any,
+    baseline: int,
+    periods: Any,
+    limits: Any,
 ) -> Any:
     """The evidence, as a log likelihood ratio, that each window is not doing what was expected of it.
 
     A topic is expected to keep to its mean over the `baseline`, or to repeat what it did one of the `periods`
     earlier. The evidence against each of these is the largest over the `spans`, and the least of them counts.
-    Where yesterday had an outage, the day before stands in for it.
+    Where yesterday had an outage, the day before stands in for it. No window gets more than its limit.
 
     Returns:
         (2, window). The second row also allows for cycles that have not been seen yet: while a period
@@ -113,71 +135,91 @@ def surprise(
         a Monday does from a Sunday.
     """
     sums, evidence = running_sums(values), np.zeros((2, len(keys)), np.float32)
-    cursors = np.zeros((len(spans), 8 + 2 * len(periods)), np.int64)
+    table, cell, longest = rank_table(len(seen) - 1), 0, spans[-1]
     found, usual = np.empty(len(spans)), np.empty(len(spans))
+    buckets, before = np.empty(len(spans), np.int64), np.empty(len(spans), np.int64)
     for at in range(len(keys)):
-        key, step, level = keys[at], steps[at], 0.0
+        step, limit, level = steps[at], np.float64(limits[at]), 0.0
+        if _starts_topic(keys, steps, at):
+            cell = load_topic(table, index, len(seen) - 1, keys[at] - step, cell)
         for row, span in enumerate(spans):
-            found[row] = _posts(index, sums, cursors[row], 0, key, span)
-            usual[row] = _posts(index, sums, cursors[row], 2, key - span, baseline)
-            buckets, before = _known(seen, step, span), _known(seen, step - span, baseline)
-            weight = _RISE_WEIGHT if found[row] * before > usual[row] * buckets else 1.0
-            level = max(
-                level, weight * _log_likelihood_ratio(found[row], buckets, usual[row], before, _LEVEL_SLACK)
+            found[row], buckets[row] = _posts(table, sums, step, span), _known(seen, step, span)
+            usual[row], before[row] = (
+                _posts(table, sums, step - span, baseline),
+                _known(seen, step - span, baseline),
             )
-        if not level:
+            if level < limit:
+                weight = _RISE_WEIGHT if found[row] * before[row] > usual[row] * buckets[row] else 1.0
+                least = level / weight
+                own = _evidence(least, found[row], buckets[row], usual[row], before[row], _LEVEL_SLACK)
+                level = weight * own if own > least else level
+        plain = cautious = min(level, limit)
+        if not plain:
             continue
 
         unseen = 0  # the shortest period that is not wholly known
-        for period in periods[::-1]:
-            unseen = period if _known(seen, step - period, spans[-1]) < spans[-1] else unseen
-        is_first_week = len(periods) == 2 and _known(seen, step - periods[1], spans[-1]) < spans[-1]
-        plain = cautious = level
+        for season in range(len(periods) - 1, -1, -1):
+            unseen = periods[season] if _known(seen, step - periods[season], longest) < longest else unseen
+        is_first_week = len(periods) == 2 and _known(seen, step - periods[1], longest) < longest
         for season, period in enumerate(periods):
             is_day = season + 1 < len(periods)
-            if is_day and _known(seen, step - 2 * period, spans[-1]) > _known(seen, step - period, spans[-1]):
-                period, season = 2 * period, len(periods)  # with cursors of its own, as they only go forward
-            differs = differs_more = stood_out = latest = 0.0
+            if is_day and _known(seen, step - 2 * period, longest) > _known(seen, step - period, longest):
+                period *= 2
+            if not _known(seen, step - period, longest):
+                continue
+            # A period that stood out by less than this leaves more doubt than there is evidence.
+            stood_out = too_little = 0.0 if is_first_week else max(_MIN_CYCLE_EVIDENCE - plain, 0.0)
             for row, span in enumerate(spans):
-                then = _posts(index, sums, cursors[row], 6 + 2 * season, key - period, span)
-                buckets, earlier = _known(seen, step, span), _known(seen, step - period, span)
-                before, latest = _known(seen, step - span, baseline), latest if row else then / span
-                stood_out = max(stood_out, _log_likelihood_ratio(then, earlier, usual[row], before, 1.0))
-                differs = max(
-                    differs, _log_likelihood_ratio(found[row], buckets, then, earlier, _CYCLE_SLACK)
-                )
+                then, earlier = _posts(table, sums, step - period, span), _known(seen, step - period, span)
+                stood_out = _evidence(stood_out, then, earlier, usual[row], before[row], 1.0)
+            if stood_out == too_little > 0:
+                continue
+            differs = differs_more = 0.0
+            for row, span in enumerate(spans):
+                then, earlier = _posts(table, sums, step - period, span), _known(seen, step - period, span)
+                differs = _evidence(differs, found[row], buckets[row], then, earlier, _CYCLE_SLACK)
                 if is_first_week:
-                    differs_more = max(
-                        differs_more,
-                        _log_likelihood_ratio(found[row], buckets, then, earlier, _WEEKDAY_SLACK),
+                    differs_more = _evidence(
+                        differs_more, found[row], buckets[row], then, earlier, _WEEKDAY_SLACK
                     )
-            if _known(seen, step - period, spans[-1]):
-                doubt = max(_MIN_CYCLE_EVIDENCE - stood_out, 0.0)
-                plain = min(plain, differs + doubt)
-                if is_first_week:
-                    differs, doubt = differs_more, doubt * max(1 - latest / _BUSY_POSTS, 0.0)
-                cautious = min(cautious, differs + doubt)
+            doubt = max(_MIN_CYCLE_EVIDENCE - stood_out, 0.0)
+            plain = min(plain, differs + doubt)
+            if is_first_week:
+                latest = _posts(table, sums, step - period, spans[0]) / spans[0]
+                differs, doubt = differs_more, doubt * max(1 - latest / _BUSY_POSTS, 0.0)
+            cautious = min(cautious, differs + doubt)
 
         if unseen:
             drift = 0.0
             for row, span in enumerate(spans):
                 width = max(span, _MIN_DRIFT_BUCKETS)
-                then = _posts(index, sums, cursors[row], 4, key - span, width)
-                buckets, before = _known(seen, step, span), _known(seen, step - span, width)
+                then, earlier = _posts(table, sums, step - span, width), _known(seen, step - span, width)
                 growth = (
-                    np.exp(_CYCLE_GROWTH / unseen * (span + before) / 2) if then >= _MIN_DRIFT_POSTS else 1
+                    np.exp(_CYCLE_GROWTH / unseen * (span + earlier) / 2) if then >= _MIN_DRIFT_POSTS else 1
                 )
                 slack = min(_LEVEL_SLACK * growth, _MAX_DRIFT)
-                drift = max(drift, _log_likelihood_ratio(found[row], buckets, then, before, slack))
+                drift = _evidence(drift, found[row], buckets[row], then, earlier, slack)
             cautious = min(cautious, drift)
         evidence[0, at], evidence[1, at] = plain, cautious
     return evidence
 
 
 def describe(
-    index: Any, values: Any, seen: Any, keys: Any, steps: Any, spans: Any, baseline: int, day: int
-) -> Any:
-    """The SPAN_SIGNALS of each window over each span, as (signal, span, window) float32.
+    index: Any,
+    values: Any,
+    seen: Any,
+    keys: Any,
+    steps: Any,
+    spans: Any,
+    baseline: int,
+    *,
+    day: int,
+    wanted: Any,
+    signals: Any,
+) -> None:
+    """Put the SPAN_SIGNALS of each window over each span in `signals`, which is (signal, span, window).
+
+    Those that are not `wanted`, by a (signal, span) mask, are left with any value.
 
     Let n be the posts in the span's known buckets, and m their mean. Let b and d be the mean and deviation
     of the `baseline` buckets before them, and e the posts that b leads one to expect in the span.
@@ -191,54 +233,78 @@ def describe(
 
     With no known bucket in the baseline, all but volume and sustained are 0.
     """
-    signals = _before_logarithms(index, values, np.log1p(values), seen, keys, steps, spans, baseline, day)
+    sums, logs = running_sums(values), running_sums(np.log1p(values))
+    _before_logarithms(
+        index, sums, running_sums(values * values), logs, seen, keys, steps, spans, baseline, day, signals
+    )
+    for column in np.flatnonzero(wanted[_RECORD]):
+        _over_record(index, sums, seen, keys, steps, spans[column], baseline, signals[_RECORD, column])
     # NumPy takes the logarithms, since it has vector code for them.
-    for row, name in enumerate(SPAN_SIGNALS[:-1]):
-        (np.arcsinh if name == "z" else np.log)(signals[row], out=signals[row])
-    return signals
+    for row, column in zip(*np.nonzero(wanted[:-1]), strict=True):
+        (np.arcsinh if SPAN_SIGNALS[row] == "z" else np.log)(signals[row, column], out=signals[row, column])
 
 
 @kernel
 def _before_logarithms(
-    index: Any, values: Any, logs: Any, seen: Any, keys: Any, steps: Any, spans: Any, baseline: int, day: int
-) -> Any:
-    signals = np.ones((len(SPAN_SIGNALS), len(spans), len(keys)), np.float32)
-    sums, squares = running_sums(values), running_sums(values * values)
-    log_sums, peaks = running_sums(logs), np.empty(len(index))
-    falling = np.empty(len(index), np.int64)  # the earlier cells whose span no later one outdoes
+    index: Any,
+    sums: Any,
+    squares: Any,
+    logs: Any,
+    seen: Any,
+    keys: Any,
+    steps: Any,
+    spans: Any,
+    baseline: int,
+    day: int,
+    signals: Any,
+) -> None:
+    table = rank_table(len(seen) - 1)
     for row, span in enumerate(spans):
-        cursors, head, tail, queued = np.zeros(7, np.int64), 0, 0, 0
-        for at in range(len(keys)):
-            key, step = keys[at], steps[at]
-            stop, start = _seek(index, cursors, 0, key), _seek(index, cursors, 1, key - span)
-            first, oldest = (
-                _seek(index, cursors, 2, key - span - baseline),
-                _seek(index, cursors, 3, key - baseline),
+        cell = 0
+        for at, step in enumerate(steps):
+            if _starts_topic(keys, steps, at):
+                cell = load_topic(table, index, len(seen) - 1, keys[at] - step, cell)
+            first, start, stop = (
+                rank(table, step - span - baseline),
+                rank(table, step - span),
+                rank(table, step),
             )
-            for cell in range(max(queued, oldest), start):
-                peaks[cell] = _between(sums, _seek(index, cursors, 4, index[cell] - span), cell + 1)
-                while head < tail and peaks[falling[tail - 1]] <= peaks[cell]:
-                    tail -= 1
-                falling[tail], tail = cell, tail + 1
-            queued = start
-            while head < tail and falling[head] < oldest:
-                head += 1
-
             posts, buckets = _between(sums, start, stop), _known(seen, step, span)
-            signals[0, row, at] = posts + 0.5
-            signals[2, row, at] = 0
-            signals[7, row, at] = _between(log_sums, start, stop) / buckets
+            ratio, z, lift, rise, daily = 1.0, 0.0, 1.0, 1.0, 1.0
             before = _known(seen, step - span, baseline)
             if before:
                 mean, usual = posts / buckets, _between(sums, first, start) / before
                 variance = _between(squares, first, start) / before - usual * usual
                 z, expected = (mean - usual) / (np.sqrt(max(variance, 0.0)) + 1), usual * buckets
-                peak = peaks[falling[head]] if head < tail else 0.0
-                yesterday = _posts(index, sums, cursors, 5, key - day, span) if day >= span else 0.0
-                signals[1, row, at] = (mean + 1) / (usual + 1)
-                signals[2, row, at] = z
-                signals[3, row, at] = (posts + _LIFT_POSTS) / (expected + _LIFT_POSTS)
-                signals[4, row, at] = (posts + 0.5) / (expected + 0.5)
-                signals[5, row, at] = (posts + _LIFT_POSTS) / (peak + _LIFT_POSTS)
-                signals[6, row, at] = (posts + 1) / (max(yesterday, expected) + 1)
-    return signals
+                yesterday = _posts(table, sums, step - day, span) if day >= span else 0.0
+                ratio, rise = (mean + 1) / (usual + 1), (posts + 0.5) / (expected + 0.5)
+                lift = (posts + _LIFT_POSTS) / (expected + _LIFT_POSTS)
+                daily = (posts + 1) / (max(yesterday, expected) + 1)
+            signals[0, row, at], signals[1, row, at], signals[2, row, at] = posts + 0.5, ratio, z
+            signals[3, row, at], signals[4, row, at], signals[6, row, at] = lift, rise, daily
+            signals[7, row, at] = _between(logs, start, stop) / buckets
+
+
+@kernel
+def _over_record(
+    index: Any, sums: Any, seen: Any, keys: Any, steps: Any, span: int, baseline: int, ratios: Any
+) -> None:
+    table, peaks = rank_table(len(seen) - 1), np.empty(len(index))
+    falling = np.empty(len(index), np.int64)  # the earlier cells whose span no later one outdoes
+    loaded = head = tail = queued = 0
+    for at, step in enumerate(steps):
+        if _starts_topic(keys, steps, at):
+            loaded = load_topic(table, index, len(seen) - 1, keys[at] - step, loaded)
+        start: Any = np.intp(rank(table, step - span))
+        oldest: Any = np.intp(rank(table, step - baseline))
+        for cell in range(max(queued, oldest), start):
+            peaks[cell] = _posts(table, sums, index[cell] - keys[at] + step, span)
+            while head < tail and peaks[falling[tail - 1]] <= peaks[cell]:
+                tail -= 1
+            falling[tail], tail = cell, tail + 1
+        queued = start
+        while head < tail and falling[head] < oldest:
+            head += 1
+        peak = peaks[falling[head]] if head < tail else 0.0
+        ratio = (_posts(table, sums, step, span) + _LIFT_POSTS) / (peak + _LIFT_POSTS)
+        ratios[at] = ratio if _known(seen, step - span, baseline) else 1

@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,15 +10,15 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from firstsight.pipelines.runtime.cluster import as_node, check_visible, run_tasks
+from firstsight.pipelines.runtime.cluster import Task, as_node, check_visible, run_tasks
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas import Kind
 from firstsight.storage.store.attributes import decoded, portable
-from firstsight.storage.store.drafts import BlockWriter, read_attrs
+from firstsight.storage.store.drafts import BlockWriter, StaleBlock, read_attrs
 from firstsight.storage.store.inputs import open_store
 from firstsight.storage.store.ledger import read_record
 from firstsight.storage.store.outputs import Output, open_output
-from firstsight.storage.store.plans import Block, Plan
+from firstsight.storage.store.plans import Plan, Sparse
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +30,8 @@ def write(output: Output, plan: Plan, description: str) -> xr.Dataset:
         check_visible(output)
         writer = BlockWriter(draft, plan, output.lease.permit)
         tasks = [
-            (writer, (key, digest, key in draft.held, *_work(plan.blocks.get(key))))
-            for key, digest in draft.stale.items()
+            (writer, ([StaleBlock(key, draft.stale[key], key in draft.held) for key in keys], *work))
+            for keys, work in _work(plan, draft.stale)
         ]
         for _ in run_tasks(tasks, description):
             pass
@@ -77,8 +77,31 @@ def made_from(path: PathLike) -> tuple[bytes | None, Any]:
     return read_record(store, "inputs"), (read_attrs(store) or {}).get("settings")
 
 
-def _work(block: Block | None) -> tuple[Any, ...]:
-    return (block.compute, *block.args) if block else ()
+def _work(plan: Plan, stale: Collection[str]) -> Iterator[tuple[list[str], tuple[Any, ...]]]:
+    """The keys of each task, and the function that computes them followed by its arguments."""
+    for key in stale:
+        if not (block := plan.blocks.get(key)):
+            yield [key], ()
+        elif block.compute:
+            yield [key], (block.compute, *block.args)
+    if plan.runs:
+        for keys in plan.runs.cut(plan.blocks.keys() & stale):
+            compute, args = plan.runs.work(keys)
+            yield keys, (compute, *args)
+
+
+def _task(plan: Plan, key: str) -> Task:
+    """Computes one block, and writes nothing."""
+    if plan.runs:
+        compute, args = plan.runs.work([key])
+        return _first, (compute, *args)
+    block = plan.blocks[key]
+    assert block.compute
+    return block.compute, block.args
+
+
+def _first(compute: Callable[..., Iterator[Any]], *args: Any) -> Any:
+    return next(compute(*args))
 
 
 def _lazy(plan: Plan) -> xr.Dataset:
@@ -86,7 +109,7 @@ def _lazy(plan: Plan) -> xr.Dataset:
     import dask.array as da
     from dask.highlevelgraph import HighLevelGraph
 
-    nodes: dict[str, Any] = {key: as_node((block.compute, block.args)) for key, block in plan.blocks.items()}
+    nodes: dict[str, Any] = {key: as_node(_task(plan, key)) for key in plan.blocks}
     arrays = {}
     for name in plan.blocked:
         dims, fill = plan.kind.variables[name].dims, plan.fill(name)
@@ -104,4 +127,10 @@ def _lazy(plan: Plan) -> xr.Dataset:
 
 
 def _pick(name: str, shape: list[int], fill: NDArray[Any], values: Mapping[str, Any] | None) -> NDArray[Any]:
-    return np.asarray(values[name], fill.dtype) if values and name in values else np.full(shape, fill)
+    found = (values or {}).get(name)
+    if found is not None and not isinstance(found, Sparse):
+        return np.asarray(found, fill.dtype)
+    chunk = np.full(shape, fill)
+    if found:
+        chunk[found.at] = found.values
+    return chunk

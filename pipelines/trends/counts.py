@@ -24,7 +24,7 @@ from firstsight.storage.trends.stored.cells import AUTHOR_TYPES, StoredCells
 from firstsight.storage.trends.stored.steps import DAY
 
 _CHUNKS = {"topic": 512, "time": 2048}  # for a dataset that has no blocks of its own; a judgement
-_MIN_PASS_STEPS = 8192  # in a tile of a whole pass, so that its look-back is the smaller part of it
+PASS_STEPS = 8192  # in a tile of a whole pass, so that its look-back is the smaller part of it
 _MAX_CYCLE = 10_080  # buckets: a week of minutes. Every scan reads as far back as its longest cycle
 
 
@@ -101,41 +101,44 @@ class Counts:
         The cells reach from `margin` steps before the tile to `ahead` steps after it, short of `stop`.
         """
         size, numbers = self.chunks["time"], np.argsort(self._order)
-        shape = self.chunks | {"time": -(-_MIN_PASS_STEPS // size) * size}
+        shape = self.chunks | {"time": -(-PASS_STEPS // size) * size}
         grid, shared = Grid({"topic": len(self.topics), "time": self.stop}, shape), Shared(function)
         tasks: list[Task] = []
         for region in map(grid.region, grid.keys(time=slice(self.start, None))):
             steps = slice(max(region["time"].start, self.start), region["time"].stop)
-            if found := self.tile(region["topic"], steps, margin, margin, ahead, authors):
-                tile = replace(found[0], topics=numbers[region["topic"]])
-                tasks += [(_visit, (shared, tile, *found[1]))] if wanted(tile) else []
+            if self.has_posts(region["topic"], steps, margin):
+                tile, slabs = self.tile(region["topic"], steps, margin, ahead, authors)
+                tile = replace(tile, topics=numbers[region["topic"]])
+                tasks += [(_visit, (shared, tile, *slabs))] if wanted(tile) else []
         return (result for results in run_tasks(tasks, description) for result in results)
 
-    def tile(
-        self, topics: slice, steps: slice, margin: int, reach: int, ahead: int = 0, authors: bool = False
-    ) -> tuple[Tile, list[Any], str] | None:
-        """A tile whose rows are numbered from 0, the slabs for `Tile.read`, and their fingerprint.
+    def has_posts(self, topics: slice, steps: slice, reach: int) -> bool:
+        """False if the topics are known to have no post in these steps, nor in the `reach` steps before."""
+        return bool(self.input.fingerprint(topic=topics, time=slice(max(steps.start - reach, 0), steps.stop)))
 
-        None if the tile is known to have no post from `reach` steps before its start on.
-        """
-        if not self.input.fingerprint(topic=topics, time=slice(max(steps.start - reach, 0), steps.stop)):
-            return None
-        origin, end, size = (
-            max(steps.start - margin, 0),
-            min(steps.stop + ahead, self.stop),
-            self.chunks["time"],
+    def fingerprint(self, topics: slice, steps: slice, margin: int) -> str:
+        """Changes whenever the cells of this `tile` do."""
+        span = slice(max(steps.start - margin, 0), steps.stop)
+        start = str(self.clock.times(steps.start))
+        return fingerprint(
+            self.input.fingerprint(topic=topics, time=span), span.start, self.known[span], start
         )
-        variables = ("count", *AUTHOR_TYPES) if authors else ("count",)
-        offsets, slabs, marks = [], list[Any](), []
+
+    def tile(
+        self, topics: slice, steps: slice, margin: int, ahead: int = 0, authors: bool = False
+    ) -> tuple[Tile, list[Any]]:
+        """A tile whose rows are numbered from 0, and the slabs for `Tile.read`."""
+        origin, end = max(steps.start - margin, 0), min(steps.stop + ahead, self.stop)
+        variables, size = ("count", *AUTHOR_TYPES) if authors else ("count",), self.chunks["time"]
+        offsets, slabs = [], list[Any]()
         for first in range(origin - origin % size, end, size):
-            region = {"topic": topics, "time": slice(max(first, origin), min(first + size, end))}
-            if mark := self.input.fingerprint(**region):
-                offsets.append(region["time"].start)
-                slabs += self._slabs(variables, region)
-                marks.append(mark)
+            piece = slice(max(first, origin), min(first + size, end))
+            if self.has_posts(topics, piece, 0):
+                offsets.append(piece.start)
+                slabs += self._slabs(variables, {"topic": topics, "time": piece})
         rows, known = np.arange(topics.stop - topics.start), self.known[origin:end]
         tile = Tile(self.name, self.clock, rows, steps.start, steps.stop, origin, known, variables, offsets)
-        return tile, slabs, fingerprint(marks, offsets, known, str(self.clock.times(steps.start)))
+        return tile, slabs
 
     def _slabs(self, variables: Sequence[str], region: dict[str, slice]) -> list[Any]:
         if self.input.store:

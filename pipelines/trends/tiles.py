@@ -64,7 +64,7 @@ class Cells:
 
     @cached_property
     def step(self) -> NDArray[np.int64]:
-        return self.index % TOPIC_STRIDE
+        return self.index & (TOPIC_STRIDE - 1)
 
     @cached_property
     def seen(self) -> NDArray[np.int64]:
@@ -98,7 +98,7 @@ class Cells:
 
     def buckets(self, keys: NDArray[Any], width: int) -> NDArray[np.int64]:
         """How many of those buckets are known. An index may lie before its topic's first step."""
-        stop = (keys + TOPIC_STRIDE // 2) % TOPIC_STRIDE - TOPIC_STRIDE // 2 + 1 - self.origin
+        stop = keys.astype(np.int32) + np.int64(1 - self.origin)  # the low half, with its sign
         return np.asarray(self.seen.take(stop, mode="clip") - self.seen.take(stop - width, mode="clip"))
 
     def usual(self, keys: NDArray[Any], width: int, name: str = "count") -> NDArray[np.float64]:

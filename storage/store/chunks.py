@@ -4,6 +4,7 @@ Zarr does the same with the same codecs, but copies the chunk several times, han
 and converts all text twice. A block is one chunk of each variable, so it needs none of that.
 """
 
+import threading
 from typing import Any
 
 import numcodecs
@@ -17,6 +18,8 @@ from firstsight.storage.files.locations import Location
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 # Judgements. A large chunk is left uncompressed if a sample of its rows would keep this share of its size.
 _LARGE_BYTES, _SAMPLE_STEP, _INCOMPRESSIBLE = 1 << 20, 61, 0.9
+
+_per_thread = threading.local()
 
 
 def is_python_text(values: Any) -> bool:
@@ -54,6 +57,21 @@ def encode_chunk(metadata: Any, values: Any) -> bytes:
     for compressor in compressors:
         content = compressor.encode(content)
     return bytes(content)
+
+
+def encode_sparse_chunk(metadata: Any, at: tuple[NDArray[np.intp], ...], values: NDArray[Any]) -> bytes:
+    """The bytes of a chunk that has its fill value but at the index `at`.
+
+    Filling new memory takes longer than compressing it, so a thread keeps its blank chunks.
+    """
+    fill, blanks = as_chunk_type(metadata, metadata.fill_value), vars(_per_thread)
+    if (chunk := blanks.pop(kind := f"{metadata.chunks} {fill.dtype} {fill}", None)) is None:
+        chunk = np.full(metadata.chunks, fill)
+    chunk[at] = values
+    content = encode_chunk(metadata, chunk)
+    chunk[at] = fill
+    blanks[kind] = chunk
+    return content
 
 
 def is_in_one_chunk(metadata: Any, index: tuple[Any, ...]) -> bool:

@@ -2,10 +2,9 @@
 
 import json
 import math
-import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,7 @@ from firstsight.storage.store.attributes import decode_attrs
 from firstsight.storage.store.chunks import (
     as_chunk_type,
     encode_chunk,
+    encode_sparse_chunk,
     first_chunk_key,
     read_chunk,
     region_spans,
@@ -37,18 +37,16 @@ from firstsight.storage.store.ledger import (
     PRIVATE,
     Ledger,
     count_rows,
+    done_marker,
     encode_rows,
     first_change,
     read_rows,
-    report_done,
 )
-from firstsight.storage.store.plans import ROWS, Plan, Sparse, TableRows
+from firstsight.storage.store.plans import ROWS, STATE, Plan, Sparse, TableRows
 
 _BLOCK_STATES = f"{PRIVATE}/notes"
 DATASET_FOLDERS = [f"{PRIVATE}/rows", f"{PRIVATE}/records", _BLOCK_STATES]
 """The private folders that are deleted or moved with the dataset."""
-
-_per_thread = threading.local()
 
 
 def read_attrs(store: Location) -> dict[str, Any] | None:
@@ -65,6 +63,10 @@ def write_files(paths: Collection[str], write: Callable[[str], None]) -> None:
         list(thread_map(write, [path for path in paths if path.endswith(ROOT) == is_metadata]))
 
 
+def _put(store: Location, files: Mapping[str, bytes]) -> None:
+    write_files(files, lambda path: (store / path).write(files[path]))
+
+
 def _clear(store: Location) -> None:
     """Delete the unpublished dataset in a folder. Files that we did not put there stay."""
     (store / ROOT).remove()
@@ -76,63 +78,74 @@ def _clear(store: Location) -> None:
 
 @dataclass(frozen=True)
 class StoredBlock:
-    """What the store has of a block that is being computed.
+    """What an earlier run may have written of a block.
 
     Attributes:
-        exists: Whether an earlier run may have written the block.
         read: Gives the block's stored part of a variable, by name.
-        state_file: A file for the step's own use, which is moved and deleted with the block.
+        state_file: Holds what the block returned as its `STATE`.
     """
 
-    key: str
-    exists: bool
     read: Callable[[str], NDArray[Any]]
     state_file: Location
 
 
+class StaleBlock(NamedTuple):
+    """A block to write: its key, its fingerprint, and whether an earlier run may have written it."""
+
+    key: str
+    digest: str
+    exists: bool
+
+
 class BlockWriter:
-    """Computes a block and writes its chunks, on a worker."""
+    """Computes blocks and writes their chunks, on a worker."""
 
     def __init__(self, draft: "Draft", plan: Plan, permit: Permit) -> None:
-        self._store, self._grid, self._metadata = (
-            draft.store,
-            plan.grid,
-            blocked_arrays(plan, draft.generation),
-        )
-        self._incremental, self._permit = plan.incremental, permit
+        self._store, self._grid, self._permit = draft.store, plan.grid, permit
+        self._metadata, self._in_runs = blocked_arrays(plan, draft.generation), bool(plan.runs)
 
     def __call__(
-        self, key: str, digest: str, exists: bool, compute: Callable[..., Any] | None = None, *args: Any
+        self, blocks: Sequence[StaleBlock], compute: Callable[..., Any] | None = None, *args: Any
     ) -> None:
-        """`digest` is the block's fingerprint. With no `compute`, the block is reset to the fill value."""
-        region = self._grid.region(key)
-        index = {
-            name: tuple(region.get(dim, slice(None)) for dim in metadata.dimension_names)
-            for name, metadata in self._metadata.items()
-        }
-
-        def read(name: str) -> NDArray[Any]:
-            return read_chunk(self._store / name, self._metadata[name], index[name])
-
-        state_file = self._store / _BLOCK_STATES / key
-        extra = {"stored": StoredBlock(key, exists, read, state_file)} if self._incremental else {}
-        values = compute(*args, **extra) if compute else {}
-        chunks: dict[str, bytes] = {}
-        for name, metadata in self._metadata.items():
-            if content := _encode(metadata, index[name], values.get(name, metadata.fill_value), exists):
-                chunks[f"{name}/{first_chunk_key(metadata, index[name])}"] = content
+        """Write one block, or a run of them. With no `compute`, the block is reset to the fill value."""
+        results: Iterable[Mapping[str, Any]] = [{}]
+        if compute and self._in_runs:
+            results = compute(*args, stored=[self._stored(b.key) if b.exists else None for b in blocks])
+        elif compute:
+            results = [compute(*args)]
+        files: dict[str, bytes] = {}
+        markers: dict[str, bytes] = {}
+        for (key, digest, exists), values in zip(blocks, results, strict=True):
+            for name, metadata in self._metadata.items():
+                index = self._index(name, key)
+                if content := _encode(metadata, index, values.get(name, metadata.fill_value), exists):
+                    files[f"{name}/{first_chunk_key(metadata, index)}"] = content
+            if STATE in values:
+                files[f"{_BLOCK_STATES}/{key}"] = values[STATE]
+            rows = values.get(ROWS)
+            markers[done_marker(key, digest)] = rows if isinstance(rows, bytes) else encode_rows(key, rows)
         self._permit.confirm()
-        write_files(chunks, lambda path: (self._store / path).write(chunks[path]))
-        if self._incremental and not compute:
-            state_file.remove()
-        rows = values.get(ROWS)
-        report_done(self._store, key, digest, rows if isinstance(rows, bytes) else encode_rows(key, rows))
+        if self._in_runs and not compute:
+            (self._store / _BLOCK_STATES / blocks[0].key).remove()
+        for contents in (files, markers):
+            _put(self._store, contents)
+
+    def _index(self, name: str, key: str) -> tuple[slice, ...]:
+        region = self._grid.region(key)
+        return tuple(region.get(dim, slice(None)) for dim in self._metadata[name].dimension_names)
+
+    def _stored(self, key: str) -> StoredBlock:
+        def read(name: str) -> NDArray[Any]:
+            return read_chunk(self._store / name, self._metadata[name], self._index(name, key))
+
+        return StoredBlock(read, self._store / _BLOCK_STATES / key)
 
 
 def _encode(metadata: Any, index: tuple[slice, ...], values: Any, exists: bool) -> bytes | None:
     """A block's chunk of a variable. None if it does not exist yet, and would hold only the fill value."""
     if isinstance(values, Sparse):
-        return _encode_sparse(metadata, values)
+        is_needed = exists or len(values.values) > 0
+        return encode_sparse_chunk(metadata, values.at, values.values) if is_needed else None
     chunk, fill = as_chunk_type(metadata, values), metadata.fill_value
 
     def is_empty(part: NDArray[Any]) -> bool:
@@ -142,20 +155,6 @@ def _encode(metadata: Any, index: tuple[slice, ...], values: Any, exists: bool) 
     is_needed = exists or not (is_empty(chunk.flat[:1]) and is_empty(chunk))
     shape = [len(span) for span in region_spans(metadata, index)]
     return encode_chunk(metadata, np.broadcast_to(chunk, shape)) if is_needed else None
-
-
-def _encode_sparse(metadata: Any, cells: Sparse) -> bytes:
-    """Clearing new memory takes longer than compressing it, so a thread keeps its zeros for next time."""
-    dtype = metadata.dtype.to_native_dtype()
-    size = math.prod(metadata.chunks) * dtype.itemsize
-    if len(zeros := vars(_per_thread).pop("zeros", ())) < size:
-        zeros = np.zeros(size, np.uint8)
-    chunk = np.ndarray(metadata.chunks, dtype, zeros)
-    chunk[cells.at] = cells.values
-    content = encode_chunk(metadata, chunk)
-    chunk[cells.at] = 0
-    _per_thread.zeros = zeros
-    return content
 
 
 class Draft:
@@ -231,7 +230,7 @@ class Draft:
             blank_leftovers(new, new.apart_from(live), files)
             disown(live, new)
             ledger.superseded = live.apart_from(new)
-        write_files(files, lambda path: (store / path).write(files[path]))
+        _put(store, files)
         (store / ROOT).write(root)
         store.sync()
         ledger.shown, ledger.publishing = dict(ledger.pages), False

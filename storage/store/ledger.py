@@ -8,6 +8,7 @@ from typing import Self
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
@@ -87,12 +88,16 @@ class Ledger:
         for name in reports:
             if markers[name]["size"]:
                 new.setdefault(_page(reports[name][0]), []).append(folder / name)
-        for page, files in new.items():
-            old, *added = thread_map(_read_table, [_page_file(store, page), *files])
-            rows = _join([old.filter(~old["block"].to_pandas().isin(done).to_numpy()), *added])
+        replaced = pa.array(list(done))
+
+        def renew(page: str) -> tuple[str, str]:
+            old, *added = thread_map(_read_table, [_page_file(store, page), *new[page]])
+            rows = _join([old.filter(pc.invert(pc.is_in(old["block"], replaced))), *added]).combine_chunks()
             _page_file(store, page).write(to_parquet(rows))
             digest = fingerprint(pd.util.hash_pandas_object(rows.to_pandas(), index=False).sum())
-            self.pages[page] = f"{len(rows)}-{digest}"
+            return page, f"{len(rows)}-{digest}"
+
+        self.pages |= thread_map(renew, new)
         self.blocks = {key: value for key, value in (self.blocks | done).items() if value}
         self.write(store)
         folder.remove()
@@ -107,23 +112,30 @@ def count_rows(pages: Mapping[str, str]) -> int:
     return sum(int(page.partition("-")[0]) for page in pages.values())
 
 
-def encode_rows(key: str, rows: pd.DataFrame | None) -> bytes:
-    """A block has few rows of many columns, so whatever is done for each column is what takes the time."""
+def as_table(rows: pd.DataFrame) -> pa.Table:
+    return pa.table({str(name): pa.array(column) for name, column in rows.items()})
+
+
+def encode_rows(key: str, rows: pd.DataFrame | pa.Table | None) -> bytes:
+    """A block has few rows of many columns. Arrow's own format takes a tenth of Parquet's time for those."""
     if rows is None or not len(rows):
         return b""
-    columns = {str(name): pa.array(column) for name, column in rows.items()}
-    table = pa.table(columns | {"block": pa.repeat(key, len(rows))})
-    return to_parquet(table, compression=None, use_dictionary=False, write_statistics=False)
+    table = as_table(rows) if isinstance(rows, pd.DataFrame) else rows
+    table = table.append_column("block", pa.repeat(key, len(rows)))
+    with pa.ipc.new_stream(content := pa.BufferOutputStream(), table.schema) as stream:
+        stream.write_table(table)
+    return bytes(content.getvalue())
 
 
 def decode_rows(content: bytes) -> pd.DataFrame:
     """The inverse of `encode_rows`."""
-    return from_parquet(content).drop_columns("block").to_pandas() if content else pd.DataFrame()
+    rows: pd.DataFrame = _decode(content).drop_columns("block").to_pandas()
+    return rows
 
 
-def report_done(store: Location, key: str, digest: str, rows: bytes) -> None:
-    """Leave a marker file that says the block is written. An empty `digest` says that it was cleared."""
-    (store / PRIVATE / "done" / f"{key}-{digest}").write(rows)
+def done_marker(key: str, digest: str) -> str:
+    """The path of the file that says a block is written, and holds its rows. No `digest` means cleared."""
+    return f"{PRIVATE}/done/{key}-{digest}"
 
 
 def read_record(store: Location, name: str) -> bytes | None:
@@ -146,7 +158,15 @@ def _page_file(store: Location, page: str) -> Location:
 
 
 def _read_table(file: Location) -> pa.Table:
-    return from_parquet(content).replace_schema_metadata() if (content := file.read()) else _join([])
+    return _decode(file.read())
+
+
+def _decode(content: bytes | None) -> pa.Table:
+    """Pages are in Parquet, and so are the blocks' rows in older stores."""
+    if not content:
+        return _join([])
+    table = from_parquet(content) if content.startswith(b"PAR1") else pa.ipc.open_stream(content).read_all()
+    return table.replace_schema_metadata()
 
 
 def _join(tables: Iterable[pa.Table]) -> pa.Table:

@@ -15,6 +15,9 @@ from firstsight.storage.schemas import Kind, portable_dtype
 ROWS = "rows"
 """Under this name a block may return a DataFrame for `Plan.table`, or its bytes from `encode_rows`."""
 
+STATE = "state"
+"""Under this name a block may return bytes for the step's own use, which are moved and deleted with it."""
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -40,7 +43,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class Sparse:
-    """A block's part of a variable that is 0 but for some `values`, at the index `at` into the block."""
+    """A block's part of a variable that has its fill value but for some `values`, at the index `at`."""
 
     at: tuple[NDArray[np.intp], ...]
     values: NDArray[Any]
@@ -52,11 +55,40 @@ class Block:
 
     A variable that it leaves out gets its fill value. `inputs` is a fingerprint of all that the result
     depends on, except for the plan's settings. The block is computed again only when it changes.
+    In a plan that has `Runs`, a block needs nothing else.
     """
 
     inputs: str
-    compute: Callable[..., Mapping[str, Any]]
-    args: Sequence[Any]
+    compute: Callable[..., Mapping[str, Any]] | None = None
+    args: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Blocks that follow each other along the last dimension are computed together, and share what they read.
+
+    `work` takes the keys of at most `length` such blocks, and gives a function and its arguments. That yields
+    the values of each block in turn. When a store is written it also gets ``stored=``, with a `StoredBlock`
+    for each, to reuse earlier work.
+    """
+
+    length: int
+    work: Callable[[Sequence[str]], tuple[Callable[..., Iterator[Mapping[str, Any]]], Sequence[Any]]]
+
+    def cut(self, keys: Collection[str]) -> Iterator[list[str]]:
+        """The keys, in runs.
+
+        >>> list(Runs(2, print).cut(["1.3", "0.0", "0.1", "0.2", "0.4"]))
+        [['0.0', '0.1'], ['0.2'], ['0.4'], ['1.3']]
+        """
+        run: list[str] = []
+        for key in sorted(keys, key=lambda key: list(map(int, key.split(".")))):
+            band, dot, index = key.rpartition(".")
+            if run and (len(run) == self.length or run[-1] != f"{band}{dot}{int(index) - 1}"):
+                yield run
+                run = []
+            run.append(key)
+        yield from [run] if run else []
 
 
 @dataclass(frozen=True)
@@ -101,7 +133,7 @@ class Plan:
         blocks: By key. A block that is left out holds the fill value, and costs nothing.
         table: Where the blocks' rows go. An update rewrites it from the first that changed.
         records: Files to keep with the store for the next run; see `Output.record`.
-        incremental: Whether `Block.compute` also gets ``stored=``, a `StoredBlock`, to reuse earlier work.
+        runs: How the blocks are computed, if not one by one.
         kept_blocks: The keys of blocks to leave as the store holds them.
         base_settings: A store that began with these settings is updated in place, though `settings` differ.
         former_layouts: What `layout` gave for this plan in earlier formats. Such a store is updated in place.
@@ -115,7 +147,7 @@ class Plan:
     blocks: Mapping[str, Block] = field(default_factory=dict)
     table: TableGroup | None = None
     records: Mapping[str, bytes] = field(default_factory=dict)
-    incremental: bool = False
+    runs: Runs | None = None
     kept_blocks: Collection[str] = ()
     base_settings: Mapping[str, Any] | None = None
     former_layouts: Collection[str] = ()

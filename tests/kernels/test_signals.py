@@ -1,5 +1,6 @@
 """The signal and alert kernels against slow, obvious twins."""
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from firstsight.kernels.neighbors.groups import nearest_in_groups
 from firstsight.kernels.trends.additive import sum_terms
 from firstsight.kernels.trends.bursts import alerts_under, burst_starts, healthy_buckets
 from firstsight.kernels.trends.earliness import SOFTNESS, alert_loss
+from firstsight.kernels.trends.ranks import load_topic, rank, rank_table
 from firstsight.kernels.trends.signals import SPAN_SIGNALS, describe, running_sums, surprise, trailing_sums
 
 STEPS, BASELINE, SPANS = 260, 50, np.array([1, 3, 8, 24, 64])
@@ -68,7 +70,23 @@ def test_signals_are_what_their_names_say_over_known_buckets(series, which):
                     "daily": np.log((recent.sum() + 1) / (max(usual, yesterday) + 1)),
                 }
             expected[:, column, at] = [cell.get(name, 0) for name in SPAN_SIGNALS]
-    np.testing.assert_allclose(describe(*arguments, 30), expected, rtol=1e-5, atol=1e-5)
+    for wanted in (np.ones(expected.shape[:2], bool), np.indices(expected.shape[:2]).sum(axis=0) % 3 == 0):
+        found = np.empty(expected.shape, np.float32)
+        describe(*arguments, day=30, wanted=wanted, signals=found)
+        np.testing.assert_allclose(found[wanted], expected[wanted], rtol=1e-5, atol=1e-5)
+
+
+def test_a_rank_is_the_number_of_cells_up_to_a_bucket():
+    @numba.njit
+    def ranks(index, start, buckets):
+        table = rank_table(buckets)
+        load_topic(table, index, buckets, start, 0)
+        return [rank(table, step) for step in range(-70, buckets)]
+
+    index = np.flatnonzero(np.random.default_rng(0).random(900) < 0.6)
+    for buckets in (1, 63, 64, 65, 200):
+        expected = index.searchsorted(300 + np.maximum(np.arange(-70, buckets), -1), "right")
+        assert ranks(index, 300, buckets) == expected.tolist()
 
 
 def test_trailing_sums_are_those_of_the_dense_counts(series):
@@ -137,7 +155,9 @@ def test_surprise_is_the_least_evidence_against_a_level_a_cycle_or_an_unseen_one
                 max(likelihood_ratio(run(0, n), pasts[n], min(1.25 * growths[n], 8)) for n in SPANS)
             )
         expected.append([min(plain), min(cautious)])
-    np.testing.assert_allclose(surprise(*arguments, np.array([20, 140])).T, expected, rtol=1e-3, atol=1e-3)
+    for limits in (np.full(len(cells), np.inf), np.arange(len(cells)) % 20):
+        found = surprise(*arguments, np.array([20, 140]), limits.astype(np.float32))
+        np.testing.assert_allclose(found, np.minimum(np.transpose(expected), limits), rtol=1e-3, atol=1e-3)
 
 
 def test_the_nearest_of_each_group_is_that_of_brute_force():

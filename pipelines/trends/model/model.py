@@ -116,7 +116,8 @@ class TrendModel:
         ceilings = ceiling(self.config.evidence(cells, keys)[int(self.unseen_cycles)])
         scores, cut = ceilings.copy(), self.threshold - THRESHOLD_MARGIN
         if len(at := np.flatnonzero(ceilings > NOTABLE)):
-            signals, lifts = self.config.signals(cells, keys[at]), np.zeros(len(at))
+            rows = np.union1d(self.scorer.prior.rows, self.scorer.metric.rows)
+            signals, lifts = self.config.signals(cells, keys[at], rows), np.zeros(len(at))
             odds = self.scorer.prior(signals) - penalties[at]
             if self.vote_weight and (voted := could_alert(odds, ceilings[at], self.vote_weight, cut)).any():
                 lifts[voted] = self.scorer.votes(

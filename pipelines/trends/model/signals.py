@@ -78,20 +78,29 @@ class SignalConfig:
         """The signals that neighbours are compared on: the logarithms of plain counts."""
         return [name for name in self.names if "volume" in name or name.endswith(_CONTEXT)]
 
-    def signals(self, cells: Cells, keys: NDArray[Any]) -> NDArray[np.float32]:
-        """(signal, window), for the windows at some rising flat indices.
+    def signals(self, cells: Cells, keys: NDArray[Any], rows: Any = slice(None)) -> NDArray[np.float32]:
+        """(signal, window), for the windows at some rising flat indices. Only the given `rows` are sure.
 
         Those named ``authors_*`` count the authors who took the topic up, and ``distinct_*`` all who used it.
         """
-        cells = cells.of_topics(keys // TOPIC_STRIDE)
-        rows = self._describe(cells, keys, "count")
+        cells, size = (
+            cells.of_topics(keys // TOPIC_STRIDE),
+            len(SPAN_SIGNALS) * len(self.spans) + len(_CONTEXT),
+        )
+        signals, wanted = np.empty((len(self.names), len(keys)), np.float32), np.zeros(len(self.names), bool)
+        wanted[rows] = True
+        self._describe(cells, keys, "count", wanted[:size], signals[:size])
         if self.authors:
-            rows += self._describe(cells, keys, "authors")
-            distinct = self.distinct_authors(cells, keys)
-            usual = cells.usual(keys - _CONTEXT_SPAN, self.baseline, "authors") * np.c_[list(AUTHOR_SPANS)]
-            rows += [np.log(distinct + 0.5), np.log((distinct + 0.5) / (usual + 0.5))]
-            rows += [np.log(cells.sums(keys, _CONTEXT_SPAN, "texts") + 0.5)[None]]
-        return np.concatenate(rows, dtype=np.float32)
+            usual = self._describe(cells, keys, "authors", wanted[size : 2 * size], signals[size : 2 * size])
+            distinct, expected = (
+                self.distinct_authors(cells, keys) + 0.5,
+                usual * np.c_[list(AUTHOR_SPANS)] + 0.5,
+            )
+            texts = cells.sums(keys, _CONTEXT_SPAN, "texts") + 0.5
+            np.log(
+                np.vstack([distinct, distinct / expected, texts], dtype=np.float32), out=signals[2 * size :]
+            )
+        return signals
 
     def distinct_authors(self, cells: Cells, keys: NDArray[Any]) -> NDArray[np.float64]:
         """(span, window): the distinct authors over each of AUTHOR_SPANS.
@@ -108,12 +117,13 @@ class SignalConfig:
 
         Where trends bring new texts, those are needed too, since copies of one text add only one.
         """
-        cycles = np.array(self.cycles, int)
-        found = surprise(*self._arguments(cells, keys, "authors" if self.authors else "count"), cycles)
+        cycles, unlimited = np.array(self.cycles, int), np.full(len(keys), np.inf, np.float32)
+        found = surprise(
+            *self._arguments(cells, keys, "authors" if self.authors else "count"), cycles, unlimited
+        )
         if self.texts:
-            at = np.flatnonzero(found[0])
-            texts = surprise(*self._arguments(cells, keys[at], "texts"), cycles)
-            found[:, at] = np.minimum(found[:, at], _TEXT_WEIGHT * texts)
+            texts = surprise(*self._arguments(cells, keys, "texts"), cycles, found[0] / _TEXT_WEIGHT)
+            found = np.minimum(found, _TEXT_WEIGHT * texts)
         return np.asarray(found)
 
     def ages(self, cells: Cells, keys: NDArray[Any]) -> NDArray[np.int64]:
@@ -124,18 +134,26 @@ class SignalConfig:
         values, steps = cells.columns[name] / self.unit, keys % TOPIC_STRIDE - cells.origin
         return cells.index, values, cells.seen, keys, steps, np.array(self.spans), self.baseline
 
-    def _describe(self, cells: Cells, keys: NDArray[Any], name: str) -> list[NDArray[Any]]:
+    def _describe(
+        self, cells: Cells, keys: NDArray[Any], name: str, wanted: NDArray[np.bool_], signals: NDArray[Any]
+    ) -> NDArray[np.float64]:
+        """Fill in the signals of one column, and return its usual level."""
         day, week = (*self.cycles[:1], 0)[0], (0, *self.cycles)[-1]
-        arguments = (*self._arguments(cells, keys, name), day)
-        by_span = describe(*arguments)
+        shape, by_context = (len(SPAN_SIGNALS), len(self.spans)), signals[-len(_CONTEXT) :]
+        by_span = signals[: -len(_CONTEXT)].reshape(*shape, len(keys))
+        mask = wanted[: -len(_CONTEXT)].reshape(shape)
+        describe(*self._arguments(cells, keys, name), day=day, wanted=mask, signals=by_span)
         before = keys - _CONTEXT_SPAN
         usual = cells.usual(before, self.baseline, name)
         context = [usual, cells.usual(before, max(self.baseline // 4, 1), name)]
         for lag in (day, week):
-            is_known = (cells.buckets(keys - lag, _CONTEXT_SPAN) > 0) & bool(lag)
-            context.append(np.where(is_known, cells.usual(keys - lag, _CONTEXT_SPAN, name), usual))
-        by_context = np.log(np.array(context) * (_CONTEXT_SPAN / self.unit) + 0.5)
-        return [by_span.reshape(len(SPAN_SIGNALS) * len(self.spans), len(keys)), by_context]
+            known = cells.buckets(keys - lag, _CONTEXT_SPAN if lag else 0)
+            context.append(
+                np.divide(cells.sums(keys - lag, _CONTEXT_SPAN, name), known, usual.copy(), where=known > 0)
+            )
+        by_context[:] = np.array(context) * (_CONTEXT_SPAN / self.unit) + 0.5
+        np.log(by_context, out=by_context)
+        return usual
 
 
 def ceiling(evidence: NDArray[Any]) -> NDArray[np.float32]:

@@ -5,7 +5,6 @@ checksum of those scores, which shows whether a crash came between writing the o
 """
 
 import io
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,9 +12,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.util import hash_array
 
+from firstsight.pipelines.trends.tiles import TOPIC_STRIDE
 from firstsight.storage.store.drafts import StoredBlock
-from firstsight.storage.store.ledger import decode_rows, encode_rows
+from firstsight.storage.store.ledger import decode_rows
+from firstsight.storage.store.plans import Sparse
 
 Digests = Mapping[str, NDArray[Any]]
 
@@ -24,32 +26,35 @@ Digests = Mapping[str, NDArray[Any]]
 class Checkpoint:
     """A block's scores and alerts. `digests` is None where it is not known which counts gave the scores."""
 
-    scores: NDArray[Any]
+    scores: Sparse
     alerts: pd.DataFrame
     digests: Digests | None
 
     @classmethod
     def read(cls, block: StoredBlock) -> Self:
-        """The scores come in the block's present shape, with NaN for topics and buckets that are new."""
-        scores = block.read("score")
+        scores = sparse_scores(block.read("score"))
         if (content := block.state_file.read()) is None:
             return cls(scores, pd.DataFrame(), None)
         saved = dict(np.load(io.BytesIO(content)))
-        rows, shape, checksum = (saved.pop(name) for name in ("_rows", "_shape", "_checksum"))
-        alerts = decode_rows(rows.tobytes())
-        return cls(scores, alerts, saved if _checksum(scores[tuple(map(slice, shape))]) == checksum else None)
-
-    def write(self, block: StoredBlock) -> bytes:
-        """Returns the alerts as it has encoded them, for the block to return as its rows."""
-        rows = encode_rows(block.key, self.alerts)
-        arrays: dict[str, Any] = dict(self.digests or {})
-        arrays.update(
-            _rows=np.frombuffer(rows, np.uint8), _shape=self.scores.shape, _checksum=_checksum(self.scores)
-        )
-        np.savez(content := io.BytesIO(), **arrays)
-        block.state_file.write(content.getvalue())
-        return rows
+        alerts, checksum = decode_rows(saved.pop("_rows").tobytes()), saved.pop("_checksum")
+        return cls(scores, alerts, saved if checksum == _checksum(scores) else None)
 
 
-def _checksum(scores: NDArray[Any]) -> int:
-    return zlib.crc32(np.ascontiguousarray(scores).data)
+def encode_checkpoint(scores: Sparse, rows: bytes, digests: Digests | None) -> bytes:
+    """`rows` are the alerts, from `encode_rows`."""
+    arrays: dict[str, Any] = {"_rows": np.frombuffer(rows, np.uint8), "_checksum": _checksum(scores)}
+    arrays.update(digests or {})
+    np.savez(content := io.BytesIO(), **arrays)
+    return content.getvalue()
+
+
+def sparse_scores(block: NDArray[np.float32]) -> Sparse:
+    """The cells of a block that have a score."""
+    at = np.divmod(np.flatnonzero(block == block), block.shape[1])
+    return Sparse(at, block[at])
+
+
+def _checksum(scores: Sparse) -> np.uint64:
+    """It does not depend on the order of the cells."""
+    places = hash_array(scores.at[0] * TOPIC_STRIDE + scores.at[1])
+    return np.uint64(hash_array(places + scores.values.view(np.uint32)).sum())

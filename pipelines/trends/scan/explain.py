@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from firstsight.pipelines.trends.model.library import NO_TREND, Neighbors, Windows
 from firstsight.pipelines.trends.model.model import TrendModel
-from firstsight.pipelines.trends.tiles import Cells
+from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells
 from firstsight.storage.schemas.trends import ALERTS, AUTHOR_SPANS
 
 _NAMED_TRENDS = 5  # past trends that an alert names; a chart has room for no more
@@ -35,7 +35,8 @@ _MISSING: dict[str, NDArray[Any]] = {
 
 def explain(model: TrendModel, alerts: pd.DataFrame, cells: Cells, keys: NDArray[Any]) -> pd.DataFrame:
     """Add the columns that explain some `alert_rows`, which are at these rising flat indices of the cells."""
-    points = model.scorer.metric.points(model.config.signals(cells, keys))
+    cells, metric = cells.of_topics(keys // TOPIC_STRIDE), model.scorer.metric
+    points = metric.points(model.config.signals(cells, keys, metric.rows))
     windows = Windows(points, alerts["topic"].to_numpy(object), alerts["time"].to_numpy("M8[s]"))
     excess = alerts["score"].to_numpy(float) - model.threshold
     batches = (slice(at, at + _BATCH) for at in range(0, len(keys), _BATCH))

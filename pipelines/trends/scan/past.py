@@ -7,7 +7,7 @@ Scores are kept in the same way when retention has dropped the counts that they 
 """
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,23 +17,17 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.blocks import write
-from firstsight.pipelines.trends.scan.checkpoints import Checkpoint
+from firstsight.pipelines.trends.scan.checkpoints import encode_checkpoint, sparse_scores
+from firstsight.pipelines.trends.scan.scanner import Scanner
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.schemas.trends import SCORES
-from firstsight.storage.store.drafts import StoredBlock
 from firstsight.storage.store.inputs import Input
 from firstsight.storage.store.layouts import continues, layout
-from firstsight.storage.store.ledger import Ledger, read_rows
+from firstsight.storage.store.ledger import Ledger, encode_rows, read_rows
 from firstsight.storage.store.outputs import Output
-from firstsight.storage.store.plans import ROWS, Block, Grid, Plan
+from firstsight.storage.store.plans import ROWS, STATE, Block, Grid, Plan
 
 log = logging.getLogger(__name__)
-
-MakeBlock = Callable[[str, int, bool], Block | None]
-"""Takes a block's key, the index of the first bucket to score, and whether the block has earlier scores.
-
-It gives None for a block that has neither posts to score nor earlier scores.
-"""
 
 # In format version 1 the columns of the alerts, with their NumPy kinds, were part of a store's layout.
 _V1_COLUMNS = {
@@ -53,34 +47,31 @@ _V1_NEIGHBORS = 5  # at most
 _LATE = np.timedelta64(1, "D")  # a judgement: how far back late posts are still scored, right after a drop
 
 
-def with_all_blocks(plan: Plan, make_block: MakeBlock) -> Plan:
+def with_all_blocks(plan: Plan, scanner: Scanner) -> Plan:
     """The plan of a scan in which one model scores every bucket."""
-    return _with_blocks(plan, make_block, 0, Ledger())
+    return _with_blocks(plan, scanner, 0, Ledger())
 
 
-def write_scores(
-    output: Output, plan: Plan, make_block: MakeBlock, keep_past: bool, look_back: int
-) -> xr.Dataset:
-    """Write a scan whose `plan` has no blocks yet, and leave to earlier models the buckets they scored.
-
-    `look_back` is how many earlier buckets decide an alert.
-    """
+def write_scores(output: Output, plan: Plan, scanner: Scanner, keep_past: bool) -> xr.Dataset:
+    """Write a scan whose `plan` has no blocks yet, and leave to earlier models the buckets they scored."""
     if not _has_past(output, plan, keep_past):
-        return write(output, with_all_blocks(_knowing_version_1(plan), make_block), "Scanning")
+        return write(output, with_all_blocks(_knowing_version_1(plan), scanner), "Scanning")
     old = Input(output.store.url, SCORES)
     last_model = old.dataset.attrs["settings"]["model"]
     output.check_settings({**plan.settings, "model": last_model})
     if not _shares_buckets(old.dataset, plan.frame):
         output.check_settings(plan.settings)
         log.warning("%s has none of these buckets: this model scores all of them", output.store)
-        return write(output, with_all_blocks(plan, make_block), "Scanning")
+        return write(output, with_all_blocks(plan, scanner), "Scanning")
 
     # A new model takes over at the store's last bucket, which may still have been filling.
     times, is_new = plan.frame["time"].values, last_model != plan.settings["model"]
     last = old.dataset["time"].values[-1]
     start = last if is_new else np.datetime64(old.dataset.attrs.get("applies_from", times[0]))
     if _has_dropped(old.dataset.attrs, plan):
-        needs_dropped = np.datetime64(plan.frame.attrs["dropped_before"]) + look_back * _bucket(plan.frame)
+        needs_dropped = np.datetime64(plan.frame.attrs["dropped_before"]) + scanner.margin * _bucket(
+            plan.frame
+        )
         start = max(start, min(max(needs_dropped, last - _LATE), last))
     if start > times[-1]:  # a stray time had stretched the axis, and no model has scored what came since
         start = _last_scored(old, times[-1])
@@ -94,8 +85,8 @@ def write_scores(
     )
     output = replace(output, overwrite=True)
     if not continues(plan, Ledger.read(output.store)):
-        write(output, _rearranged(old, plan, make_block, output), "Keeping earlier scores")
-    return write(output, _with_blocks(plan, make_block, kept, Ledger.read(output.store)), "Scanning")
+        write(output, _rearranged(old, plan, scanner, output), "Keeping earlier scores")
+    return write(output, _with_blocks(plan, scanner, kept, Ledger.read(output.store)), "Scanning")
 
 
 def _has_past(output: Output, plan: Plan, keep_past: bool) -> bool:
@@ -155,7 +146,7 @@ def _knowing_version_1(plan: Plan) -> Plan:
     return replace(plan, former_layouts=layouts)
 
 
-def _with_blocks(plan: Plan, make_block: MakeBlock, kept: int, ledger: Ledger) -> Plan:
+def _with_blocks(plan: Plan, scanner: Scanner, kept: int, ledger: Ledger) -> Plan:
     """The plan, with the blocks to score after the first `kept` buckets, and those that lie within them."""
     grid, blocks = plan.grid, {}
     whole = kept - kept % grid.chunks["time"]
@@ -163,12 +154,12 @@ def _with_blocks(plan: Plan, make_block: MakeBlock, kept: int, ledger: Ledger) -
     settled = set(filter(ledger.is_sure, over))
     for key in [*(key for key in over if key not in settled), *grid.keys(time=slice(whole, None))]:
         start = grid.region(key)["time"].start
-        if block := make_block(key, max(kept, start), start < kept and key in ledger.blocks):
+        if block := scanner.block(key, kept, start < kept and key in ledger.blocks):
             blocks[key] = block
-    return replace(plan, blocks=blocks, kept_blocks=settled)
+    return replace(plan, blocks=blocks, kept_blocks=settled, runs=scanner.runs(kept))
 
 
-def _rearranged(old: Input, plan: Plan, make_block: MakeBlock, output: Output) -> Plan:
+def _rearranged(old: Input, plan: Plan, scanner: Scanner, output: Output) -> Plan:
     """A plan that copies the store, as far as it goes, into the blocks and onto the axes of `plan`."""
     stored, ledger = old.dataset, Ledger.read(output.store)
     ledger.collect(output.store)
@@ -186,12 +177,12 @@ def _rearranged(old: Input, plan: Plan, make_block: MakeBlock, output: Output) -
         if (rows < 0).all() or (steps < 0).all():
             continue
         # Each drop moves the blocks' edges, and copying all that old blocks touch would soon fill the grid.
-        if since and key not in alerts and not make_block(key, region["time"].start, False):
+        if since and key not in alerts and not scanner.block(key, 0, False):
             continue
         found, span = rows[rows >= 0], slice(int(steps[steps >= 0][0]), int(steps[-1]) + 1)
         if old.fingerprint(topic=slice(found.min(), found.max() + 1), time=span):
             slabs = {name: (old.slab(name, topic=found, time=span), plan.fill(name)) for name in names}
-            work = (slabs, rows >= 0, steps >= 0, alerts.get(key, pd.DataFrame()))
+            work = (key, slabs, rows >= 0, steps >= 0, alerts.get(key, pd.DataFrame()))
             blocks[key] = Block(fingerprint(version, rows, steps), _copy_block, work)
     return replace(plan, settings=stored.attrs["settings"], frame=frame, grid=grid, blocks=blocks)
 
@@ -223,15 +214,16 @@ def _alerts_by_block(
 
 
 def _copy_block(
+    key: str,
     slabs: Mapping[str, tuple[Any, NDArray[Any]]],
     rows: NDArray[np.bool_],
     steps: NDArray[np.bool_],
     alerts: pd.DataFrame,
-    stored: StoredBlock,
 ) -> dict[str, Any]:
     """A block with each variable's slab in the given rows and steps, and its fill value elsewhere."""
     values = {}
     for name, (slab, fill) in slabs.items():
         values[name] = np.full((len(rows), len(steps)), fill)
         values[name][np.ix_(rows, steps)] = np.asarray(slab)
-    return {**values, ROWS: Checkpoint(values["score"], alerts, None).write(stored)}
+    encoded = encode_rows(key, alerts)
+    return {**values, ROWS: encoded, STATE: encode_checkpoint(sparse_scores(values["score"]), encoded, None)}

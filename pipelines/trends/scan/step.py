@@ -3,30 +3,28 @@
 import logging
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from firstsight.pipelines.runtime.blocks import deliver
-from firstsight.pipelines.runtime.cluster import Shared, use_cluster
+from firstsight.pipelines.runtime.cluster import use_cluster
 from firstsight.pipelines.runtime.settings import format_duration, spell_seconds
 from firstsight.pipelines.trends.counts import Counts
 from firstsight.pipelines.trends.model.model import TrendModel
-from firstsight.pipelines.trends.scan.block import Place, alert_reach, score_block
 from firstsight.pipelines.trends.scan.explain import alerts_group
 from firstsight.pipelines.trends.scan.past import with_all_blocks, write_scores
+from firstsight.pipelines.trends.scan.scanner import Scanner
 from firstsight.pipelines.trends.settings import ScanOutputSettings, ScanSettings
 from firstsight.pipelines.trends.stories.archive import Archive
 from firstsight.pipelines.trends.stories.update import StoryWriter
 from firstsight.storage.errors import InputError
-from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import PathLike
 from firstsight.storage.schemas.trends import SCORES
 from firstsight.storage.store.inputs import DatasetLike
 from firstsight.storage.store.outputs import Output, open_output
-from firstsight.storage.store.plans import Block, Grid, Plan, TableGroup
+from firstsight.storage.store.plans import Grid, Plan, TableGroup
 
 log = logging.getLogger(__name__)
 
@@ -47,17 +45,16 @@ def scan(counts: DatasetLike, model: DatasetLike, out: PathLike | None = None, *
         source = Counts(counts, settings, fitted.bin_seconds)
         _check(source, fitted)
         plan = _plan(source, fitted, settings)
-        make_block = partial(_block, source, fitted, Shared(fitted), plan)
+        scanner = Scanner(source, fitted, plan.grid)
         if out is None:
-            return deliver(with_all_blocks(plan, make_block), out, settings.overwrite, "Scanning")
+            return deliver(with_all_blocks(plan, scanner), out, settings.overwrite, "Scanning")
         with open_output(out, SCORES, settings.overwrite) as output:
             stories = StoryWriter(
                 output.store, Archive(source), _keeps_examples(settings, output), alerts_group
             )
             table = TableGroup("alerts", alerts_group, ["stories"], stories.tables)
             plan = replace(plan, frame=plan.frame.assign_attrs(stories.attrs), table=table)
-            look_back = alert_reach(fitted) + fitted.look_back
-            scores = write_scores(output, plan, make_block, settings.keep_past, look_back)
+            scores = write_scores(output, plan, scanner, settings.keep_past)
             stories.commit()
             return scores
 
@@ -120,23 +117,4 @@ def _plan(counts: Counts, model: TrendModel, settings: ScanOutputSettings) -> Pl
         frame,
         grid,
         {"score": np.float32, "alert": np.bool_},
-        incremental=True,
     )
-
-
-def _block(
-    counts: Counts, model: TrendModel, shared: Shared, plan: Plan, key: str, kept: int, has_past: bool
-) -> Block | None:
-    """The block that scores the buckets from index `kept` on, if it has posts there or earlier scores."""
-    topics, times = (plan.grid.region(key)[dim] for dim in ("topic", "time"))
-    start, stop, first = (counts.start + step for step in (times.start, times.stop, kept))
-    reach, mark = alert_reach(model), plan.settings["model"]
-    margin = reach + model.look_back
-    found = first < stop and counts.tile(
-        topics, slice(first, stop), margin, reach, authors=model.config.authors
-    )
-    if not (found or has_past):
-        return None
-    tile, slabs, inputs = found or (None, [], "")
-    place = Place(counts.topics[topics], counts.clock, start, stop, first, mark)
-    return Block(fingerprint(inputs, mark, first), score_block, (shared, place, tile, *slabs))

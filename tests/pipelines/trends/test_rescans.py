@@ -6,9 +6,11 @@ import pytest
 import xarray as xr
 
 from firstsight import InputError, trends
-from firstsight.pipelines.trends.scan import block as scan_block
-from firstsight.pipelines.trends.scan.checkpoints import Checkpoint
+from firstsight.pipelines.trends.scan import run as scan_run
+from firstsight.pipelines.trends.scan import scanner
+from firstsight.storage.files.locations import Location
 from firstsight.storage.store import encoding
+from firstsight.storage.trends.stored.cells import CellSlab
 
 from support.history import BUCKET, START, between
 from support.made_up import world
@@ -21,10 +23,10 @@ def site(fitted, tmp_path, monkeypatch):
     """Takes in rows, scans them, and gives the number of windows that were looked at."""
     monkeypatch.setattr("firstsight.pipelines.trends.ingest.blocks._SHAPES", ((10**6, 40, WIDTH),))
     monkeypatch.setattr(encoding, "TABLE_CHUNK", 8)
-    score, windows = scan_block._score, []
+    score, windows = scan_run._score, []
 
     def counted(model, place, cells, first):
-        windows.append(len(set(cells.topic.tolist())) * (place.stop - first))
+        windows.append(len(set(cells.topic.tolist())) * (place.scored.stop - first))
         return score(model, place, cells, first)
 
     class Site:
@@ -42,7 +44,7 @@ def site(fitted, tmp_path, monkeypatch):
             whole = trends.scan(self.counts, self.model, tmp_path / f"whole{len(list(tmp_path.iterdir()))}")
             assert_same(self.scores, whole.encoding["source"], slice(since, None))
 
-    monkeypatch.setattr(scan_block, "_score", counted)
+    monkeypatch.setattr(scan_run, "_score", counted)
     return Site()
 
 
@@ -84,11 +86,14 @@ def test_dumps_in_any_order_with_gaps_end_as_one_scan(site, fitted):
     site.assert_as_one_scan()
 
 
-def test_a_checkpoint_whose_scores_a_crash_lost_is_not_trusted(site, fitted, tmp_path, monkeypatch):
-    write = Checkpoint.write
+@pytest.mark.parametrize("lost", ["/score/", "/notes/"])
+def test_a_checkpoint_that_a_crash_parted_from_its_scores_is_not_trusted(
+    lost, site, fitted, tmp_path, monkeypatch
+):
+    write = Location.write
     site.update(between(fitted.counts, 0, 2))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(Checkpoint, "write", lambda *args: (write(*args), 1 / 0))
+        patch.setattr(Location, "write", lambda file, data: 1 / 0 if lost in file.url else write(file, data))
         (tmp_path / "late.parquet").write_bytes(posts("topic1", 1300, [20, 40, 80, 120, 200]))
         trends.scan(trends.ingest(tmp_path / "late.parquet", site.counts), site.model, site.scores)
     trends.scan(site.counts, site.model, site.scores)
@@ -96,6 +101,21 @@ def test_a_checkpoint_whose_scores_a_crash_lost_is_not_trusted(site, fitted, tmp
     (tmp_path / "late.parquet").write_bytes(posts("topic1", 1300, [0, 0]))
     trends.scan(trends.ingest(tmp_path / "late.parquet", site.counts), site.model, site.scores)
     site.assert_as_one_scan()
+
+
+def test_blocks_in_a_run_share_their_look_back_and_end_as_blocks_alone_do(
+    model, store, tmp_path, monkeypatch
+):
+    counts = world(1, topics=6, steps=1200, trends=6)[0]
+    hollow = counts.assign(count=counts["count"] * (abs(np.arange(1200) - 700) > 150))
+    read, reads = CellSlab.read, []
+    monkeypatch.setattr(CellSlab, "read", lambda slab: reads.append(slab) or read(slab))
+    trends.scan(store(hollow, 6, 50), model, tmp_path / "runs")
+    assert 0 < len(reads) < 2 * 1200 // 50
+    trends.scan(path := store(counts, 6, 50), model, tmp_path / "runs")
+    monkeypatch.setattr(scanner, "PASS_STEPS", 1)
+    trends.scan(path, model, tmp_path / "alone")
+    assert_same(tmp_path / "runs", tmp_path / "alone", slice(None))
 
 
 def test_a_new_model_scores_from_the_last_bucket_on_and_the_past_stays(site, fitted, other_model, tmp_path):
