@@ -11,9 +11,24 @@ Array = NDArray[Any]
 _CHUNK_ROWS = 4096  # a judgement: bounds the size of intermediate arrays, and changes no result
 
 
+def row_lengths(vectors: Array) -> Array:
+    return np.asarray(np.sqrt(np.vecdot(vectors, vectors)))
+
+
+def row_max(scores: Array) -> Array:
+    """The largest of each row. For short rows, NumPy finds its place four times as fast as its value."""
+    return np.asarray(scores[np.arange(len(scores)), scores.argmax(axis=1)])
+
+
+def relative_odds(logits: Array) -> tuple[Array, Array]:
+    """The exponentials of each row, scaled so that the largest is 1, and their sum: a softmax in two parts."""
+    odds = logits - row_max(logits)[:, None]
+    return np.exp(odds, out=odds), np.einsum("ij->i", odds)
+
+
 def unit(vectors: Array) -> Array:
     """Rows scaled to length 1. A row of zeros stays as it is."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    lengths = row_lengths(vectors)
     scaled: Array = vectors / np.where(lengths > 0, lengths, 1)[:, None]
     return scaled
 

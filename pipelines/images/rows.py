@@ -9,7 +9,9 @@ from firstsight.pipelines.images.arrays import Array
 from firstsight.pipelines.images.encoders.loading import same_encoder
 from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.storage.errors import InputError
+from firstsight.storage.matrices.class_names import as_text
 from firstsight.storage.matrices.features import nonfinite_error, nonfinite_rows
+from firstsight.storage.store.chunks import is_python_text
 from firstsight.storage.store.inputs import Input
 from firstsight.storage.store.plans import Block, Grid
 
@@ -58,6 +60,12 @@ def read_features(slab: Any, unchecked_ids: Any) -> Array:
         names = [f'image "{name}"' for name in np.asarray(unchecked_ids)[bad[:5]]]
         raise nonfinite_error("the features dataset", names, len(bad))
     return values
+
+
+def read_texts(slab: Any, name: str) -> Array:
+    """Load a text variable on a worker, as Python strings. A dataset from Python may have numbers there."""
+    values = np.asarray(slab)
+    return values if is_python_text(values) else as_text(values, name).astype(object)
 
 
 def gather(source: Input, rows: Array) -> Array:

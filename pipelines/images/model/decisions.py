@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, softmax
 
-from firstsight.pipelines.images.arrays import Array
+from firstsight.pipelines.images.arrays import Array, relative_odds
 
 SEEN, NAMED, UNNAMED = OUTCOMES = range(3)  # labelled as a seen class, an unseen one, or neither
 CALIBRATION_TERMS = 4
@@ -119,4 +119,4 @@ class Decisions:
 
 def _best_share(logits: Array) -> Array:
     """The largest probability of each row's softmax."""
-    return np.asarray(1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1))
+    return np.asarray(1 / relative_odds(logits)[1])

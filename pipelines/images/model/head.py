@@ -4,11 +4,13 @@ The fields of these dataclasses are variables of the model dataset, and are desc
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
 
-from firstsight.pipelines.images.arrays import Array, unit
+from firstsight.pipelines.images.arrays import Array, row_max, unit
 from firstsight.pipelines.images.model.decisions import Scores
 from firstsight.pipelines.images.model.prototypes import Projection, Space
 
@@ -32,7 +34,7 @@ class ScorerOutputs(NamedTuple):
         features = np.pad(self.geometry, ((0, 0), (0, BEST_NAME_TEXT + 1 - NAME_COSINE)))
         for column, scorer in (BEST_LINEAR, LINEAR), (BEST_NEIGHBOR, NEIGHBOR), (BEST_SEEN_TEXT, SEEN_TEXT):
             if scorer in self.seen:
-                features[:, column] = -self.seen[scorer].max(axis=1)
+                features[:, column] = -row_max(self.seen[scorer])
         if name_logits.shape[1]:
             best = np.arange(len(features)), name_logits.argmax(axis=1)
             for column, scorer in (NAME_COSINE, PREDICTED), (BEST_NAME_TEXT, NAME_TEXT):
@@ -43,7 +45,7 @@ class ScorerOutputs(NamedTuple):
 
 def blend(by_scorer: dict[int, Array], weights: Array) -> Array:
     """The weighted sum of the scorers' results, which are logits."""
-    return np.asarray(sum(weights[scorer] * scores for scorer, scores in by_scorer.items()))
+    return np.asarray(reduce(iadd, (weights[scorer] * scores for scorer, scores in by_scorer.items())))
 
 
 @dataclass(frozen=True)

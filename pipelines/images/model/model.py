@@ -155,8 +155,7 @@ class ImageModel:
 
 def standardise(features: Array, center: Array, scale: float) -> Array:
     """Centred and scaled, in float32. Centring comes before rounding, so a large offset costs no digits."""
-    standard = features.astype(np.promote_types(features.dtype, np.float32))
-    standard -= center.astype(standard.dtype)
+    standard: Array = features - center.astype(np.promote_types(features.dtype, np.float32))
     standard /= scale
     return standard.astype(np.float32, copy=False)
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
-from firstsight.pipelines.images.arrays import Array, unit
+from firstsight.pipelines.images.arrays import Array, relative_odds, row_lengths, row_max
 
 _CONSE_TEMPERATURE = 0.1  # chosen on the CIFAR training files
 _MIN_TYPICAL_COSINE = 0.3  # a judgement, which bounds how far the mean of a few images is lengthened
@@ -28,7 +27,8 @@ class Projection(NamedTuple):
 
     def conse_weights(self) -> Array:
         """The class probabilities by which ConSE, the convex combination of embeddings, mixes seen names."""
-        return np.asarray(softmax(self.cosines / _CONSE_TEMPERATURE, axis=1))
+        odds, total = relative_odds(self.cosines / _CONSE_TEMPERATURE)
+        return np.divide(odds, total[:, None], out=odds)
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,17 @@ class Space:
     taught_class: Array | None = None
 
     def project(self, features: Array) -> Projection:
-        whitened = unit(features) @ self.whitening
-        lengths = np.maximum(np.sqrt(np.einsum("ij,ij->i", whitened, whitened)), 1e-3)
-        points = whitened / lengths[:, None]
+        points, before = features @ self.whitening, row_lengths(features)
+        before[before == 0] = 1
+        lengths = np.maximum(row_lengths(points) / before, 1e-3)  # of the features' directions, once whitened
+        points /= (before * lengths)[:, None]
         cosines = points @ self.seen_prototype.T
         seen = self.with_taught(cosines, points)
-        typical = np.pad(self.typical_cosine, (0, seen.shape[1] - cosines.shape[1]), mode="mean")
+        typical = np.append(self.typical_cosine, self.typical_cosine.mean())  # the last is for added classes
         rows, best, others = np.arange(len(seen)), seen.argmax(axis=1), seen.copy()
         others[rows, best] = -1
-        signs = np.stack([-seen[rows, best], -others.max(axis=1), typical[best], np.log(lengths)], axis=1)
-        return Projection(features, points, cosines, seen, best, seen[rows, best], signs)
+        signs = [-seen[rows, best], -row_max(others), typical.take(best, mode="clip"), np.log(lengths)]
+        return Projection(features, points, cosines, seen, best, -signs[0], np.stack(signs, axis=1))
 
     def lengthened(self, directions: Array, images: Array) -> Array:
         """The unit means of so many images, lengthened until their cosines are those of means of many more.

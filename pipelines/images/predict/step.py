@@ -20,6 +20,7 @@ from firstsight.pipelines.images.rows import (
     check_comparable,
     feature_args,
     read_features,
+    read_texts,
     row_blocks,
     row_grid,
 )
@@ -29,7 +30,7 @@ from firstsight.pipelines.runtime.blocks import deliver
 from firstsight.pipelines.runtime.cluster import Shared, check_visible, use_cluster
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
-from firstsight.storage.matrices.class_names import TEXT, as_text, spelled_like
+from firstsight.storage.matrices.class_names import TEXT, spelled_like
 from firstsight.storage.schemas.images import FEATURES, IMAGE_MODEL, PREDICTIONS
 from firstsight.storage.store.inputs import DatasetLike, Input
 from firstsight.storage.store.plans import Block, Grid, Plan
@@ -60,7 +61,7 @@ def predict(
     """
     settings = PredictSettings.parse(options)
     with use_cluster(settings):
-        source, stored = Input(features, FEATURES), Input(model, IMAGE_MODEL)
+        source, stored = Input(features, FEATURES, indexed=False), Input(model, IMAGE_MODEL)
         check_visible(source.store)
         check_comparable(source, stored)
         verdicts = Verdicts.of(read_reviews(settings.reviews, model, source))
@@ -92,9 +93,8 @@ def _plan(
             _predict_block,
             (shared, estimates, texts, batch_slab(source, rows), *feature_args(source, rows)),
         )
-    ids = source.dataset["image"].values
     frame = {
-        "image": ids if ids.dtype.kind == "O" and source.store else as_text(ids, source.name).astype(object),
+        "image": read_texts(source.dataset["image"], source.name),
         **{name: getattr(model, name) for name in _FROM_MODEL},
     }
     attrs: dict[str, Any] = origins(stored.dataset) | ({"features": source.store.url} if source.store else {})
@@ -124,7 +124,8 @@ def _predict_block(
     places, names = split_batches(batches, len(features))
     found = [estimates[name if name in estimates else None] for name in names]
     values = model.predict(features, [*_NUMBERS, *_LABELS], found, places)
-    values |= {name: model.names[values[name]] for name in _LABELS}
+    classes = model.names.astype(object)
+    values |= {name: classes[values[name]] for name in _LABELS}
     if model.profile:
         values |= {name: np.array([getattr(one, name) for one in found], "f4")[places] for name in _OF_BATCH}
     if not len(model.unseen_class):
@@ -132,6 +133,6 @@ def _predict_block(
     values["reviewed"], given = verdicts.find(features)
     # An image with a curator's label is not novel, whatever its score. A dismissed one stays as it is.
     rows, (codes, labels) = np.flatnonzero(values["reviewed"])[given != ""], pd.factorize(given[given != ""])
-    values["label"][rows] = np.array(spelled_like(labels, model.names.tolist()), TEXT)[codes]
+    values["label"][rows] = np.array(spelled_like(labels, classes.tolist()), object)[codes]
     values["confidence"][rows], values["threshold"][rows], values["is_novel"][rows] = 1, np.inf, False
-    return values | {name: as_text(np.asarray(slab), name) for name, slab in texts.items()}
+    return values | {name: read_texts(slab, name) for name, slab in texts.items()}

@@ -14,12 +14,11 @@ from firstsight.pipelines.images.model.batches import BatchEstimator
 from firstsight.pipelines.images.model.model import ImageModel
 from firstsight.pipelines.images.model.profile import BatchEstimate, NoveltyProfile
 from firstsight.pipelines.images.model.stored import flatten
-from firstsight.pipelines.images.rows import feature_args, read_features, row_blocks
+from firstsight.pipelines.images.rows import feature_args, read_features, read_texts, row_blocks
 from firstsight.pipelines.images.samples import Verdicts
 from firstsight.pipelines.runtime.cluster import Shared, Task, as_node, run_tasks
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
-from firstsight.storage.matrices.class_names import as_text
 from firstsight.storage.store.inputs import Input
 from firstsight.storage.store.ledger import read_record
 
@@ -93,10 +92,10 @@ def split_batches(slab: Any, images: int) -> tuple[Array, list[str]]:
     """Each image's place among the batches of a `batch_slab`, and their names. No slab means one batch."""
     if slab is None:
         return np.zeros(images, np.intp), [""]
-    names = as_text(np.asarray(slab), "batch")
+    names = read_texts(slab, "batch")
     # A batch's images mostly lie together, so only the first of each run has to be looked up.
     is_first = np.r_[True, names[1:] != names[:-1]]
-    places, distinct = pd.factorize(names[is_first].astype(object))
+    places, distinct = pd.factorize(names[is_first])
     return places[np.cumsum(is_first) - 1], distinct.tolist()
 
 
