@@ -14,6 +14,7 @@ from zarr.storage import MemoryStore
 
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.attributes import encode_attrs
+from firstsight.storage.store.chunks import encode_chunk, first_chunk_key, is_python_text
 from firstsight.storage.store.generations import Snapshot, chunk_format
 from firstsight.storage.store.plans import Plan
 
@@ -64,11 +65,19 @@ def frame_files(
     `live` is the store that readers see now, which these files update or succeed.
     """
     files: dict[str, Any] = {}
+    chunks: dict[str, bytes] = {}
     root = zarr.create_group(MemoryStore(files), attributes=_group_attrs(attrs, plan.frame))
     blocked_arrays(plan, generation, root)
     for name, variable in plan.frame.variables.items():
-        array, values = _create(root, str(name), variable, generation)
-        array[...] = values
+        values = variable.values
+        if variable.ndim == 1 and is_python_text(values):  # such as a million ids, which Zarr converts twice
+            array, _ = _create(root, str(name), variable[:0], generation, before=len(values))
+            for start in range(0, len(values), _FRAME_CHUNK):
+                key = first_chunk_key(array.metadata, (slice(start, None),))
+                chunks[f"{name}/{key}"] = encode_chunk(array.metadata, values[start : start + _FRAME_CHUNK])
+        else:
+            array, values = _create(root, str(name), variable, generation)
+            array[...] = values
     for tail in tails:
         _add_tail(
             root.create_group(tail.name, attributes=_group_attrs(tail.rows.attrs, tail.rows)), tail, live
@@ -77,7 +86,7 @@ def frame_files(
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         for path in [*(tail.name for tail in tails), None]:
             zarr.consolidate_metadata(root.store, path)
-    return {path: buffer.to_bytes() for path, buffer in files.items()}
+    return {path: buffer.to_bytes() for path, buffer in files.items()} | chunks
 
 
 def _group_attrs(attrs: Mapping[str, Any], dataset: xr.Dataset) -> dict[str, Any]:

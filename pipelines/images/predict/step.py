@@ -72,7 +72,7 @@ def predict(
 def _plan(
     source: Input, stored: Input, verdicts: Verdicts, settings: PredictSettings, out: Location | None
 ) -> Plan:
-    model, grid = with_profile(ImageModel.from_dataset(stored.dataset)), row_grid(source)
+    model, grid = with_profile(ImageModel.from_dataset(stored.dataset.load())), row_grid(source)
     recorded = {"model": fingerprint(stored_values(stored.dataset)), "refine": settings.refine}
     # Reviews may have turned every name that the model was given into a seen class.
     is_taught = not len(model.unseen_class) and stored.dataset.attrs.get("settings", {}).get("unseen")
