@@ -21,7 +21,7 @@ def row_max(scores: Array) -> Array:
 
 
 def relative_odds(logits: Array) -> tuple[Array, Array]:
-    """The exponentials of each row, scaled so that the largest is 1, and their sum: a softmax in two parts."""
+    """A softmax in two parts: the exponentials of each row, scaled to a largest of 1, and their sum."""
     odds = logits - row_max(logits)[:, None]
     return np.exp(odds, out=odds), np.einsum("ij->i", odds)
 

@@ -75,7 +75,7 @@ class Decisions:
     @cached_property
     def class_probabilities(self) -> Array:
         """As `probabilities`, given that the image is not unknown."""
-        return np.asarray(softmax(self._logits[:, :-1].astype(np.float64), axis=1))
+        return np.asarray(softmax(self._logits[:, :-1].astype(np.float64), axis=1), np.float32)
 
     @cached_property
     def calibration_terms(self) -> Array:

@@ -153,10 +153,10 @@ class PrototypeHead:
     def score(self, images: Projection) -> Scores:
         return self.weights.combine(self.scorers.score(images))
 
-    def embed(self, points: Array, seen_vectors: Array) -> Array:
+    def embed(self, points: Array, seen_vectors: Array, out: Array | None = None) -> Array:
         """Map whitened points to the space of the name vectors."""
         fitted = seen_vectors[: self.class_map.shape[1]]
         middle = fitted.mean(axis=0)
-        embedding: Array = np.linalg.multi_dot([points, self.class_map, fitted - middle])
+        embedding: Array = np.linalg.multi_dot([points, self.class_map, fitted - middle], out=out)
         embedding += middle
         return embedding

@@ -12,7 +12,7 @@ from firstsight.pipelines.images.model.decisions import Decisions, Scores
 from firstsight.pipelines.images.model.examples import FOLDS, Examples, ranks_in_class
 from firstsight.pipelines.images.model.head import PrototypeHead
 from firstsight.pipelines.images.model.paper import PaperHead
-from firstsight.pipelines.images.model.profile import BatchEstimate, NoveltyProfile
+from firstsight.pipelines.images.model.profile import BatchEstimate, BatchGates, NoveltyProfile
 from firstsight.pipelines.images.model.stored import flatten, unflatten, upgraded
 from firstsight.storage.errors import InputError
 from firstsight.storage.schemas.images import IMAGE_MODEL
@@ -92,9 +92,7 @@ class ImageModel:
 
     def novelty_and_labels(self, features: Array) -> tuple[Array, Array]:
         """Each image's novelty and seen label, which do not depend on its batch."""
-        chunks = (
-            self._score(rows, False)[1] for rows in np.split(features, range(_ROWS, len(features), _ROWS))
-        )
+        chunks = map(self._score, np.split(features, range(_ROWS, len(features), _ROWS)))
         novelty, labels = concat_columns((scores.novelty, scores.seen.argmax(axis=1)) for scores in chunks)
         return novelty, labels.astype(np.int16)
 
@@ -117,40 +115,32 @@ class ImageModel:
 
         `batch_of` gives each image's place in `batches`, if there are several.
         """
-        results: dict[str, Array] = {}
         thresholds = np.array([self.threshold_for(batch) for batch in batches], np.float32)
+        gates = self.profile and BatchGates(self.profile, batches)
         places = np.zeros(len(features), np.intp) if batch_of is None else batch_of
         step = _ROWS if getattr(self.head, "reference", None) is None else _ROWS_PER_SEARCH
-        for start in range(0, len(features), step):
-            embedding, scores = self._score(features[start : start + step], "embedding" in wanted)
-            decisions = self._decide(scores, batches, thresholds, places[start : start + step])
-            for name in wanted:
-                values = embedding if name == "embedding" else getattr(decisions, name)
-                if not start:
-                    results[name] = np.empty((len(features), *values.shape[1:]), values.dtype)
-                results[name][start : start + step] = values
-        return results
+        embedding = np.empty((len(features) * ("embedding" in wanted), self.seen_vector.shape[1]), np.float32)
+        names, parts = [name for name in wanted if name != "embedding"], []
+        for rows in (slice(start, start + step) for start in range(0, len(features), step)):
+            scores = self._score(features[rows], embedding[rows] if len(embedding) else None)
+            gate = gates(scores.novelty, places[rows]) if gates else (None, None)
+            found = Decisions(scores, thresholds[places[rows]], self.sharpness, *gate, self.label_calibration)
+            parts.append([getattr(found, name) for name in names])
+        results = dict(zip(names, concat_columns(parts), strict=True)) | {"embedding": embedding}
+        return {name: results[name] for name in wanted}
 
-    def _score(self, features: Array, embedded: bool) -> tuple[Any, Scores]:
+    def _score(self, features: Array, embedding: Array | None = None) -> Scores:
+        """The images' scores. It also fills in their `embedding`, if that is given."""
         standard = self.standardise(features)
         if isinstance(self.head, PaperHead):
-            return self.head.score(standard, self.seen_vector, self.unseen_vector)
+            mapped, scores = self.head.score(standard, self.seen_vector, self.unseen_vector)
+            if embedding is not None:
+                embedding[:] = mapped
+            return scores
         images = self.head.space.project(standard)
-        return self.head.embed(images.points, self.seen_vector) if embedded else None, self.head.score(images)
-
-    def _decide(
-        self, scores: Scores, batches: Sequence[BatchEstimate], thresholds: Array, places: Array
-    ) -> Decisions:
-        if self.profile is None:
-            return Decisions(scores, thresholds[places], self.sharpness)
-        levels, probability = np.empty((2, len(places)))
-        for place in np.unique(places):
-            rows, batch = places == place, batches[place]
-            levels[rows] = self.profile.levels(scores.novelty[rows], batch.drift)
-            probability[rows] = self.profile.novel_probability(levels[rows], batch)
-        return Decisions(
-            scores, thresholds[places], self.sharpness, levels, probability, self.label_calibration
-        )
+        if embedding is not None:
+            self.head.embed(images.points, self.seen_vector, embedding)
+        return self.head.score(images)
 
 
 def standardise(features: Array, center: Array, scale: float) -> Array:

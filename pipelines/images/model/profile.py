@@ -3,6 +3,7 @@
 Novelty is measured in levels here: standard deviations from the mean of held-out seen images.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -96,10 +97,6 @@ class NoveltyProfile:
         level = min(LEVELS[np.cumsum(gain[::-1])[::-1].argmax()], self.highest_level + _BEYOND_SEEN)
         return float(self.novelty_mean + self.novelty_deviation * (level + batch.drift))
 
-    def novel_probability(self, levels: Array, batch: BatchEstimate) -> Array:
-        odds = np.interp(levels, LEVELS, self.likelihood_ratio(batch.separation)) * batch.novel_share
-        return np.asarray(odds / (odds + (1 - batch.novel_share)))
-
     def likelihood_ratio(self, separation: float) -> Array:
         """Of novel to seen at each level. An isotonic regression removes the noise of the thin tails."""
         from scipy.optimize import isotonic_regression  # here, since steps with no model start without it
@@ -110,6 +107,24 @@ class NoveltyProfile:
         both = novel + self.seen_density
         share = isotonic_regression(novel / both, weights=both).x
         return np.asarray(np.maximum(share / (1 - share), _MIN_RATIO))
+
+
+class BatchGates:
+    """What the estimates of several batches mean for their images, each of which has its batch's `place`."""
+
+    def __init__(self, profile: NoveltyProfile, batches: Sequence[BatchEstimate]) -> None:
+        self._profile = profile
+        self._shares, self._drifts, self._separations = np.array(batches).T
+        self._ratios = {one: profile.likelihood_ratio(one) for one in set(self._separations)}
+
+    def __call__(self, novelty: Array, places: Array) -> tuple[Array, Array]:
+        """Each image's level, less its batch's drift, and the probability that it is novel."""
+        levels = self._profile.levels(novelty, self._drifts[places])
+        odds, shares, separations = np.empty(len(levels)), self._shares[places], self._separations[places]
+        for separation, ratios in self._ratios.items():
+            rows = separations == separation
+            odds[rows] = np.interp(levels[rows], LEVELS, ratios) * shares[rows]
+        return levels, odds / (odds + (1 - shares))
 
 
 def moments(novelty: Array) -> tuple[float, float]:

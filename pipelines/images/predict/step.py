@@ -83,18 +83,18 @@ def _plan(
         model = refine(model, batch_sample(source))
         # Any new image may move the prototypes, and so make every block stale.
         adapted = fingerprint(flatten(model.head))
-    copied = {old: new for old, new in _FROM_FEATURES.items() if old in source.dataset}
+    copied = [new for old, new in _FROM_FEATURES.items() if old in source.dataset]
     shared, reviewed, blocks = Shared((model.without_sample(), verdicts)), verdicts.fingerprint, {}
     for key, rows in row_blocks(source).items():
-        texts = {new: source.slab(old, image=rows) for old, new in copied.items()}
+        labels = source.slab("label", image=rows) if "true_label" in copied else None
         estimates, digest = survey.for_block(key)
         blocks[key] = Block(
             fingerprint(source.fingerprint(image=rows), adapted, digest, reviewed),
             _predict_block,
-            (shared, estimates, texts, batch_slab(source, rows), *feature_args(source, rows)),
+            (shared, estimates, labels, batch_slab(source, rows), *feature_args(source, rows)),
         )
     frame = {
-        "image": read_texts(source.dataset["image"], source.name),
+        "image": pd.Index(read_texts(source.slab("image"), source.name), dtype=object),
         **{name: getattr(model, name) for name in _FROM_MODEL},
     }
     attrs: dict[str, Any] = origins(stored.dataset) | ({"features": source.store.url} if source.store else {})
@@ -107,7 +107,7 @@ def _plan(
         recorded,
         PREDICTIONS.dataset(frame, **attrs),
         Grid({**grid.sizes, "semantic": model.seen_vector.shape[1]}, grid.chunks),
-        {**numbers, **dict.fromkeys([*_LABELS, *copied.values()], TEXT)},
+        {**numbers, **dict.fromkeys([*_LABELS, *copied], TEXT)},
         blocks,
         records=survey.records,
     )
@@ -116,7 +116,7 @@ def _plan(
 def _predict_block(
     shared: tuple[ImageModel, Verdicts],
     estimates: Mapping[str | None, BatchEstimate],
-    texts: dict[str, Any],
+    true_labels: Any,
     batches: Any,
     *slabs: Any,
 ) -> dict[str, Array]:
@@ -132,7 +132,10 @@ def _predict_block(
         del values["unseen_label"]
     values["reviewed"], given = verdicts.find(features)
     # An image with a curator's label is not novel, whatever its score. A dismissed one stays as it is.
-    rows, (codes, labels) = np.flatnonzero(values["reviewed"])[given != ""], pd.factorize(given[given != ""])
-    values["label"][rows] = np.array(spelled_like(labels, classes.tolist()), object)[codes]
-    values["confidence"][rows], values["threshold"][rows], values["is_novel"][rows] = 1, np.inf, False
-    return values | {name: read_texts(slab, name) for name, slab in texts.items()}
+    if len(rows := np.flatnonzero(values["reviewed"])[given != ""]):
+        codes, labels = pd.factorize(given[given != ""])
+        values["label"][rows] = np.array(spelled_like(labels, classes.tolist()), object)[codes]
+        values["confidence"][rows], values["threshold"][rows], values["is_novel"][rows] = 1, np.inf, False
+    if true_labels is not None:
+        values["true_label"] = read_texts(true_labels, "label")
+    return values | {"batch": np.array(names, object)[places]}

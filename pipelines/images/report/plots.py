@@ -208,8 +208,8 @@ def _text_sides(places: Array, words: list[str]) -> list[str]:
         boxes = {  # each is its centre, half its width and half its height
             "top center": (x, y + 15, half, 8),
             "bottom center": (x, y - 15, half, 8),
-            "centre right": (x + half + 8, y, half, 8),
-            "centre left": (x - half - 8, y, half, 8),
+            "middle right": (x + half + 8, y, half, 8),
+            "middle left": (x - half - 8, y, half, 8),
         }
         own, others = np.array(list(boxes.values()))[:, None], np.array(taken)
         overlaps = (np.abs(own[..., :2] - others[:, :2]) < own[..., 2:] + others[:, 2:]).all(axis=2)

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 import xarray as xr
 from PIL import Image
+from plotly.graph_objects import Scatter
 
 from firstsight import InputError, images
 from firstsight.pipelines.images import rows
 from firstsight.pipelines.images.ingest import encoding
+from firstsight.pipelines.images.report.plots import _text_sides
 
 from support.browser import offline_page
 from support.picture_folders import Colours, paint
@@ -196,6 +198,11 @@ def test_the_plots_hold_the_predictions_own_figures(world, monkeypatch):
     notes = [note for trace in points for note in trace.hovertext]
     nearest = [notes[np.hypot(*(places - place).T).argmin()] for place in zip(seen.x, seen.y, strict=True)]
     assert sum(note.endswith(name) for note, name in zip(nearest, seen.text, strict=True)) >= 8
+
+
+def test_a_name_that_others_crowd_on_the_map_goes_beside_its_marker():
+    sides = _text_sides(np.array([[1, 1], [0, 0], [0, 0.03], [0, -0.03]]), ["name"] * 3)
+    assert Scatter(textposition=sides).textposition == ("middle right", "top center", "bottom center")
 
 
 @pytest.mark.parametrize("count", [1, 30])
