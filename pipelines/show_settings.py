@@ -19,5 +19,5 @@ class ShowSettings(ShortList):
     """Which rows of a store to list."""
 
     since: Moment | None = Field(
-        None, description="Alerts from a UTC time on, or so long before the end (1h)."
+        None, description="List from this UTC time on, or only the end of the data, as in 1h."
     )

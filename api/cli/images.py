@@ -143,7 +143,7 @@ def search(
     features: MovedFeatures = None,
     form: Annotated[
         Literal["table", "csv", "json"],
-        typer.Option("--format", case_sensitive=False, help="How to print them."),
+        typer.Option("--format", case_sensitive=False, metavar="table|csv|json", help="How to print them."),
     ] = "table",
     **options: Any,
 ) -> None:

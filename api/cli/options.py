@@ -22,8 +22,9 @@ _METAVARS = {int: "N", float: "NUMBER", timedelta: "DURATION", tuple: "A,B"}
 # What an option of free text takes, by the last word of its name.
 _TEXTS = {
     **dict.fromkeys(["file", "labels", "ids", "watchlist", "aside"], "FILE"),
+    **dict.fromkeys(["verdicts", "descriptions", "vocabulary"], "FILE"),
     **dict.fromkeys(["since", "until"], "TIME"),
-    **dict.fromkeys(["column", "encoder"], "NAME"),
+    **dict.fromkeys(["column", "encoder", "webhook"], "NAME"),
     "scheduler": "ADDRESS",
     "timezone": "ZONE",
 }

@@ -22,7 +22,8 @@ def show(
         typer.Option(
             "--format",
             case_sensitive=False,
-            help="A table shows the top stories or rows; CSV and JSON, every row.",
+            metavar="table|csv|json",
+            help="A table shows the top stories or rows. CSV and JSON have every row.",
         ),
     ] = "table",
     details: Annotated[

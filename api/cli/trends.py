@@ -75,7 +75,7 @@ def report(
     out: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = "report.html",
     **options: Any,
 ) -> None:
-    """Write a page of the alerts, the trend shapes and the backtest, which works offline."""
+    """Write a page of the stories and the model's track record, which works offline."""
     print(trends.report(scores, counts, model, backtest, out, **options))
 
 

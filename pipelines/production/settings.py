@@ -35,7 +35,9 @@ class RefitSettings(ScheduledSettings, WebhookSettings, TrendFitSettings, TrendI
     """How a trend model is fitted, and what it must reach on held-out trends."""
 
     min_trends: int = Field(5, ge=1, description="Held-out trends that a model must be judged on.")
-    min_caught: float = Field(0.3, ge=0, le=1, description="Share of them that it must alert on.")
+    min_caught: float = Field(
+        0.3, ge=0, le=1, description="Share of the held-out trends that a model must alert on."
+    )
 
 
 class UpdateSettings(

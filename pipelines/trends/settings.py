@@ -122,8 +122,10 @@ Positive = Annotated[float, Field(gt=0)]
 class ScanSettings(Settings):
     """How counts are scored."""
 
-    since: Moment | None = Field(None, description="Start here: a UTC time, or how long before the end (7d).")
-    until: Moment | None = Field(None, description="Leave out buckets from here on; given as --since is.")
+    since: Moment | None = Field(
+        None, description="Start at this UTC time, or this long before the end, as in 7d."
+    )
+    until: Moment | None = Field(None, description="Stop at this UTC time, or this long before the end.")
 
 
 class StorySettings(Settings):
@@ -233,7 +235,9 @@ class ShapesSettings(Settings):
 class ReportSettings(ShortList, ShapesSettings):
     """What a report shows."""
 
-    recent: Duration | None = Field(None, description="List only the alerts of so long before the end (1d).")
+    recent: Duration | None = Field(
+        None, description="List only the stories at the end of the data, as in 1d."
+    )
 
 
 class TrendRunSettings(

@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 from numpy.typing import NDArray
 
-from firstsight.storage.errors import InputError
+from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas import Kind
@@ -35,6 +35,8 @@ def open_store(
             raise InputError(f"{store}: no such store")
         if (store / PRIVATE).exists():
             raise InputError(f"{store} is not finished: wait for the run that writes it, or run that again")
+        if inside := [name for name in store.children() if name.endswith(".zarr")]:
+            raise InputError(f"{store} is a folder of stores: name one of them, {format_list(inside, 8)}")
         raise InputError(f"{store} is not a firstsight store: make one with `ingest` first")
     dataset: xr.Dataset = xr.open_dataset(
         store.zarr_store(),  # type: ignore[arg-type]

@@ -65,6 +65,8 @@ def test_a_runs_folder_stands_for_its_scores(trend_run, cli, tmp_path):
     shutil.copytree(trend_run.scores, tmp_path / "scores.zarr")
     assert cli("show", tmp_path).out == cli("show", trend_run.scores).out
     assert firstsight.show(tmp_path).equals(firstsight.show(trend_run.scores))
+    with pytest.raises(firstsight.InputError, match=r'a folder of stores: name one of them, "scores\.zarr"'):
+        firstsight.trends.stories(tmp_path)
 
 
 def test_the_stores_of_images_are_shown_without_internals(cli, tmp_path):

@@ -1,13 +1,16 @@
 """Writes docs/reference.md from the public names, the commands and the schemas: run this file."""
 
 import inspect
+import json
 import pkgutil
 import sys
+from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
 
 import firstsight
-from firstsight.pipelines.runtime.settings import Settings
+from firstsight.pipelines.production import settings as production
+from firstsight.pipelines.runtime.settings import Settings, format_duration
 from firstsight.storage import schemas
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -17,8 +20,8 @@ PAGE = Path(__file__).parents[2] / "docs/reference.md"
 
 _OPENING = """# Reference
 
-[Datasets](#datasets), [Python](#python) and [commands](#commands). This page is made from the code, by
-`uv run python tests/docs/reference.py`.
+[Datasets](#datasets), [Python](#python), [commands](#commands) and [deployments](#deployments).
+This page is made from the code, by `uv run python tests/docs/reference.py`.
 """
 _DATASETS = f"""## Datasets
 
@@ -26,7 +29,7 @@ _DATASETS = f"""## Datasets
 (now {schemas.FORMAT_VERSION}) and `settings` say what it is and how it was made.
 `settings` is [JSON text](architecture.md#plain-xarray).
 A dataset has only the variables that apply to it.
-`alerts` is a group of a scores store: pass `group="alerts"`.
+Alerts and stories are groups of a scores store: pass `group="alerts"` or `group="stories"`.
 """
 _PYTHON = """## Python
 
@@ -34,10 +37,21 @@ A step takes datasets or paths and returns a dataset, which it also writes if gi
 Its `**options` are those of [its command](#commands), with underscores: `false_alarms=0.1`.
 `help()` has more on each name.
 """
+_DEPLOYMENTS = """## Deployments
+
+A [deployment](deployment.md)'s `settings` are the options of the commands whose work it does. The scheduled
+deployments also have these settings, or another default for them.
+"""
+_SCHEDULED = {
+    "trends-refit": production.RefitSettings,
+    "trends-update": production.UpdateSettings,
+    "images-predict": production.ImagePredictSettings,
+}
 
 
 def page():
-    return "\n".join([_OPENING, _DATASETS, *_datasets(), _PYTHON, *_names(), *_commands()])
+    parts = [_OPENING, _DATASETS, *_datasets(), _PYTHON, *_names(), *_commands()]
+    return "\n".join([*parts, _DEPLOYMENTS, _deployments()])
 
 
 def _table(header, rows):
@@ -84,6 +98,10 @@ def _described(name, value):
                 yield from _described(f".{method}", found)
 
 
+def _options(command):
+    return [parameter for parameter in command.params if parameter.param_type_name == "option"]
+
+
 def _commands():
     def row(option):
         metavar = f" {option.metavar}" if option.metavar else ""
@@ -91,12 +109,13 @@ def _commands():
 
     known = commands()
     shared = [row(option) for option in known["demo"].params if option.name in Settings.model_fields]
-    yield "## Commands\n\nEvery command but `show` and `serve` takes these options:\n"
+    without = [f"`{name}`" for name, one in known.items() if not set(shared) <= set(map(row, _options(one)))]
+    yield f"## Commands\n\nEvery command takes these options, except {', '.join(without)}.\n"
     yield _table(["Option", "Meaning"], shared)
     listed = set(shared)
     for name, command in known.items():
         arguments = [p.metavar for p in command.params if p.param_type_name == "argument"]
-        options = [p for p in command.params if p.param_type_name == "option"]
+        options = _options(command)
         usage = " ".join(
             ["firstsight", name, *arguments, *(row(p)[0].strip("`") for p in options if p.required)]
         )
@@ -107,6 +126,19 @@ def _commands():
         if again := [entry[0].split()[0].strip("`") for entry in rows if entry in listed]:
             yield f"As above: {', '.join(f'`{flag}`' for flag in again)}.\n"
         listed |= set(rows)
+
+
+def _deployments():
+    users = {}
+    for deployment, settings in _SCHEDULED.items():
+        own = [base for base in settings.__mro__ if base.__module__ == production.__name__]
+        for name in (name for base in own for name in inspect.get_annotations(base)):
+            field = settings.model_fields[name]
+            default = field.default
+            shown = format_duration(default) if isinstance(default, timedelta) else json.dumps(default)
+            users.setdefault((f"`{name}`", f"{field.description} Default: {shown}."), []).append(deployment)
+    rows = [(name, ", ".join(deployments), meaning) for (name, meaning), deployments in users.items()]
+    return _table(["Setting", "Deployments", "Meaning"], rows)
 
 
 if __name__ == "__main__":
