@@ -118,16 +118,13 @@ def _by_block(
         at = np.flatnonzero((step >= steps.start) & (step < steps.stop))
         return Sparse((row[at], step[at] - steps.start), values[at])
 
+    alerts = alerts.sort_values(["time", "topic"]) if len(alerts) else alerts
     scored, alerted, table = np.divmod(keys, TOPIC_STRIDE), place.locate(alerts), as_table(alerts)
     for key, steps in place.blocks.items():
-        own, starts = within(steps, *scored, scores), within(steps, *alerted, np.arange(len(alerts)))
-        rows = encode_rows(key, table.take(starts.values))
-        yield {
-            "score": own,
-            "alert": Sparse(starts.at, np.ones(len(starts.values), bool)),
-            ROWS: rows,
-            STATE: encode_checkpoint(own, rows, digests.get(key)),
-        }
+        own, starts = within(steps, *scored, scores), within(steps, *alerted, np.ones(len(alerts), bool))
+        rows = encode_rows(key, table[slice(*alerted[1].searchsorted([steps.start, steps.stop]))])
+        state = encode_checkpoint(own, rows, digests.get(key))
+        yield {"score": own, "alert": starts, ROWS: rows, STATE: state}
 
 
 def _memory(model: TrendModel) -> int:

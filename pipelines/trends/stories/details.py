@@ -45,9 +45,10 @@ def describe(
             window = range(max(firsts[at] - horizon + 1, 0), min(lasts[at] + horizon + 1, archive.stop))
             own = members[at][::-1]  # a topic's usual level is the one at its first alert
             usual = dict(zip(topics[own], usuals[own] * len(window) / horizon, strict=True))
-            if not len(found := posts.on(usual, window[0], window[-1])):
+            found, held = posts.matches(usual, window[0], window[-1])
+            if not len(found):
                 continue  # its topic comes from a table of counts
-            for name, value in _sizes(posts, found, usual, window).items():
+            for name, value in _sizes(posts, found, held.sum(), usual).items():
                 sizes[name][at] = value
             if kept is not None:
                 usable = (
@@ -66,9 +67,8 @@ def _key(posts: Posts, post: int) -> Key:
     return int(posts.time[post]), int(posts.text[post])
 
 
-def _sizes(posts: Posts, found: Ints, usual: Mapping[str, float], window: range) -> dict[str, float]:
+def _sizes(posts: Posts, found: Ints, uses: int, usual: Mapping[str, float]) -> dict[str, float]:
     """A post may have several of the topics, so the sum of their `usual` posts shrinks as today's does."""
-    uses = sum(len(posts.on([topic], window[0], window[-1])) for topic in usual)
     levels = np.sort(list(usual.values()))
     return {
         "posts": len(found),

@@ -46,12 +46,15 @@ def choose_examples(
         return order
     order = order[typicality[order] >= _MIN_TYPICALITY * typicality[order[0]]]
 
-    starts = sizes.cumsum() - sizes
-    words = [set(column[starts[at] : starts[at] + sizes[at]].tolist()) for at in order]
-    chosen, likeness = [], np.zeros(len(order))
+    candidate, used = posts.uses(members[order])
+    used = np.unique(used, return_inverse=True)[1]
+    has_word = np.zeros((len(order), used.max() + 1), bool)
+    has_word[candidate, used] = True
+    chosen, likeness, words = [], np.zeros(len(order)), has_word.sum(axis=1)
     for _ in range(min(MAX_EXAMPLES, len(order))):
         chosen.append(best := int((typicality[order] - likeness).argmax()))
-        overlap = np.array([len(some & words[best]) / len(some | words[best]) for some in words])
+        shared = has_word[:, has_word[best]].sum(axis=1)
+        overlap = shared / (words + words[best] - shared)
         is_same_author = (author[order] == author[order[best]]) & (author[order] != 0)
         np.maximum(likeness, _VARIETY * overlap + _SAME_AUTHOR * is_same_author, out=likeness)
         likeness[best] = np.inf

@@ -76,9 +76,7 @@ def _join(
     """
     first = step - horizon + 1
     # Half a horizon holds an alert's burst, and less of what its topic was used for before.
-    own = [
-        posts.profile(posts.on([topic], (first + step + 1) // 2, step), first, step) for _, topic in alerts
-    ]
+    own = [posts.profile(posts.on(topic, (first + step + 1) // 2, step), first, step) for _, topic in alerts]
     mentioned = [posts.wanted_in(profile.posts) for profile in own]  # only such stories are compared
     left = sorted(range(len(alerts)), key=lambda at: -len(own[at].posts))
     stories = sorted(stories, key=lambda story: (story.born, story.id))

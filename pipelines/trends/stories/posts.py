@@ -70,17 +70,16 @@ class Posts:
         self._by_topic = np.sort((self._topics << 32 | owners)[self._topics < len(names)])
         self._sampled_uses, self._sampled = np.sort(np.concatenate(cells)), np.sort(np.concatenate(buckets))
 
-    def on(self, topics: Iterable[str], first: int, last: int) -> Ints:
-        """The posts from bucket `first` to `last` that have any of these topics."""
-        return self.matches(topics, first, last)[0]
+    def on(self, topic: str, first: int, last: int) -> Ints:
+        """The posts from bucket `first` to `last` that have this topic."""
+        ends = self._codes[topic] << 32 | self.bucket.searchsorted(np.array([first, last + 1], np.int32))
+        return self._by_topic[slice(*self._by_topic.searchsorted(ends))] & 0xFFFFFFFF
 
     def matches(self, topics: Iterable[str], first: int, last: int) -> tuple[Ints, Ints]:
-        """As `on`, and how many of the topics each post has."""
-        ends = self.bucket.searchsorted(np.array([first, last + 1], self.bucket.dtype))
-        found = [
-            self._by_topic[slice(*self._by_topic.searchsorted(self._codes[t] << 32 | ends))] for t in topics
-        ]
-        return np.unique(np.concatenate(found) & 0xFFFFFFFF, return_counts=True)
+        """The posts in these buckets that have any of the topics, and how many of them each has."""
+        return np.unique(
+            np.concatenate([self.on(topic, first, last) for topic in topics]), return_counts=True
+        )
 
     def uses(self, posts: Ints) -> tuple[Ints, Ints]:
         """For each topic of each of the posts: the post's position in `posts`, and the topic's number."""
