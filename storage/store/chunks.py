@@ -42,7 +42,7 @@ def first_chunk_key(metadata: Any, index: tuple[slice, ...]) -> str:
     return str(metadata.encode_chunk_key(place))
 
 
-def encode_chunk(metadata: Any, values: Any) -> bytes:
+def encode_chunk(metadata: Any, values: Any, shuffle: bool = True) -> bytes:
     """The bytes of one chunk. `values` is one value for all of it, or else fills it from its first corner."""
     chunk = as_chunk_type(metadata, values)
     if chunk.shape != metadata.chunks:
@@ -50,10 +50,13 @@ def encode_chunk(metadata: Any, values: Any) -> bytes:
         chunk[tuple(map(slice, part.shape))] = part
     compressors = _compressors(metadata)
     content = numcodecs.VLenUTF8().encode(chunk.ravel()) if chunk.dtype.kind == "O" else chunk.ravel()
-    if chunk.dtype.kind == "f" and chunk.nbytes > _LARGE_BYTES and hasattr(compressors[0], "clevel"):
-        sample = chunk[::_SAMPLE_STEP].ravel()
-        if len(compressors[0].encode(sample)) > _INCOMPRESSIBLE * sample.nbytes:
-            compressors[0].clevel = 0  # Blosc's header tells readers so
+    if isinstance(blosc := compressors[0], numcodecs.Blosc):  # its header tells readers what it did
+        if not shuffle:
+            blosc.shuffle, blosc.clevel = blosc.NOSHUFFLE, 9
+        elif chunk.dtype.kind == "f" and chunk.nbytes > _LARGE_BYTES:
+            sample = chunk[::_SAMPLE_STEP].ravel()
+            if len(blosc.encode(sample)) > _INCOMPRESSIBLE * sample.nbytes:
+                blosc.clevel = 0
     for compressor in compressors:
         content = compressor.encode(content)
     return bytes(content)
@@ -62,13 +65,14 @@ def encode_chunk(metadata: Any, values: Any) -> bytes:
 def encode_sparse_chunk(metadata: Any, at: tuple[NDArray[np.intp], ...], values: NDArray[Any]) -> bytes:
     """The bytes of a chunk that has its fill value but at the index `at`.
 
-    Filling new memory takes longer than compressing it, so a thread keeps its blank chunks.
+    Filling new memory takes longer than compressing it, so a thread keeps its blank chunks. Floats are not
+    shuffled, which would part each lone value into four, at twice the time and size.
     """
     fill, blanks = as_chunk_type(metadata, metadata.fill_value), vars(_per_thread)
     if (chunk := blanks.pop(kind := f"{metadata.chunks} {fill.dtype} {fill}", None)) is None:
         chunk = np.full(metadata.chunks, fill)
     chunk[at] = values
-    content = encode_chunk(metadata, chunk)
+    content = encode_chunk(metadata, chunk, shuffle=fill.dtype.kind != "f")
     chunk[at] = fill
     blanks[kind] = chunk
     return content

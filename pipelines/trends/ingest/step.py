@@ -19,14 +19,17 @@ from firstsight.pipelines.runtime.intake import Intake, Listing, take_in, warn_o
 from firstsight.pipelines.runtime.settings import format_duration
 from firstsight.pipelines.trends.ingest.autumn import SECOND_PASS, settle_passes
 from firstsight.pipelines.trends.ingest.axis import TimeAxis, build_axis
-from firstsight.pipelines.trends.ingest.blocks import (
+from firstsight.pipelines.trends.ingest.choices import Choices, choose_retention, merge_settings
+from firstsight.pipelines.trends.ingest.counting.blocks import (
     active_rows,
     block_shape,
     dense_blocks,
     merge_tallies,
     move_blocks,
 )
-from firstsight.pipelines.trends.ingest.choices import Choices, choose_retention, merge_settings
+from firstsight.pipelines.trends.ingest.counting.rows import assign_rows, move_pending, write_topics
+from firstsight.pipelines.trends.ingest.counting.state import IngestState
+from firstsight.pipelines.trends.ingest.counting.tallies import cut_spans, last_readings, source_ranges, tally
 from firstsight.pipelines.trends.ingest.dumps import (
     TrendReader,
     check_set_aside,
@@ -36,10 +39,7 @@ from firstsight.pipelines.trends.ingest.dumps import (
 )
 from firstsight.pipelines.trends.ingest.report import report, report_drop
 from firstsight.pipelines.trends.ingest.retention import Retention, is_dropped
-from firstsight.pipelines.trends.ingest.rows import assign_rows, move_pending, write_topics
 from firstsight.pipelines.trends.ingest.sources import Source, as_source, format_time, place_sources
-from firstsight.pipelines.trends.ingest.state import IngestState
-from firstsight.pipelines.trends.ingest.tallies import cut_spans, last_readings, source_ranges, tally
 from firstsight.pipelines.trends.ingest.workspace import read_parquet, write_parquet
 from firstsight.pipelines.trends.settings import TrendIngestSettings
 from firstsight.storage.errors import InputError, format_list

@@ -21,7 +21,7 @@ WIDTH = 512
 @pytest.fixture
 def site(fitted, tmp_path, monkeypatch):
     """Takes in rows, scans them, and gives the number of windows that were looked at."""
-    monkeypatch.setattr("firstsight.pipelines.trends.ingest.blocks._SHAPES", ((10**6, 40, WIDTH),))
+    monkeypatch.setattr("firstsight.pipelines.trends.ingest.counting.blocks._SHAPES", ((10**6, 40, WIDTH),))
     monkeypatch.setattr(encoding, "TABLE_CHUNK", 8)
     score, windows = scan_run._score, []
 

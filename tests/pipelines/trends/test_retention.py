@@ -72,7 +72,7 @@ def test_what_is_kept_of_scores_alerts_and_stories_stays_as_it_was(scanned, tmp_
 
 
 def test_no_alert_is_sent_again_or_lost_to_a_drop(fitted, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("firstsight.pipelines.trends.ingest.blocks._SHAPES", ((10**6, 16, 512),))
+    monkeypatch.setattr("firstsight.pipelines.trends.ingest.counting.blocks._SHAPES", ((10**6, 16, 512),))
     shutil.copytree(fitted.root / "out/models/000001.zarr", (out := tmp_path / "out") / "model.zarr")
     trends.ingest(fitted.root / "past.parquet", out / "counts.zarr")
     sent, seen = [], set()
@@ -117,7 +117,7 @@ def test_the_library_keeps_its_older_windows_through_refits(scanned, tmp_path):
 
 def test_a_drop_of_whole_pages_of_stories_leaves_the_others_in_place(scanned, tmp_path, monkeypatch):
     monkeypatch.setattr("firstsight.pipelines.trends.stories.update._PAGE", 48)
-    monkeypatch.setattr("firstsight.pipelines.trends.ingest.blocks.block_shape", lambda _: (512, 96))
+    monkeypatch.setattr("firstsight.pipelines.trends.ingest.counting.blocks.block_shape", lambda _: (512, 96))
     model, out = scanned / "model.zarr", tmp_path / "scores.zarr"
     trends.scan(deliver(tmp_path, 0, 10), model, out, workers=1)
     before = trends.stories(out)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 import xarray as xr
 
-from firstsight.pipelines.trends.ingest import distinct
+from firstsight.pipelines.trends.ingest.counting import distinct
 from firstsight.storage.schemas.trends import COUNTS
 from firstsight.storage.store.inputs import Input
 from firstsight.storage.trends.stored.cells import StoredCells

@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 
-from firstsight.pipelines.trends.ingest import blocks, dumps
+from firstsight.pipelines.trends.ingest import dumps
+from firstsight.pipelines.trends.ingest.counting import blocks
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.manifest import Dump, Manifest, read_problems

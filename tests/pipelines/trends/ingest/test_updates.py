@@ -14,7 +14,8 @@ import pytest
 import xarray as xr
 
 from firstsight import InputError
-from firstsight.pipelines.trends.ingest import blocks, dumps, rows, tallies, workspace
+from firstsight.pipelines.trends.ingest import dumps, workspace
+from firstsight.pipelines.trends.ingest.counting import blocks, rows, tallies
 from firstsight.storage.files.locations import Location
 from firstsight.storage.trends.stored import distinct_posts
 from firstsight.trends import ingest

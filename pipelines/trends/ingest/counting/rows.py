@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from firstsight.pipelines.runtime.cluster import run_tasks, share_threads
-from firstsight.pipelines.trends.ingest.state import IngestState, PendingCounts
-from firstsight.pipelines.trends.ingest.tallies import Span
+from firstsight.pipelines.trends.ingest.counting.state import IngestState, PendingCounts
+from firstsight.pipelines.trends.ingest.counting.tallies import Span
 from firstsight.pipelines.trends.ingest.workspace import (
     Range,
     merge_ranges,

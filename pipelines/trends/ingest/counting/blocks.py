@@ -13,9 +13,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.cluster import run_tasks, share_threads
-from firstsight.pipelines.trends.ingest.rows import MAX_TOPICS, STRETCH, TopicRows
-from firstsight.pipelines.trends.ingest.state import SparseBlock
-from firstsight.pipelines.trends.ingest.tallies import Span
+from firstsight.pipelines.trends.ingest.counting.rows import MAX_TOPICS, STRETCH, TopicRows
+from firstsight.pipelines.trends.ingest.counting.state import SparseBlock
+from firstsight.pipelines.trends.ingest.counting.tallies import Span
 from firstsight.pipelines.trends.ingest.workspace import (
     Range,
     merge_ranges,

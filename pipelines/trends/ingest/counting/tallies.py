@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.cluster import run_tasks, share_threads
 from firstsight.pipelines.trends.ingest.axis import TimeAxis
-from firstsight.pipelines.trends.ingest.distinct import LOOK_BACK, count_cells
+from firstsight.pipelines.trends.ingest.counting.distinct import LOOK_BACK, count_cells
+from firstsight.pipelines.trends.ingest.counting.state import IngestState, LastReadings
 from firstsight.pipelines.trends.ingest.sources import Source
-from firstsight.pipelines.trends.ingest.state import IngestState, LastReadings
 from firstsight.pipelines.trends.ingest.workspace import Range, merge_ranges, workspace
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
