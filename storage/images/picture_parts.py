@@ -1,8 +1,8 @@
-"""What a store keeps of its pictures: parts that hold their features, and a table of where each one is."""
+"""What a store keeps of its pictures: a table of them, and parts that hold features on their way into it."""
 
 import uuid
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from firstsight.storage.store.outputs import Output
 
 @dataclass(slots=True)
 class Entry(FileRecord):
-    """A picture in the manifest. Its features are a `row` of a `part`, unless it has a `problem`.
+    """A picture in the manifest. Unless it has a `problem`, a `row` of a `part` identifies its features.
 
     Attributes:
         folder_label: The class that its folder gives it.
@@ -40,33 +40,43 @@ _COLUMNS = [column.name for column in fields(Entry)]
 
 @dataclass
 class Catalogue:
-    """A store's entries by path, in row order, with its encoder, feature length and `--folders`."""
+    """A store's entries by path, in row order, with its encoder, feature length and `--folders`.
+
+    `held` are the pictures in the store's rows before this run, without their ids and labels.
+    """
 
     entries: dict[str, Entry]
     encoder: str = ""
     dims: int = 0
     folders: str = ""
     problems: list[Problem] = field(default_factory=list)
+    held: list[Entry] = field(default_factory=list)
 
     @classmethod
     def read(cls, output: Output) -> Self:
-        manifest = Manifest[Entry]() if output.overwrite else Manifest.of(output, Entry)
-        return cls(
-            {entry.path: entry for entry in manifest.files}, *manifest.facts, problems=manifest.problems
-        )  # type: ignore[misc]
+        old = Manifest.of(output, Entry)
+        rows = (one for one in old.files if one.part and not one.problem)
+        held = [Entry(one.path, one.stamp, one.size, one.digest, "", one.part, one.row) for one in rows]
+        if output.overwrite:
+            return cls({}, held=held)
+        entries = {entry.path: entry for entry in old.files}
+        return cls(entries, *old.facts, problems=old.problems, held=held)  # type: ignore[misc]
 
     def as_records(self) -> dict[str, bytes]:
         facts = [self.encoder, self.dims, self.folders]
         return Manifest(list(self.entries.values()), self.problems, facts).as_records()
 
 
-def write_part(parts: Location, tag: str, entries: Sequence[Entry], features: NDArray[np.float32]) -> None:
-    """Write a new part, named after the encoder's `tag`, and set each entry's `part` and `row`."""
+def in_new_part(entries: Sequence[Entry], tag: str) -> list[Entry]:
+    """The entries as the rows of a new part, which is named after the encoder's `tag`."""
     name = f"{tag}-{uuid.uuid4().hex}.parquet"
-    for row, entry in enumerate(entries):
-        entry.part, entry.row = name, row
+    return [replace(entry, part=name, row=row) for row, entry in enumerate(entries)]
+
+
+def write_part(parts: Location, entries: Sequence[Entry], features: Iterable[NDArray[np.float32]]) -> None:
+    """Write the part that the entries name. It need not have all its rows."""
     rows = pa.array([row.tobytes() for row in features], pa.binary())
-    (parts / name).write(to_parquet(_table(entries).append_column("features", rows)))
+    (parts / entries[0].part).write(to_parquet(_table(entries).append_column("features", rows)))
 
 
 def stray_entries(parts: Location, tag: str, used: Collection[str]) -> list[Entry]:
@@ -79,8 +89,10 @@ def stray_entries(parts: Location, tag: str, used: Collection[str]) -> list[Entr
 def part_features(parts: Location, names: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.float32]:
     """Shape (picture, dim): for each picture, row ``rows[i]`` of the part ``names[i]``."""
     distinct = sorted(set(names.tolist()))
-    features = thread_map(lambda name: _read(parts / name)["features"].to_pylist(), distinct)
-    held = dict(zip(distinct, features, strict=True))
+    held = {
+        name: dict(zip(table["row"].to_pylist(), table["features"].to_pylist(), strict=True))
+        for name, table in zip(distinct, thread_map(lambda name: _read(parts / name), distinct), strict=True)
+    }
     content = b"".join(held[name][row] for name, row in zip(names.tolist(), rows.tolist(), strict=True))
     return np.frombuffer(content, np.float32).reshape(len(rows), -1)
 

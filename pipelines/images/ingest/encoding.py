@@ -17,7 +17,7 @@ from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.files.threads import thread_map
 from firstsight.storage.images.picture_files import RAW_NAME, Picture
-from firstsight.storage.images.picture_parts import Catalogue, Entry, stray_entries, write_part
+from firstsight.storage.images.picture_parts import Catalogue, Entry, in_new_part, stray_entries, write_part
 from firstsight.storage.images.pixels import CAMERA_RAW, UnreadableError, opens_now, read_bytes
 from firstsight.storage.store.outputs import Output
 
@@ -57,8 +57,10 @@ def encode_new(
         )
     catalogue.encoder, catalogue.dims = attribute, dims
 
-    # Parts that an interrupted run wrote need not be encoded again.
-    orphans = stray_entries(output.parts, tag, {entry.part for entry in known.values()})
+    # What an interrupted run encoded need not be encoded again, nor what a store had before --overwrite.
+    used = {entry.part for entry in known.values()}
+    orphans = stray_entries(output.parts, tag, used)
+    orphans += [replace(one) for one in catalogue.held if one.part.startswith(tag) and one.part not in used]
     resumed = {(entry.path, entry.stamp): entry for entry in orphans if not entry.problem}
     done = {entry.path: found for entry in new if (found := resumed.get((entry.path, entry.stamp)))}
     current = {(file.path, file.stamp) for file in files}
@@ -150,8 +152,8 @@ def _encode(group: _TaskFiles, name: str, size: int | None, tag: str, parts: Loc
         features[rows] = encoder.encode([pixels[row] for row in rows])
     if not np.isfinite(features).all():
         raise InputError(f"the encoder {name} gives features that are NaN or infinite: choose another")
-    write_part(parts, tag, entries, features)
-    return list(entries)
+    write_part(parts, placed := in_new_part(entries, tag), features)
+    return placed
 
 
 def _read(group: _TaskFiles, work: Callable[[bytes], Any]) -> Iterator[tuple[Entry, Any]]:

@@ -17,6 +17,7 @@ from firstsight.pipelines.images.ingest.picture_names import (
     table_groups,
     table_labels,
 )
+from firstsight.pipelines.images.ingest.picture_rows import PictureRows, prepare_rows
 from firstsight.pipelines.images.ingest.side_tables import gives_labels
 from firstsight.pipelines.images.rows import plan_feature_blocks
 from firstsight.pipelines.images.settings import EncoderSettings, ImageIngestSettings
@@ -26,11 +27,10 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
 from firstsight.storage.images.picture_files import Picture, Pictures
-from firstsight.storage.images.picture_parts import Catalogue, Entry, part_features
+from firstsight.storage.images.picture_parts import Catalogue, Entry
 from firstsight.storage.matrices.class_names import TEXT
 from firstsight.storage.schemas.images import FEATURES
 from firstsight.storage.store.manifest import (
-    Manifest,
     Problem,
     mark_new,
     refuse_loss,
@@ -71,7 +71,7 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
     new = encode_new([*files, *others], catalogue, output, settings)
     _update_entries(new, [*files, *others], catalogue.entries)
     if settings.overwrite and not settings.allow_loss:
-        _refuse_loss(output, catalogue.entries)
+        _refuse_loss(output, catalogue)
     give_ids(files, catalogue.entries)
     for path, label in by_folder.items():
         entry = catalogue.entries[path]
@@ -88,8 +88,8 @@ def ingest_pictures(found: Pictures, output: Output, settings: ImageIngestSettin
     ]
     unread = [_problem(path, why, catalogue.entries) for path, why in problems.items()]
     catalogue.problems = mark_new([*put_off, *unread], catalogue.problems)
-    features = write(output, _plan(catalogue, problems, output.parts, recorded), "Writing features")
-    sweep_parts(output, {entry.part for entry in catalogue.entries.values()})
+    features = write(output, _plan(catalogue, problems, output, recorded), "Writing features")
+    sweep_parts(output, keep=())
     warn_of(put_off)
     if problems:
         log.warning(
@@ -121,11 +121,11 @@ def _start_again(
     ]
 
 
-def _refuse_loss(output: Output, entries: Mapping[str, Entry]) -> None:
-    """Refuse to start afresh with these entries if the store has pictures that exist nowhere else."""
-    digests = {entry.digest for entry in entries.values()}
-    old = Manifest.of(output, Entry).files
-    _refuse(output, without_file([e for e in old if e.path not in entries and e.digest not in digests]))
+def _refuse_loss(output: Output, catalogue: Catalogue) -> None:
+    """Refuse to start afresh with this catalogue if the store has pictures that exist nowhere else."""
+    entries, digests = catalogue.entries, {entry.digest for entry in catalogue.entries.values()}
+    dropped = [entry for entry in catalogue.held if entry.path not in entries and entry.digest not in digests]
+    _refuse(output, without_file(dropped))
 
 
 def _refuse(output: Output, lost: Sequence[Entry]) -> None:
@@ -177,7 +177,7 @@ def _listed(problems: Mapping[str, str]) -> str:
 
 
 def _plan(
-    catalogue: Catalogue, problems: Mapping[str, str], parts: Location, settings: Mapping[str, Any]
+    catalogue: Catalogue, problems: Mapping[str, str], output: Output, settings: Mapping[str, Any]
 ) -> Plan:
     entries = [entry for entry in catalogue.entries.values() if not entry.problem]
     texts = {
@@ -189,10 +189,11 @@ def _plan(
     texts = {name: values for name, values in texts.items() if (values != "").any()}
     part_names = np.array([entry.part for entry in entries], TEXT)
     part_rows = np.array([entry.row for entry in entries])
+    source, stored_rows = prepare_rows(output, catalogue.held, entries)
 
     def block(rows: slice) -> Block:
         args = part_names[rows], part_rows[rows], {name: values[rows] for name, values in texts.items()}
-        return Block(fingerprint(args), _block, (parts, *args))
+        return Block(fingerprint(args), _block, (source, stored_rows[rows], *args))
 
     grid, blocks = plan_feature_blocks(len(entries), catalogue.dims, block)
     frame = FEATURES.dataset(
@@ -207,5 +208,7 @@ def _plan(
     return Plan(FEATURES, settings, frame, grid, blocked, blocks, records=catalogue.as_records())
 
 
-def _block(parts: Location, names: Array, rows: Array, texts: dict[str, Array]) -> dict[str, Array]:
-    return {"feature": part_features(parts, names, rows), **texts}
+def _block(
+    source: PictureRows, stored_rows: Array, names: Array, rows: Array, texts: dict[str, Array]
+) -> dict[str, Array]:
+    return {"feature": source.read(names, rows, stored_rows), **texts}

@@ -1,9 +1,12 @@
 """A folder of pictures that is still being filled, and a store of pictures whose encoder changes."""
 
+import numpy as np
 import pytest
 
 from firstsight import InputError, images
+from firstsight.pipelines.images import rows
 from firstsight.pipelines.images.ingest import encoding
+from firstsight.storage.files.locations import Location
 from firstsight.storage.store.manifest import read_problems
 
 from support.picture_folders import Colours, paint
@@ -49,3 +52,42 @@ def test_rebuild_encodes_earlier_batches_again_and_refuses_if_one_is_gone(tmp_pa
     with pytest.raises(InputError, match="only copy"):
         ids("w2", "out", size=96, rebuild=True)
     assert ids("w2", "out", size=96, rebuild=True, allow_loss=True) == ["w2/a.png"]
+
+
+def test_a_store_holds_its_features_once_and_loses_none_whatever_changes_or_fails(tmp_path, monkeypatch):
+    """Pictures are added, repainted, copied, moved and deleted, and half the runs fail at a random write."""
+    monkeypatch.setattr(rows, "block_rows", lambda _: 4)
+    monkeypatch.setattr(encoding, "_PER_TASK", 3)
+    random, write, reds, cut_short = np.random.default_rng(0), Location.write, {}, 0
+
+    def failing_write(file, data):
+        if "lease" not in file.name and next(writes_left, None) is None:
+            raise ZeroDivisionError
+        write(file, data)
+
+    def add(name, red):
+        reds[name] = red
+        paint(tmp_path / name, (red, 0, 0))
+
+    for step in range(30):
+        add(f"in/{step}.png", step)
+        one, other = random.choice([name for name in reds if (tmp_path / name).exists()], 2).tolist()
+        if random.random() < 0.5:
+            writes_left, before = iter(range(random.integers(22))), reds[one]
+            add(one, 100 + step)
+            with monkeypatch.context() as patch:
+                patch.setattr(Location, "write", failing_write)
+                try:
+                    images.ingest("in", "out", workers=1)
+                except ZeroDivisionError:
+                    cut_short += 1
+            add(one, before if step % 2 else reds[other])
+        elif step % 3 == 0 and one != f"in/{step}.png":
+            (tmp_path / one).rename(f"in/moved {step}.png")
+            reds[f"in/moved {step}.png"] = reds.pop(one)
+        elif step % 3 == 1 and one != f"in/{step}.png" and [*reds.values()].count(reds[one]) == 1:
+            (tmp_path / one).unlink()
+        stored = images.ingest("in", "out", workers=1)
+        assert stored["feature"][:, 0].to_series().to_dict() == reds
+        assert not list(tmp_path.glob("out/_firstsight/parts/*"))
+    assert cut_short > 5
