@@ -179,7 +179,7 @@ class ExtendSettings(Settings):
     unseen: Names = Field((), description="Classes to add by name alone.")
     descriptions: Descriptions = Field(None, description=_DESCRIPTIONS)
     name: Names = Field(
-        (), description="Names for the groups of --clusters, by their numbers: 1=otter,3=tractor."
+        (), description="Names for the groups of --clusters, by number or id: 1=otter,3=tractor."
     )
 
 

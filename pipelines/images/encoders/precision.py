@@ -1,7 +1,9 @@
 """How a picture model runs: on a GPU if there is one, and in 16 bits if that keeps its features."""
 
 import logging
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +14,9 @@ log = logging.getLogger(__name__)
 
 # Features must keep a cosine of 0.999 to float32. The worst CIFAR picture has three times the probes' error.
 _MIN_PROBE_COSINE = 0.9997
+
+# A GPU runs one pass at a time anyway. Without this, it would need the memory of one for each core.
+_on_gpu = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Precision:
 
         torch.set_num_threads(1)  # Dask supplies the parallelism
         mixed = torch.autocast(self.device, getattr(torch, self.dtype), enabled=self.dtype != "float32")
-        with torch.inference_mode(), mixed:
+        with torch.inference_mode(), mixed, nullcontext() if self.device == "cpu" else _on_gpu:
             return forward(pixel_values=pixel_values.to(self.device))
 
 
@@ -51,6 +56,8 @@ def fastest_precision(model: Any, probe: Callable[[Precision], Array], exact: Ar
             log.warning("Not encoding in %s on %s: %s", precision.dtype, precision.device, error)
             continue
         if cosines.min() >= _MIN_PROBE_COSINE:
+            if precision.device != "cpu":
+                log.info("Encoding on a GPU, in %s", precision.dtype)
             return precision
     model.to("cpu")
     return Precision()

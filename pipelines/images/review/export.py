@@ -146,8 +146,8 @@ def _copy_pictures(rows: pd.DataFrame, folder: Location, overwrite: bool) -> Non
     with progress("Copying pictures"):
         found = np.array(list(thread_map(copy, list(wanted))), bool)
     # A copy is kept if a picture of its name is gone, since it may now be the only one.
-    lost = {name.rpartition("/")[2] for name in np.array(list(wanted), object)[~found]}
-    stale = {name for name in earlier - wanted.keys() if name.rpartition("/")[2] not in lost}
+    lost = set(map(_own_name, np.array(list(wanted), object)[~found]))
+    stale = {name for name in earlier - wanted.keys() if _own_name(name) not in lost}
     for name in stale:
         (folder / name).remove()
     (folder / _LISTING).write(json.dumps(sorted({*earlier, *wanted} - stale)).encode())
@@ -176,6 +176,11 @@ def _distinct(names: list[str], keys: list[str]) -> list[str]:
         else re.sub(r"(\.\w+)?$", rf"-{fingerprint(key)[:8]}\1", name, count=1)
         for name, key in zip(names, keys, strict=True)
     ]
+
+
+def _own_name(name: str) -> str:
+    """A copy's name without its label's folder and its hash, either of which a later export may change."""
+    return re.sub(r"(-[0-9a-f]{8})*(?=(\.\w+)?$)", "", name.rpartition("/")[2])
 
 
 def _is_ours(name: str) -> bool:

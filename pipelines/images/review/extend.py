@@ -26,6 +26,7 @@ from firstsight.pipelines.images.model.model import ImageModel
 from firstsight.pipelines.images.model.stored import flatten
 from firstsight.pipelines.images.rows import check_comparable, gather
 from firstsight.pipelines.images.settings import ExtendSettings, ImageFitSettings
+from firstsight.pipelines.images.sources import group_ids
 from firstsight.pipelines.runtime.blocks import deliver_whole
 from firstsight.pipelines.runtime.cluster import check_visible, use_cluster
 from firstsight.storage.errors import InputError, format_list
@@ -115,18 +116,18 @@ def _from_groups(
     clusters: Input, settings: ExtendSettings, stored: Input, model: ImageModel
 ) -> list[_ClassMean]:
     check_comparable(clusters, stored)
-    numbers = clusters.dataset["cluster"].values.tolist()
+    numbers, ids = map(str, clusters.dataset["cluster"].values), group_ids(clusters.dataset)
+    rows = {key: row for keys in (numbers, ids) for row, key in enumerate(keys)}
     points = _points(model, clusters.dataset["centroid"].values)
     taught = {}
     for entry in settings.name:
-        if not (found := re.fullmatch(r"\s*(\d{1,9})\s*=\s*(\S.*?)\s*", entry)):
-            raise InputError(f"--name {entry}: give the number of a group and its name, as in 1=otter")
-        if (number := int(found[1])) not in numbers:
-            raise InputError(f"--name {entry}: {clusters.name} has {len(numbers)} groups, numbered from 1")
-        if number in taught:
-            raise InputError(f"--name gives group {number} two names: give one")
-        row = numbers.index(number)
-        taught[number] = _ClassMean(found[2], points[row], int(clusters.dataset["size"].values[row]))
+        if not (found := re.fullmatch(r"\s*0*(\w+)\s*=\s*(\S.*?)\s*", entry)):
+            raise InputError(f"--name {entry}: give the number or id of a group and its name, as in 1=otter")
+        if (row := rows.get(found[1].lower())) is None:
+            raise InputError(f"--name {entry}: {clusters.name} has {len(ids)} groups, numbered from 1")
+        if row in taught:
+            raise InputError(f"--name gives group {found[1]} two names: give one")
+        taught[row] = _ClassMean(found[2], points[row], int(clusters.dataset["size"].values[row]))
     return list(taught.values())
 
 

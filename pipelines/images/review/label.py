@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from firstsight.pipelines.images.model.model import UNKNOWN
 from firstsight.pipelines.images.review.refresh import refresh
 from firstsight.pipelines.images.review.run_stores import RunStores
 from firstsight.pipelines.images.review.verdicts import (
@@ -35,8 +36,6 @@ from firstsight.storage.store.inputs import Input
 from firstsight.storage.store.outputs import open_output
 
 log = logging.getLogger(__name__)
-
-_UNKNOWN = "unknown"  # the model's label for a novel image that has no name
 
 
 def label(
@@ -124,8 +123,8 @@ def _on_images(
     unlabelled = rows["image"][(rows["verdict"] == CONFIRM) & (rows["label"] == "")]
     if len(unlabelled):
         raise InputError(f"{where} confirms {format_list(unlabelled)}, which has no label yet: give one")
-    if _UNKNOWN not in stores.classes:  # it is no class to learn
-        rows.loc[rows["label"].map(name_key) == _UNKNOWN, ["label", "verdict"]] = "", DISMISS
+    if UNKNOWN not in stores.classes:  # it is no class to learn
+        rows.loc[rows["label"].map(name_key) == UNKNOWN, ["label", "verdict"]] = "", DISMISS
 
     is_own = np.arange(len(rows)) < len(on_images)
     rows = rows[is_own | ~rows["image"].isin(rows["image"][is_own])]

@@ -2,13 +2,14 @@
 
 import logging
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from firstsight.pipelines.images.model.model import UNKNOWN
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.matrices.class_names import as_text
@@ -28,6 +29,8 @@ _COLUMNS = {
     "label": (*LABELS, "name"),
     "verdict": ("verdict", "action", "decision"),
 }
+_EXPORTED = ("is_novel", "fits_name", "seen_label", "unseen_label")  # they tell an export's own label
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
 _SPELLINGS = {verdict + ending: verdict for verdict in VERDICTS for ending in ("", "d", "ed")}
 _BLANKS = ("NA", "NaN", "nan", "N/A", "n/a", "#N/A")  # as R, pandas and spreadsheets write an empty cell
 
@@ -49,12 +52,15 @@ def read_verdicts(table: PathLike | pd.DataFrame, classes: Container[str]) -> tu
         raise InputError(
             f'{where} needs a column "image" or "group", and a column "label" or "verdict": name them so'
         )
-    count = len(next(iter(columns.values())))
-    cells = (
-        [cell if cell in classes else _plain(cell) for cell in columns.get(name, [""] * count)]
-        for name in _COLUMNS
-    )
-    rows = [_checked(Verdict(*row), where) for row in zip(*cells, strict=True) if any(row)]
+    blank = [""] * len(next(iter(columns.values())))
+    cells = {
+        name: [cell if cell in classes else _plain(cell) for cell in column]
+        for name, column in columns.items()
+    }
+    if cells.keys() >= {"label", "novelty"}:
+        cells["label"] = _edited_labels(cells, cells.get("verdict", blank), where)
+    typed = zip(*(cells.get(name, blank) for name in _COLUMNS), strict=True)
+    rows = [_checked(Verdict(*row), classes, where) for row in typed if any(row)]
     verdicts = list(dict.fromkeys(row for row in rows if row.verdict))
     if not verdicts:
         raise InputError(f"{where} has no row with a label or a verdict: fill some in")
@@ -74,9 +80,31 @@ def _columns(table: PathLike | pd.DataFrame) -> tuple[str, dict[str, list[str]]]
             raise InputError(f"{file}: no such file")
         cells = read_table(file, header_words=(*HEADER_WORDS, "group", "cluster", "verdict"))
     found = {role: find_column(cells.column_names, usual, file) for role, usual in _COLUMNS.items()}
-    tidy = {role: (as_names,) if role == "label" else () for role in found}
+    found |= {name: name for name in ("novelty", *_EXPORTED) if name in cells.column_names}
+    tidy = {role: (as_names,) if role.endswith("label") else () for role in found}
     columns = {role: column_text(cells, name, file, *tidy[role]) for role, name in found.items() if name}
     return str(file), {role: column.tolist() for role, column in columns.items()}
+
+
+def _edited_labels(cells: Mapping[str, list[str]], verdicts: list[str], where: str) -> list[str]:
+    """The labels in a table from `images export`, less those that are still the model's own guesses."""
+
+    def is_guess(row: int) -> bool:
+        try:
+            is_novel, fits_name = (_TRUTH[cells[name][row].lower()] for name in _EXPORTED[:2])
+            seen, unseen = (cells[name][row] for name in _EXPORTED[2:])
+        except KeyError:
+            raise InputError(
+                f"{where} seems to be an export, and it is unclear which labels are yours and which the "
+                f"model's: keep the columns {format_list(_EXPORTED)} as they were, or keep only your rows "
+                'and take out the column "novelty"'
+            ) from None
+        return cells["label"][row] == (seen if not is_novel else unseen if fits_name else UNKNOWN)
+
+    return [
+        "" if label and not verdicts[row] and is_guess(row) else label
+        for row, label in enumerate(cells["label"])
+    ]
 
 
 def _plain(cell: str) -> str:
@@ -84,15 +112,15 @@ def _plain(cell: str) -> str:
     return "" if cell in _BLANKS else re.sub(r"^(\d+)\.0$", r"\1", unguard_formula(cell))
 
 
-def _checked(row: Verdict, where: str) -> Verdict:
-    """The row with its verdict spelled out. A label alone corrects."""
+def _checked(row: Verdict, classes: Container[str], where: str) -> Verdict:
+    """The row with its verdict spelled out. A label alone corrects, unless it is itself a verdict."""
     name = row.image or row.group
     if not name:
         raise InputError(
             f'{where} has a row with "{row.label or row.verdict}" and no image or group: add one'
         )
-    if not row.verdict and _SPELLINGS.get(row.label.casefold()) == DISMISS:
-        return Verdict(row.image, row.group, "", DISMISS)
+    if not row.verdict and row.label.casefold() in _SPELLINGS and row.label not in classes:
+        row = Verdict(row.image, row.group, "", row.label)
     verdict = _SPELLINGS.get(row.verdict.casefold()) if row.verdict else CORRECT if row.label else ""
     if verdict is None:
         raise InputError(f'{where}: "{name}" has the verdict "{row.verdict}": give {format_list(VERDICTS)}')

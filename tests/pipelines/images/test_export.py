@@ -80,6 +80,18 @@ def test_every_picture_is_copied_into_its_labels_folder_and_follows_a_new_label(
     assert notes.exists()
 
 
+def test_the_copy_of_a_deleted_picture_stays_when_a_later_one_has_its_name(run, tmp_path):
+    pictures = [
+        paint(tmp_path / week / "IMG_1.png", SEEN["red"], 20 + len(week)) for week in ("one", "later")
+    ]
+    contents = sorted(picture.read_bytes() for picture in pictures)
+    for picture in pictures:
+        features = images.ingest(picture.parent, tmp_path / "features.zarr")
+        images.export(images.predict(features, run.out / "model.zarr"), tmp_path / "sorted")
+        picture.unlink()
+    assert sorted(file.read_bytes() for file in tmp_path.glob("sorted/*/*")) == contents
+
+
 def test_images_like_a_stored_one_are_those_of_brute_force(run):
     features = xr.open_zarr(run.out / "features.zarr")["feature"].to_pandas().astype(float)
     units = features.div(np.linalg.norm(features, axis=1), axis=0)

@@ -72,6 +72,30 @@ def test_images_are_confirmed_corrected_dismissed_and_undone(run):
     assert later == found | {"one/ant/2": "Sea Lion", "one/ant/3": "Sea Lion"}
 
 
+def test_a_verdict_in_the_column_of_labels_is_no_new_class(run):
+    found = verdicts(run, "image,label\none/ant/0,Confirmed\none/ant/1,dismiss\none/ant/2,undo\n")
+    assert found == {"one/ant/0": "ant", "one/ant/1": ""}
+
+
+def test_of_an_exported_table_only_the_rows_that_were_edited_count(run):
+    rows = pd.read_csv(images.export(run, "all.csv"), index_col="image").assign(verdict="")
+    flagged = rows.index[rows["is_novel"]][0]
+    rows.loc[["one/ant/0", flagged], "label"] = "bee", rows["seen_label"][flagged]
+    rows.loc["one/cow/80", "verdict"] = "confirm"
+    expected = {"one/ant/0": "bee", "one/cow/80": "cow", flagged: rows["seen_label"][flagged]}
+    assert verdicts(run, rows.to_csv().replace("False", "FALSE")) == expected
+    with pytest.raises(InputError, match="which labels are yours"):
+        verdicts(run, rows.drop(columns="is_novel").to_csv())
+
+
+def test_a_group_is_added_to_a_model_by_its_rank_or_its_id(run):
+    clusters = xr.open_zarr(run / "clusters.zarr")
+    keys = "1", clusters["cluster_id"].values[0]
+    one, other = (images.extend(run / "model.zarr", clusters=clusters, name=f"{key}=otter") for key in keys)
+    assert one["seen_class"].values.tolist() == [*CLASSES, "otter"]
+    xr.testing.assert_equal(one, other)
+
+
 def test_a_group_is_named_less_the_members_that_do_not_belong(run):
     first, second, *rest = members(run)
     table = f"group,image,label,verdict\n1.0,NA,otter,\n,{first},,exclude\n,{second},eel,\n"
