@@ -66,9 +66,10 @@ def beside_floor(folder):
         "`images predict --novel-share 0.2`": lambda: images.predict(features, model, out, novel_share=0.2),
     }
     times = {}
-    for way, call in ways.items():
+    for way, call in 2 * [*ways.items()]:  # the better of two turns, since the first pays for imports
         started = time.process_time()
-        times[way] = timing.seconds(call), time.process_time() - started
+        found = timing.seconds(call), time.process_time() - started
+        times[way] = min(found, times.get(way, found))
         shutil.rmtree(out)
     least = next(iter(times.values()))[0]
     rows = [(way, f"{wall:.1f}", f"{cpu:.1f}", f"{least / wall:.2f}x") for way, (wall, cpu) in times.items()]
