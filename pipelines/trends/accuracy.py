@@ -13,7 +13,7 @@ Figure = tuple[float, float, float]
 """A value, and the low and high ends of its interval."""
 
 _Z = 1.96  # standard errors either side, for 95%
-_MIN_DIFFERENCES = 6  # trends with unequal leads; with fewer, even a clean sweep fails a sign test at 5%
+_MIN_DIFFERENCES = 6  # trends that differ; with fewer, even a clean sweep fails a sign test at 5%
 _UNKNOWN = (np.nan, np.nan, np.nan)
 _TITLES = {
     "auto": "the model",
@@ -69,12 +69,16 @@ def detector_title(name: str) -> str:
 
 
 def backtest_answer(dataset: xr.Dataset) -> str:
-    """Which detector gives the most warning, and whether there are enough trends to tell, in two sentences.
+    """Which detector is best, and whether there are enough trends to tell, in two sentences.
 
-    The first detector is the model. It is compared, trend by trend, with the best of its peers.
+    The first detector is the model. It is compared, trend by trend, with the peer that gives the most
+    warning. More false alerts would buy more warning, so both are compared at the rate that was asked for. A
+    detector wins if it is clearly ahead in lead or in trends caught, and clearly behind in neither.
     """
-    names = [str(name) for name in dataset["detector"].values]
-    leads, value = dataset["lead"].fillna(0).clip(0).values, dataset.sel(bound="value")
+    names, value = [str(name) for name in dataset["detector"].values], dataset.sel(bound="value")
+    is_matched = "matched_lead" in dataset  # an earlier release's backtest lacks it
+    found = dataset["matched_lead" if is_matched else "lead"]
+    leads, caught = found.fillna(0).clip(0).values, (found.values >= 0).astype(float)
     peers = [at for at, name in enumerate(names) if at and name != "no vote"]
 
     def name(at: int) -> str:
@@ -85,19 +89,33 @@ def backtest_answer(dataset: xr.Dataset) -> str:
         rate = (
             f" and {spell_rate(row['false_alerts_per_day'].item())}" if "false_alerts_per_day" in row else ""
         )
-        lead = spell_seconds(leads[at].mean())
+        lead = spell_seconds(row["mean_lead"].item())
         return f"{row['tpr'].item():.0%} of trends flagged in time, {lead} of mean lead{rate}"
 
     if not peers:
         return f"No peer was tried. Here {name(0)} has {outcome(0)}."
     rival = max(peers, key=lambda at: leads[at].mean())
-    winner, loser = (0, rival) if leads[0].mean() >= leads[rival].mean() else (rival, 0)
-    trends, title = f"{dataset.sizes['event']:,} held-out trends", name(winner)[0].upper() + name(winner)[1:]
-    gains = leads[winner] - leads[loser]
-    if mean(gains)[1] > 0 and np.count_nonzero(gains) >= _MIN_DIFFERENCES:
-        verdict = f"{title} wins, and {trends} are enough to tell."
-    else:
+    first, second = (0, rival) if leads[0].mean() >= leads[rival].mean() else (rival, 0)
+    is_earlier = _is_clear(leads[first] - leads[second])
+    misses_more = _is_clear(caught[second] - caught[first])
+    if misses_more and not is_earlier:
+        first, second = second, first
+    trends = f"{dataset.sizes['event']:,} held-out trends"
+    if is_earlier and misses_more:
         verdict = (
-            f"{title} is ahead of or level with {name(loser)}, but {trends} are too few to tell them apart."
+            f"neither wins: {name(first)} gives more warning, and {name(second)} flags more trends in time"
         )
-    return f"{verdict} It has {outcome(winner)}; {name(loser)} has {outcome(loser)}."
+    elif is_earlier or _is_clear(caught[first] - caught[second]):
+        verdict = f"{name(first)} wins, and {trends} are enough to tell"
+    else:
+        verdict = f"{name(first)} is ahead of or level with {name(second)}, but {trends} are too few to tell"
+    verdict = f"at the same rate of false alerts, {verdict}" if is_matched else verdict
+    return (
+        f"{verdict[0].upper()}{verdict[1:]}. With their own thresholds, {name(first)} has {outcome(first)}; "
+        f"{name(second)} has {outcome(second)}."
+    )
+
+
+def _is_clear(gains: Any) -> bool:
+    """Whether gains, one for each trend, are over 0 by more than chance."""
+    return bool(mean(gains)[1] > 0 and np.count_nonzero(gains) >= _MIN_DIFFERENCES)

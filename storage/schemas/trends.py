@@ -141,6 +141,9 @@ BACKTEST = Kind(
         "event_topic": Variable(("event",), "topic of a held-out trend"),
         "event_onset": Variable(("event",), "its onset, in UTC"),
         "lead": Variable(("detector", "event"), "seconds from its first alert to its onset; NaN if missed"),
+        "matched_lead": Variable(
+            ("detector", "event"), "lead, with each threshold set in hindsight to the rate asked for"
+        ),
         "rate": Variable(("rate",), "false alerts per topic and day that a threshold is set to in hindsight"),
         "curve_fpr": Variable(_CURVE, "fpr at that rate"),
         "curve_tpr": Variable(_CURVE, "tpr at that rate, with the settings chosen on validation data"),

@@ -54,14 +54,20 @@ def _compare(detectors: Collection[str], history: History) -> xr.Dataset:
     curves = [np.array(side_by_side(points, [one.chosen, *one.sweep])) for one in results.values()]
     chosen, best = np.array([curve[0] for curve in curves]), np.array([curve.max(axis=0) for curve in curves])
     events = first.labels.events(split.judged)
-    leads = np.array([result.chosen.leads(0.0) for result in results.values()]) * counts.clock.seconds
+    own = [result.chosen for result in results.values()]
+
+    def leads(thresholds: list[float]) -> NDArray[np.float64]:
+        buckets = np.array([curve.leads(at) for curve, at in zip(own, thresholds, strict=True)])
+        return np.where(np.isinf(buckets), np.nan, buckets * counts.clock.seconds)
+
     values = {
         "detector": np.array(list(results), object),
         "bound": np.array(["value", "low", "high"], object),
         **{name: np.array([row[name] for row in found], float) for name in found[0]},
         "event_topic": counts.sorted_topics[history.onsets.topic[events]],
         "event_onset": counts.clock.times(history.onsets.step[events]).astype("M8[ns]"),
-        "lead": np.where(np.isinf(leads), np.nan, leads),
+        "lead": leads([0.0] * len(own)),
+        "matched_lead": leads([curve.hindsight(asked * curve.quiet_days) for curve in own]),
         "rate": asked * _RATES,
         "curve_fpr": chosen[..., 0],
         "curve_tpr": chosen[..., 1],

@@ -83,23 +83,35 @@ def test_the_table_has_each_detector_and_its_figures(result):
 
 
 def test_the_table_opens_with_who_wins_and_whether_that_is_clear(result):
-    def opening(**leads):
+    def opening(events=slice(None), **leads):
         changed = result.copy(deep=True)
-        changed["lead"][:] = 0
+        changed["matched_lead"][:] = np.nan
         for name, lead in leads.items():
-            changed["lead"].loc[name] = lead
-        return backtest_table(changed).splitlines()[0]
+            changed["matched_lead"].loc[name] = lead
+        line = backtest_table(changed.isel(event=events)).splitlines()[0]
+        return line.removeprefix("At the same rate of false alerts, ")
 
-    trends, uneven = result.sizes["event"], 3000.0 * (np.arange(result.sizes["event"]) % 2)
+    trends, odd = result.sizes["event"], np.arange(result.sizes["event"]) % 2 == 1
     assert opening(auto=3000, ratio=600).startswith(
-        f"The model wins, and {trends} held-out trends are enough"
+        f"the model wins, and {trends} held-out trends are enough"
     )
-    assert opening(auto=600, ratio=3000).startswith("The ratio rule wins")
-    assert "too few to tell" in opening(auto=uneven, boosting=1400)
+    assert opening(auto=600, ratio=3000).startswith("the ratio rule wins")
+    assert "too few to tell" in opening(auto=3000 * odd, boosting=1400)
+    assert opening(auto=np.where(odd, 3000, np.nan), boosting=1400).startswith("gradient boosting wins")
+    assert opening(auto=np.where(odd, 9000, np.nan), volume=60).startswith(
+        "neither wins: the model gives more warning, and the volume rule flags more"
+    )
     assert "false alerts a day" in opening(auto=1)
-    few = result.isel(event=slice(3)).copy(deep=True)
-    few["lead"][0], few["lead"][1:] = 600, 0
-    assert "3 held-out trends are too few" in backtest_table(few).splitlines()[0]
+    assert "3 held-out trends are too few" in opening(slice(3), auto=600, ratio=0)
+
+
+def test_lead_that_is_bought_with_false_alerts_does_not_win(result):
+    loose = result.copy(deep=True)
+    loose["lead"].loc["volume"] = 10_000
+    assert backtest_table(loose).split(".")[0] == backtest_table(result).split(".")[0]
+    assert backtest_table(loose.drop_vars("matched_lead")).startswith("The volume rule wins")
+    at_rate = result.sel(rate=result.attrs["false_alarms_asked"], method="nearest")
+    np.testing.assert_allclose(result["matched_lead"].fillna(0).clip(0).mean("event"), at_rate["curve_lead"])
 
 
 def test_too_few_trends_are_one_error(tmp_path):
