@@ -1,7 +1,6 @@
 """Fitting a successor to a trend model from an earlier release, which can no longer scan."""
 
 import logging
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ import xarray as xr
 
 from firstsight.pipelines.runtime.run_folder import RunFolder
 from firstsight.pipelines.trends.fit.past.outcomes import OnsetsLike
+from firstsight.pipelines.trends.model.model import fitted_with
 from firstsight.pipelines.trends.run_steps import last_onsets
 from firstsight.pipelines.trends.settings import TrendFitSettings
 from firstsight.storage.files.locations import Location
@@ -30,12 +30,7 @@ def inherited(
     """The onsets and the options that fit a model like the outdated one, except as `given` otherwise."""
     log.warning("%s is from an earlier release, and can no longer scan: fitting it again", outdated)
     old = open_any(outdated)
-    options = {name: value for name, value in old.attrs["settings"].items() if value is not None}
-    if options["method"] == "auto":
-        options.pop("references", None)  # it counted whole trends then, and counts single windows now
-    # That release lowered the multiple until it found trends, and recorded its choice only in words.
-    if found := re.match(r"reaching ([23]) times", old.attrs["outcome"]):
-        options["onset_multiple"] = float(found[1])
+    options = fitted_with(old.attrs)
     if given.get("method", options.get("method")) != options.get("method"):
         options = {name: options[name] for name in options.keys() & (_OUTCOMES | BUDGETS) - {"theta"}}
     is_redefined = bool(onsets or given.keys() & _OUTCOMES)

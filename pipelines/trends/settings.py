@@ -178,7 +178,10 @@ class TrendFitSettings(ScanSettings):
         None, ge=1, description="Buckets in a row that must pass the threshold (D)."
     )
     references: int | None = Field(
-        None, ge=2, description="The most windows that vote. Default: 250,000; paper 1,000."
+        None,
+        ge=2,
+        description="The most references in the library, each worth 100 windows unless the method is paper. "
+        "Default: 2,500; paper 1,000.",
     )
     baseline: int | None = Field(None, ge=2, description="Buckets that a topic's usual level is taken over.")
     warm_up: int | None = Field(None, ge=1, description="Covered buckets needed before the first score.")

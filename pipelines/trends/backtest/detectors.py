@@ -134,9 +134,10 @@ def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
             return np.asarray(model.decision_function(signals[rows, windows].T) if len(windows) else windows)
 
     folds, final = Folds(labels, subset, learn), learn(subset)
-    curve = AlertRule().curve(labels, folds.scores(score), folds.split.judged)
+    rule = AlertRule(1, labels.history.warm_up())
+    curve = rule.curve(labels, folds.scores(score), folds.split.judged)
     threshold = final_threshold(curve)
-    return Tuned(AlertRule(), threshold, curve, folds.split, lambda part: [score(final, labels.within(part))])
+    return Tuned(rule, threshold, curve, folds.split, lambda part: [score(final, labels.within(part))])
 
 
 def _signals_of(rule: str, config: SignalConfig) -> list[str]:
@@ -151,7 +152,9 @@ def _judge_rules(history: History, split: Split, rules: dict[str, list[str]]) ->
     trainings = [training for training, _ in split.folds]
 
     def try_setting(setting: tuple[str, int]) -> tuple[AlertCurve, list[float]]:
-        curve = AlertRule(1, setting[1]).curve(labels, labels.sample[setting[0]], history.whole)
+        curve = AlertRule(1, history.warm_up(setting[1])).curve(
+            labels, labels.sample[setting[0]], history.whole
+        )
         return curve, utilities(curve, trainings)
 
     def judge(own: list[str]) -> DetectorResult:

@@ -84,8 +84,8 @@ class Auto:
 
     def choose(self, validation: "Validation", vote_weight: float | None) -> Tuned:
         """The best hyperparameters on these folds, with the weight of the vote unless that is given."""
-        settings = self.labels.history.settings
-        chosen = Hyperparameters(AlertRule(settings.persistence or 1, self._warm_up(settings.warm_up or 1)))
+        history, settings = self.labels.history, self.labels.history.settings
+        chosen = Hyperparameters(AlertRule(settings.persistence or 1, history.first_warm_up))
         chosen = self._tune_prior(validation, chosen)
         weights = _VOTE_WEIGHTS if vote_weight is None else [vote_weight]
         chosen = validation.pick([replace(chosen, vote_weight=weight) for weight in weights])
@@ -130,17 +130,14 @@ class Auto:
             return replace(chosen, rule=replace(chosen.rule, **change))
 
         if not history.settings.warm_up:
-            first, warm = chosen, having(warm_up=self._warm_up(_EXAMPLES_WARM_UP))
+            first, warm = chosen, having(warm_up=history.warm_up(_EXAMPLES_WARM_UP))
             if not history.is_spread_out(validation.subset):
                 is_cheap = utility(curve(warm)).sum() > _MIN_UTILITY_KEPT * utility(curve(chosen)).sum()
                 first = warm if is_cheap else chosen
-            chosen = choose([first, *(having(warm_up=self._warm_up(n)) for n in _WARM_UPS)], curve)
+            chosen = choose([first, *(having(warm_up=history.warm_up(n)) for n in _WARM_UPS)], curve)
         if not history.settings.persistence:
             chosen = choose([having(persistence=n) for n in _PERSISTENCES], curve)
         return chosen
-
-    def _warm_up(self, buckets: int) -> int:
-        return min(buckets, self.labels.history.config.look_back)
 
 
 class Validation:

@@ -1,16 +1,21 @@
 """Windows that outlive their counts. Under ``--keep``, a refit takes them over from the model before it."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 from numpy.typing import NDArray
 
 from firstsight.pipelines.trends.fit.past.history import History
-from firstsight.pipelines.trends.fit.training import library_size
+from firstsight.pipelines.trends.fit.past.sample import count_at, read_lead_ups
+from firstsight.pipelines.trends.fit.training import library_size, likeliest
 from firstsight.pipelines.trends.model.library import NO_TREND, Library, Windows
 from firstsight.pipelines.trends.model.model import OutdatedModelError, References, TrendModel
+from firstsight.pipelines.trends.tiles import TOPIC_STRIDE
 from firstsight.storage.schemas.trends import MODEL
 from firstsight.storage.store.inputs import DatasetLike, Input
 
@@ -18,9 +23,72 @@ log = logging.getLogger(__name__)
 
 Curves = NDArray[np.float32]
 
+_MIN_AGREEMENT = 0.5  # a judgement: late posts change a few counts, and another stream matches few by chance
+
+
+class Earlier(NamedTuple):
+    """The model that a refit succeeds, and the dataset that it was read from."""
+
+    model: TrendModel
+    stored: xr.Dataset
+
+
+def read_earlier(given: DatasetLike, history: History) -> Earlier | None:
+    """The earlier model, if its windows are needed and can vote beside those of this history."""
+    if history.settings.method == "paper" or not history.counts.dropped_before:
+        return None
+    stored = Input(given, MODEL).dataset
+    try:
+        old = TrendModel.read(stored)
+    except OutdatedModelError:
+        return None
+    if not _means_the_same(old, stored.attrs, history):
+        log.warning("The earlier model has other signals or trends, so its windows are not kept")
+    elif not _is_of_this_stream(old, history):
+        log.warning("The earlier model was fitted on other counts, so its windows are not kept")
+    else:
+        return Earlier(old, stored)
+    return None
+
+
+def _means_the_same(old: TrendModel, attrs: Mapping[str, Any], history: History) -> bool:
+    """Whether a model's windows have the signals and the labels of this history's.
+
+    A horizon that was estimated both times may differ, as the refit then keeps the earlier one.
+    """
+    config, settings = history.config, history.settings
+    return (
+        not old.paper
+        and attrs["outcome"] == history.onsets.source
+        and (old.config.channels, old.config.unit) == (config.channels, config.unit)
+        and old.bin_seconds == history.counts.clock.seconds
+        and old.history == history.curve_length
+        and (old.horizon == history.horizon or not (settings.horizon or attrs["settings"].get("horizon")))
+    )
+
+
+def _is_of_this_stream(old: TrendModel, history: History) -> bool:
+    """Whether most of a model's windows show the posts that the counts have for that topic and time.
+
+    A model that is older than all the counts can only be known by its topics.
+    """
+    counts, metric, windows = history.counts, old.scorer.metric, old.scorer.library.windows
+    topic = pd.Index(counts.sorted_topics).get_indexer(pd.Index(windows.topics))
+    step = np.rint(counts.clock.steps(windows.times)).astype(np.int64)
+    inside = np.flatnonzero((step >= counts.start) & (step < counts.stop))
+    if not len(inside := inside[counts.known[step[inside]]]):
+        return bool(np.mean(topic >= 0) > _MIN_AGREEMENT)
+    listed = inside[topic[inside] >= 0]
+    keys, first = np.unique(topic[listed] * TOPIC_STRIDE + step[listed], return_index=True)
+    posts, at = read_lead_ups(counts, keys, 1, count_at)
+    channel = old.config.channels.index("volume_1")
+    volumes = windows.points[listed[first], channel] / metric.weights[channel]
+    agree = np.isclose(np.exp(volumes) - 0.5, posts[at] / old.config.unit, rtol=1e-3)
+    return bool(agree.sum() > _MIN_AGREEMENT * len(inside))
+
 
 def with_older_windows(
-    model: TrendModel, curves: Curves, earlier: DatasetLike, history: History
+    model: TrendModel, curves: Curves, earlier: Earlier, history: History
 ) -> tuple[TrendModel, Curves]:
     """Replace the older part of a new model's library by the `earlier` model's windows from that time.
 
@@ -30,14 +98,7 @@ def with_older_windows(
     Returns:
         The model, and the `curves` of counts that lead up to each of its past trends.
     """
-    try:
-        old, stored = TrendModel.read(earlier), Input(earlier, MODEL).dataset
-    except OutdatedModelError:
-        return model, curves
-    if _meaning(old, stored.attrs["outcome"]) != _meaning(model, history.onsets.source):
-        log.warning("The earlier model has other signals or trends, so its windows are not kept")
-        return model, curves
-
+    old, stored = earlier
     own, counts = model.scorer.library, history.counts
     settled = np.datetime64(stored.attrs["period"][1]) - own.burst  # later windows' outcomes were unknown
     cut = min(counts.clock.times(counts.stop // 2), settled)
@@ -47,9 +108,7 @@ def with_older_windows(
     joined = _each_window(lambda a, b: np.concatenate([a[is_new], b[is_old]]), own, older)
     if not (is_trend := joined.trend != NO_TREND).any():
         return model, curves
-    odds = joined.odds.copy()
-    odds[np.where(is_trend, odds, -np.inf).argmax()] = np.inf  # an alert needs a trend to name
-    kept = np.argsort(-odds, kind="stable")[: library_size(history)]
+    kept = likeliest(joined.odds, is_trend, library_size(history))
     kept = kept[np.lexsort((kept, joined.trend[kept], ~is_trend[kept]))]
     library = _each_window(lambda column: column[kept], joined)
 
@@ -72,20 +131,6 @@ def _is_before(model: TrendModel, time: np.datetime64) -> NDArray[np.bool_]:
     library, references = model.scorer.library, model.references
     by_onset = np.isin(library.trend, references.trend[references.onsets < time])
     return np.where(library.trend == NO_TREND, library.windows.times < time, by_onset)
-
-
-def _meaning(model: TrendModel, outcome: str) -> tuple[Any, ...]:
-    """What must be the same for two models' windows to vote side by side."""
-    config = model.config
-    return (
-        outcome,
-        config.channels,
-        config.unit,
-        model.bin_seconds,
-        model.horizon,
-        model.history,
-        not model.paper,
-    )
 
 
 def _in_terms_of(model: TrendModel, old: TrendModel, first_trend: int) -> Library:

@@ -94,7 +94,6 @@ class Paper:
     ) -> tuple[float, PaperSettings, AlertRule, AlertCurve]:
         """The utility of some lengths, with the γ and the rule that give it, and their alerts."""
         history = self.labels.history
-        warm_up = min(history.settings.warm_up or 1, history.config.look_back)
         persistences = [history.settings.persistence] if history.settings.persistence else _PERSISTENCES
         scores = np.full((len(self._gammas), len(self.labels.sample)), -np.inf, np.float32)
 
@@ -106,7 +105,7 @@ class Paper:
         found = [
             (replace(lengths, gamma=gamma), rule, rule.curve(self.labels, row, folds.split.judged))
             for gamma, row in zip(self._gammas, scores, strict=True)
-            for rule in (AlertRule(steps, warm_up) for steps in persistences)
+            for rule in (AlertRule(steps, history.first_warm_up) for steps in persistences)
         ]
         return max(((utility(each[2]).sum(), *each) for each in found), key=lambda each: each[0])
 

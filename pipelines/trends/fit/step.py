@@ -1,6 +1,7 @@
 """`trends fit`: from counts and past trends to a model."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,18 +13,18 @@ from firstsight.pipelines.runtime.settings import spell_seconds
 from firstsight.pipelines.trends.accuracy import spell_rate
 from firstsight.pipelines.trends.fit.auto import Auto
 from firstsight.pipelines.trends.fit.figures import figures
-from firstsight.pipelines.trends.fit.older import with_older_windows
+from firstsight.pipelines.trends.fit.older import read_earlier, with_older_windows
 from firstsight.pipelines.trends.fit.paper import Paper
 from firstsight.pipelines.trends.fit.past.history import History
 from firstsight.pipelines.trends.fit.past.outcomes import OnsetsLike
-from firstsight.pipelines.trends.fit.past.sample import read_lead_ups
+from firstsight.pipelines.trends.fit.past.sample import count_at, read_lead_ups
 from firstsight.pipelines.trends.fit.prior import fit_odds
 from firstsight.pipelines.trends.fit.study import study
 from firstsight.pipelines.trends.fit.validation import Tuned
 from firstsight.pipelines.trends.model.library import NO_TREND, Library
 from firstsight.pipelines.trends.model.model import Calibration, References, TrendModel
 from firstsight.pipelines.trends.settings import TrendFitSettings
-from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells
+from firstsight.pipelines.trends.tiles import TOPIC_STRIDE
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import MODEL
 from firstsight.storage.store.drafts import read_attrs
@@ -33,7 +34,6 @@ log = logging.getLogger(__name__)
 
 # All of these are judgements.
 _MIN_BUDGET = 3  # alerts that the history must have room for, to say anything about their rate
-_CURVE_BUCKETS = 64  # of each past trend, which the model keeps for charts and shapes
 _PROBES = 500  # trends' windows from which the usual distance to the library is measured
 _CALIBRATION_RIDGE = 0.05
 
@@ -53,7 +53,7 @@ def fit(
         onsets: A table of ``topic, onset``, or its path. With none, trends are found in the counts.
         out: Where to write the model.
         earlier: The model that this one succeeds; by default, the one at `out`. If the counts have dropped
-            their past, its windows from that time stay in the library.
+            their past, and it was fitted on them, its windows from that time stay in the library.
         options: The fields of `TrendFitSettings`.
     """
     if earlier is None and out is not None and (read_attrs(Location.of(out)) or {}).get("kind") == MODEL.name:
@@ -61,7 +61,9 @@ def fit(
     return study(partial(_learn, earlier), MODEL, counts, onsets, out, TrendFitSettings.parse(options))
 
 
-def _learn(earlier: DatasetLike | None, history: History) -> xr.Dataset:
+def _learn(predecessor: DatasetLike | None, history: History) -> xr.Dataset:
+    if earlier := None if predecessor is None else read_earlier(predecessor, history):
+        history = replace(history, horizon=earlier.model.horizon)
     counts, onsets, auto = history.counts, history.onsets, Auto(history)
     if history.settings.method == "paper":
         tuned = Paper(history).tune(history.whole)
@@ -70,7 +72,7 @@ def _learn(earlier: DatasetLike | None, history: History) -> xr.Dataset:
         trend, ends = labels.event[windows], labels.sample.flat_index[windows]
     else:
         tuned = auto.tune(history.whole)
-        parts, length = dict(tuned.parts()), history.settings.history or _CURVE_BUCKETS
+        parts, length = dict(tuned.parts()), history.curve_length
         trend = np.setdiff1d(parts["scorer"].library.trend, [NO_TREND])
         last = np.minimum(np.ceil(onsets.step[trend]).astype(int) + history.grace, counts.stop) - 1
         ends = onsets.topic[trend] * TOPIC_STRIDE + last
@@ -95,7 +97,7 @@ def _learn(earlier: DatasetLike | None, history: History) -> xr.Dataset:
         **parts,
     )
     sample, curves = tuned.curve.labels.sample, _curves(history, ends, length)
-    if earlier is not None and not model.paper and "dropped_before" in counts.input.dataset.attrs:
+    if earlier:
         model, curves = with_older_windows(model, curves, earlier, history)
     return model.dataset(reference_count=curves).assign_attrs(
         outcome=onsets.source,
@@ -108,14 +110,10 @@ def _learn(earlier: DatasetLike | None, history: History) -> xr.Dataset:
 def _curves(history: History, ends: NDArray[Any], length: int) -> NDArray[np.float32]:
     """(reference, step): the counts that lead up to each flat index; NaN where they are unknown."""
     order, offsets = np.argsort(ends), np.arange(1 - length, 1)
-    counts, last = read_lead_ups(history.counts, ends[order], length, _count)
+    counts, last = read_lead_ups(history.counts, ends[order], length, count_at)
     steps = ends[:, None] % TOPIC_STRIDE + offsets
     known = history.counts.known[np.maximum(steps, 0)] & (steps >= 0)
     return np.where(known, counts[last[np.argsort(order), None] + offsets], np.nan).astype(np.float32)
-
-
-def _count(cells: Cells, keys: NDArray[Any]) -> NDArray[Any]:
-    return cells.sums(keys, 1)
 
 
 def _calibrate(tuned: Tuned, library: Library) -> Calibration:
@@ -138,10 +136,8 @@ def _validation(tuned: Tuned) -> dict[str, Any]:
     asked = None if settings.alerts_per_day or settings.theta else curve.budget / max(curve.quiet_days, 1e-9)
     trends = int(curve.labels.events(curve.subset).sum())
     log.info(
-        "On %s held-out trends (folds %s): %.0f%% had an alert by their onset and %.0f%% after it; "
-        "mean lead %s; %s",
+        "On %s held-out trends: %.0f%% had an alert by their onset and %.0f%% after it; mean lead %s; %s",
         f"{trends:,}",
-        tuned.split.kind,
         100 * found["tpr"],
         100 * found["late"],
         spell_seconds(found["mean_lead"]),

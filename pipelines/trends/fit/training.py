@@ -22,7 +22,10 @@ _MIN_OTHERS = 200  # windows that lead to no trend; with fewer notable ones, ord
 _MIN_EARLY_WINDOWS = 2  # a judgement
 _STRATA = (1, 6)  # the others are sampled in three strata, which end at these multiples of _MAX_EXAMPLES
 _MONOTONE_SHARE = 0.3  # that is kept beside free terms, so that the odds still rise beyond the data
-_LIBRARY_SIZE = 250_000
+_REFERENCES, _REFERENCE_WINDOWS = (
+    2_500,
+    100,
+)  # a reference stands for a stretch of so many windows; judgements
 _GAMMA = 1.5  # on the headlines before May, equal weights did as well
 # These three were chosen on halves of the Twitter and news sets, the tickers, and the headlines before May.
 _LEAD_WEIGHT = 0.1  # the part of a trend's worth that lies in its lead; the rest is in catching it
@@ -34,7 +37,16 @@ _MIN_FUTURE = 0.75  # of the most that any window has of its next horizon, for i
 
 
 def library_size(history: History) -> int:
-    return history.settings.references or _LIBRARY_SIZE
+    return (history.settings.references or _REFERENCES) * _REFERENCE_WINDOWS
+
+
+def likeliest(odds: NDArray[Any], is_trend: NDArray[np.bool_], size: int) -> Indices:
+    """The rising positions of so many of the highest odds. One is a trend's, for alerts to name."""
+    if len(odds) <= size:
+        return np.arange(len(odds))
+    odds = odds.copy()
+    odds[np.where(is_trend, odds, -np.inf).argmax()] = np.inf
+    return np.sort(np.argpartition(-odds, size)[:size])
 
 
 @dataclass(frozen=True)
@@ -77,11 +89,7 @@ class TrainingFold:
     def library_windows(self) -> Indices:
         """The examples that look most like a trend. They are chosen by their signals, never their labels."""
         windows, size = np.concatenate(self.examples), library_size(self.labels.history)
-        if len(windows) <= size:
-            return windows
-        odds = self._ranks[windows]
-        odds[odds[: len(self.examples[0])].argmax()] = np.inf  # but one trend is needed to explain an alert
-        return windows[np.sort(np.argpartition(-odds, size)[:size])]
+        return windows[likeliest(self._ranks[windows], self._is_trend(windows), size)]
 
     @shared_property
     def metric(self) -> Metric:

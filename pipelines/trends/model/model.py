@@ -1,5 +1,6 @@
 """A trend model: how it scores counts, and how it is kept as a dataset."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -264,12 +265,19 @@ def _plain(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(object) if kind in "TU" else values.astype("M8[s]") if kind == "M" else values
 
 
+def fitted_with(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that fit a model like one of format version 1, from its attributes."""
+    options = {name: value for name, value in attrs.get("settings", {}).items() if value is not None}
+    # That release lowered the multiple until it found trends, and recorded its choice only in words.
+    if found := re.match(r"reaching ([23]) times", attrs.get("outcome", "")):
+        options["onset_multiple"] = int(found[1])
+    return options
+
+
 def _refit_command(source: Input) -> str:
     attrs = source.dataset.attrs
-    given = {name: value for name, value in attrs.get("settings", {}).items() if value and value != "auto"}
-    if "method" not in given:  # it counted whole trends then, and would now leave the library nearly empty
-        given.pop("references", None)
-    options = [f"--{name.replace('_', '-')} {value}" for name, value in given.items()]
+    given = {name: value for name, value in fitted_with(attrs).items() if value and value != "auto"}
+    options = [f"--{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in given.items()]
     onsets = ["--onsets ONSETS"] * (attrs.get("outcome") == "the onsets given")
     out = shlex.quote(str(source.store)) if source.store else "MODEL"
     return " ".join(["firstsight trends fit COUNTS", *onsets, *options, f"--out {out} --overwrite"])

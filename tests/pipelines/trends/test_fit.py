@@ -118,10 +118,36 @@ def test_with_no_onsets_a_trend_is_an_outcome(options, step):
     values = np.full((14, 900), 5)
     values[13] = 100
     for row in range(12):
-        values[row, 100 + 60 * row :][:5] = [70, 40, 80, 300, 40]
+        values[row, 150 + 60 * row :][:5] = [70, 40, 80, 300, 40]
     values[12, 500] = 12
-    expected = sorted((f"tag{row}", START + (100 + 60 * row + step) * BIN) for row in range(12))
+    expected = sorted((f"tag{row}", START + (150 + 60 * row + step) * BIN) for row in range(12))
     assert trends_of(fit(as_counts(values), **options)) == expected
+
+
+def test_a_stores_first_morning_is_no_trend_and_raises_no_alert():
+    counts, onsets = world(0)
+    values = counts["count"].values.copy()
+    values[:, :40] //= 20  # the store begins at night
+    model = fit(counts := as_counts(values))
+    assert model["onset"].min() >= START + DAY * BIN
+    assert model.sizes["reference"] >= (onsets["onset"] > START + (DAY + 20) * BIN).sum() > 20
+    assert not scan(counts, model)["alert"][:, : DAY - 1].any()
+    assert fit(counts, warm_up=1).attrs["warm_up"] == 1
+
+
+def test_trends_are_found_against_a_baseline_of_a_few_buckets():
+    assert fit(world(0)[0], baseline=6, onset_multiple=2).sizes["reference"] > 10
+
+
+def test_the_command_that_refits_an_old_model_has_the_multiple_that_it_fell_back_to(model):
+    settings = {"method": "auto", "references": 600, "until": "2025-01-01 12:00", "onset_multiple": None}
+    old = model.assign_attrs(
+        format_version=1, outcome="reaching 3 times the topic's baseline", settings=settings
+    )
+    with pytest.raises(
+        InputError, match="--references 600 --until '2025-01-01 12:00' --onset-multiple 3 --out"
+    ):
+        scan(world(0)[0], old)
 
 
 def test_an_onsets_file_is_read_in_the_time_zone_of_the_dumps(model, tmp_path):
@@ -157,7 +183,7 @@ def test_the_papers_method_picks_what_is_unset_from_its_sweep():
 
 def test_settings_that_are_given_are_kept():
     given = {"window": 6, "history": 30, "gamma": 0.25, "persistence": 2, "warm_up": 9, "vote_weight": 0.7}
-    model = fit(*world(0), references=200, horizon="2h", **given)
+    model = fit(*world(0), references=2, horizon="2h", **given)
     assert {name: model.attrs[name] for name in given} == given
     assert (model.sizes["example"], model.sizes["step"], model.attrs["horizon"]) == (200, 30, 12)
 
@@ -191,7 +217,7 @@ def test_one_more_bucket_does_not_change_what_the_figures_mean():
 
 def test_what_a_trend_is_does_not_depend_on_how_many_there_are():
     values = np.full((14, 900), 20)
-    values[np.arange(12), 100 + 60 * np.arange(12)] = [400] * 3 + [150] * 9
+    values[np.arange(12), 150 + 60 * np.arange(12)] = [400] * 3 + [150] * 9
     model = fit(as_counts(values))
     assert (model.attrs["outcome"], model.attrs["sample"]["trends"]) == (
         "reaching 5 times the topic's baseline",

@@ -115,6 +115,37 @@ def test_the_library_keeps_its_older_windows_through_refits(scanned, tmp_path):
     assert (alerts["neighbor_onset"] < start).any()
 
 
+@pytest.mark.parametrize("change", ["times", "topics and period"])
+def test_a_refit_takes_no_windows_from_a_model_of_another_stream(scanned, tmp_path, change, caplog):
+    folder = shutil.copytree(scanned, tmp_path / "copy")
+    other, onsets = xr.open_zarr(folder / "counts.zarr").load(), ONSETS
+    shift = pd.Timedelta("-5h" if change == "times" else "-30D")
+    other, onsets = (
+        other.assign_coords(time=other["time"] + shift),
+        onsets.assign(onset=onsets["onset"] + shift),
+    )
+    if change != "times":
+        other["topic"], onsets["topic"] = (
+            [f"x{name}" for name in other["topic"].values],
+            "x" + onsets["topic"],
+        )
+    trends.fit(other, onsets, folder / "other.zarr", horizon="3h")
+    counts = deliver(folder, 10, 11, keep="5d")
+    model = trends.fit(counts, ONSETS, folder / "other.zarr", horizon="3h", overwrite=True)
+    assert model["example_time"].min() >= counts["time"].min()
+    assert "fitted on other counts" in caplog.text
+
+
+def test_a_refit_keeps_a_horizon_that_was_estimated_and_with_it_the_older_windows(scanned, tmp_path):
+    folder = shutil.copytree(scanned, tmp_path / "copy")
+    earlier = trends.fit(folder / "counts.zarr", ONSETS)
+    earlier.attrs["horizon"] += 1
+    counts = deliver(folder, 10, 11, keep="5d")
+    model = trends.fit(counts, ONSETS, earlier=earlier)
+    assert model.attrs["horizon"] == earlier.attrs["horizon"]
+    assert model["example_time"].min() < counts["time"].min()
+
+
 def test_a_drop_of_whole_pages_of_stories_leaves_the_others_in_place(scanned, tmp_path, monkeypatch):
     monkeypatch.setattr("firstsight.pipelines.trends.stories.update._PAGE", 48)
     monkeypatch.setattr("firstsight.pipelines.trends.ingest.counting.blocks.block_shape", lambda _: (512, 96))

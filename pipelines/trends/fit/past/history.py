@@ -36,6 +36,7 @@ _SPREAD_HORIZONS = 10  # that the middle 80% of onsets must span, for folds to r
 _MAX_AFTERMATH_HORIZONS = 8  # two days, at a horizon of six hours
 _BASELINE_WEEKS = 4  # gave the headlines a tenth more lead than one
 _BASELINE_BUCKETS = (128, 2688)  # the fewest and the most
+_CURVE_BUCKETS = 64  # of each past trend, which the model keeps for charts and shapes
 
 BY_TOPIC = "by topic"
 """The kind of a split whose folds divide the topics."""
@@ -187,6 +188,20 @@ class History:
         """Buckets after an onset in which its topic has no other, as lists of trends wait before a repeat."""
         gaps = np.diff(self.onsets.flat_index) - self.horizon
         return int(gaps.min(initial=_MAX_AFTERMATH_HORIZONS * self.horizon))
+
+    @property
+    def curve_length(self) -> int:
+        """Buckets of each past trend that the default method keeps."""
+        return self.settings.history or _CURVE_BUCKETS
+
+    def warm_up(self, buckets: int = 1) -> int:
+        """So many known buckets before an alert, or more if no trend could be found so soon."""
+        return min(max(buckets, self.onsets.warm_up), self.config.look_back)
+
+    @property
+    def first_warm_up(self) -> int:
+        """The warm-up that was given, or else the shortest."""
+        return min(self.settings.warm_up or self.warm_up(), self.config.look_back)
 
     def sampler(self, select: Any, measure: Any, margin: int) -> WindowSampler:
         onsets = self.onsets.flat_index[self.studied]

@@ -20,6 +20,7 @@ from firstsight.storage.files.locations import PathLike
 from firstsight.storage.schemas.trends import AUTHOR_SPANS
 from firstsight.storage.tables.times import TimeOptions
 from firstsight.storage.trends.onsets import read_onsets
+from firstsight.storage.trends.stored.steps import DAY
 from firstsight.storage.trends.text.topics import fold_typed
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ OnsetsLike = pd.DataFrame | PathLike | None
 _MULTIPLE, _MIN_POSTS, _MIN_AUTHORS = 5.0, 20, 8
 _MIN_RANKED_POSTS = 5  # for a topic to count as one of the busiest, however quiet the others are
 _MIN_BASELINE = 8  # known buckets, for a multiple of them to mean something
+_MAX_WARM_UP_SHARE = 0.25  # of a short history, which cannot spare a day for its first baseline
 _MIN_TEXT_SHARE = 1 / 3  # new texts for each new author, for a trend to be many people writing
 _LONGEST_RUN_UP = 160  # buckets; the longest in the Twitter and news sets
 _LEVEL_BUCKETS = 24  # of silence are added to an earlier history, so that a short one shows a low level
@@ -41,13 +43,15 @@ _MIN_RUN_UP_RATE = 0.1  # posts a bucket; 0.25 gave the same horizons on Twitter
 class Onsets:
     """Past trends, by topic and then time. A `step` counts buckets from the first one's start.
 
-    Topics are numbered as in `Counts.sorted_topics`.
+    Topics are numbered as in `Counts.sorted_topics`. `warm_up` is the number of known buckets that went by
+    before trends were looked for.
     """
 
     topic: NDArray[np.intp]
     step: NDArray[np.float64]
     source: str
     given: bool = False
+    warm_up: int = 0
 
     def __len__(self) -> int:
         return len(self.topic)
@@ -117,6 +121,7 @@ def in_order(topic: NDArray[Any], step: NDArray[Any], source: str, given: bool =
 def derive_onsets(counts: Counts, settings: TrendFitSettings, config: SignalConfig) -> Onsets:
     """An onset at the start of each bucket in which a topic reaches the outcome after a pause."""
     pause, span = counts.clock.buckets(6 * 3600, 14, 180), counts.clock.buckets(1800, 1, 15)
+    warm_up = 0
     if level := settings.onset_rate:
         outcome, measure = f"reaching {level:g} posts a bucket", partial(_over_bar, 1, np.ones(counts.stop))
     elif rank := settings.onset_rank:
@@ -126,12 +131,14 @@ def derive_onsets(counts: Counts, settings: TrendFitSettings, config: SignalConf
         level, span = settings.onset_multiple or _MULTIPLE, AUTHOR_SPANS[-1] if config.authors else span
         usual = "usual authors" if config.authors else "baseline"
         outcome = f"reaching {level:g} times the topic's {usual}"
-        measure = partial(_multiple, span, config)
+        # A baseline of less than a day may be one night, and every common word is a multiple of that.
+        warm_up = counts.clock.buckets(DAY, 0, int(_MAX_WARM_UP_SHARE * counts.known.sum()))
+        measure = partial(_multiple, span, min(max(warm_up, _MIN_BASELINE), config.baseline), config)
     find = partial(_first_reached, measure, level, pause)
     found = counts.visit(find, "Finding trends", config.look_back + span + pause, authors=config.authors)
     onsets = in_order(*np.divmod(np.concatenate([np.empty(0, int), *found]), TOPIC_STRIDE), outcome)
     log.info("No onsets given: found %s by %s", f"{len(onsets):,}", outcome)
-    return onsets
+    return replace(onsets, warm_up=warm_up)
 
 
 def brings_texts(counts: Counts, onsets: Onsets, config: SignalConfig) -> NDArray[np.bool_]:
@@ -183,11 +190,14 @@ def _first_reached(measure: Any, level: float, pause: int, tile: Tile, cells: Ce
     return np.asarray(keys[starts & (cells.buckets(keys, 3) == 3)])
 
 
-def _multiple(span: int, config: SignalConfig, cells: Cells, keys: NDArray[Any]) -> NDArray[Any]:
-    """The last posts or new authors, over what the baseline leads one to expect; 0 if few, or a cycle's."""
+def _multiple(span: int, known: int, config: SignalConfig, cells: Cells, keys: NDArray[Any]) -> NDArray[Any]:
+    """The last posts or new authors, over what the baseline leads one to expect; 0 if few, or a cycle's.
+
+    It is also 0 until so many buckets of the baseline are `known`.
+    """
     name, fewest = ("authors", _MIN_AUTHORS) if config.authors else ("count", _MIN_POSTS * config.unit)
     recent, expected = cells.sums(keys, span, name), span * cells.usual(keys - span, config.baseline, name)
-    sound = (cells.buckets(keys - span, config.baseline) >= _MIN_BASELINE) & (recent >= expected + fewest)
+    sound = (cells.buckets(keys - span, config.baseline) >= known) & (recent >= expected + fewest)
     for period in config.cycles:
         sound &= recent > 2 * cells.sums(keys - period, span, name)
     return np.where(sound, recent / np.maximum(expected, config.unit), 0)

@@ -80,7 +80,7 @@ class WindowSampler:
         windows, ordinary = sum(visit(self._count, "Surveying"), np.zeros(2, int)).tolist()
         share = most / max(windows, most)
         if share < 1:
-            log.info("Using the windows near onsets, and a random %.2g%% of the others", 100 * share)
+            log.debug("Using the windows near onsets, and a random %.2g%% of the others", 100 * share)
         take = partial(self._take, share, _ORDINARY_WINDOWS / max(ordinary * share, _ORDINARY_WINDOWS))
         if not (parts := [part for part in visit(take, "Sampling") if len(part)]):
             raise InputError(f"{counts.name} holds no posts in this period: there is nothing to learn from")
@@ -146,6 +146,11 @@ def read_lead_ups(
     for found, measured in tiles:
         values[keys.searchsorted(found)] = measured
     return values, last
+
+
+def count_at(cells: Cells, keys: Keys) -> NDArray[np.float64]:
+    """The plainest measure: the count in each bucket."""
+    return cells.sums(keys, 1)
 
 
 def _measure_lead_ups(

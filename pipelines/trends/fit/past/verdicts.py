@@ -1,6 +1,7 @@
 """Learning from an editor's verdicts on alerts. An alert that has none is unknown, and teaches nothing."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,8 @@ def apply_verdicts(onsets: Onsets, verdicts: pd.DataFrame, counts: Counts, horiz
         *(f"{some.sum():,}" for some in (inside & right, inside & ~right, added, ~kept)),
     )
     steps = np.append(onsets.step[kept], np.minimum(step[added] + horizon // 2, counts.stop))
-    return in_order(np.append(onsets.topic[kept], topic[added]), steps, onsets.source, onsets.given)
+    found = in_order(np.append(onsets.topic[kept], topic[added]), steps, onsets.source)
+    return replace(onsets, topic=found.topic, step=found.step)
 
 
 def topic_penalties(verdicts: pd.DataFrame | None, counts: Counts) -> dict[str, float]:
