@@ -1,4 +1,4 @@
-"""Draws the manual's sketches of methods, from made-up data, into docs/figures: run this file."""
+"""Draws the manual's sketches of methods, and photographs the demo's report: run this file."""
 
 import sys
 import tempfile
@@ -10,8 +10,9 @@ from plotly.io.json import to_json_plotly
 from scipy.special import softmax
 from scipy.stats import norm
 
+import firstsight
 from firstsight.kernels.distances.shifted import best_shifts
-from firstsight.pipelines.reports.charts import PALETTE, as_figure, axis, chart, trace
+from firstsight.pipelines.reports.charts import PALETTE, axis, chart, trace
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support.browser import offline_page
@@ -201,10 +202,12 @@ def figures():
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        as_figure({}).write_html(blank := Path(folder) / "plotly.html")
-        with offline_page(blank) as page:
+        firstsight.demo(folder)
+        with offline_page(Path(folder) / "trends/report.html") as page:  # it has Plotly, for the sketches too
+            page.set_viewport_size({"width": 1280, "height": 590})
+            page.screenshot(path=FOLDER / "report.png")
+            page.locator("#detail").screenshot(path=FOLDER / "story.png")
             for name, figure in figures().items():
                 export = (
                     "(text) => Plotly.toImage(JSON.parse(text), {format: 'svg', width: 640, height: 280})"

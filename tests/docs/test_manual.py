@@ -61,7 +61,8 @@ def test_the_reference_is_that_of_the_code():
 
 def test_each_figure_is_drawn_and_shown():
     shown = {name for page in PAGES for name in re.findall(r"\]\(figures/(.*?)\)", text_of(page))}
-    assert shown == set(figures.figures()) == {file.name for file in figures.FOLDER.iterdir()}
+    assert shown == {*figures.figures(), "report.png", "story.png"}
+    assert shown == {file.name for file in figures.FOLDER.iterdir()}
 
 
 @pytest.mark.slow

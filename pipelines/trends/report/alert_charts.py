@@ -115,14 +115,14 @@ def _extents(posts: NDArray[np.float64], side: int) -> tuple[NDArray[np.intp], N
     """How many bars each chart has, so that it runs past its forecast and its peak; and whether it faded."""
     bars = side // 4
     means = pd.DataFrame(posts.T).rolling(bars, min_periods=1).mean().to_numpy().T
-    # Past the end of the data a mean would rest on the last bar alone, which may be only partly filled.
     recent = np.where(np.isnan(posts), np.nan, means)[:, side - 1 :]
     peaks = np.nan_to_num(recent).argmax(axis=1)
     shown = np.minimum(side + np.maximum(side + side // 4, peaks + side // 2), posts.shape[1])
-    latest = pd.DataFrame(recent).ffill(axis=1).to_numpy()[:, -1]
+    # The last bar of live data is only partly filled, so the higher of the last two is the latest level.
+    latest = np.array([row[~np.isnan(row)][-2:].max(initial=0) for row in posts])
     peak = recent[np.arange(len(recent)), peaks]
     # Counts vary by their square root, so a fall from three posts to one shows nothing.
-    return shown, (latest < _FADED * peak) & (bars * (peak - latest) ** 2 > _SIGMAS**2 * (peak + latest))
+    return shown, (latest < _FADED * peak) & ((peak - latest) ** 2 > _SIGMAS**2 * (peak / bars + latest))
 
 
 def _forecast(alert: Any, end: int, horizon: int, is_whole: bool) -> dict[str, Any]:

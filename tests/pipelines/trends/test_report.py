@@ -110,8 +110,9 @@ def test_the_nearest_past_trend_is_drawn_from_its_own_counts_with_its_rise_lined
         ([40, 90, 90, 50, 20, 5, 5, 5, 5], True),
         ([1, 2, 1, 0, 1, 0, 0, 1, 0], False),
         ([10, 20, 30, 40, 50, 60, 70, 80, 5], False),
+        ([5, 10, 20, 40, 40, 40, 30, 15, 5], True),
     ],
-    ids=["steady", "fallen", "too few to tell", "rising, and its last bucket has only begun"],
+    ids=["steady", "fallen", "too few to tell", "rising, and its last bucket has only begun", "just fallen"],
 )
 def test_a_topic_is_past_its_peak_only_after_a_fall_that_is_more_than_chance(after, is_faded):
     posts = np.array([[0] * 12 + after + [np.nan] * 27])
