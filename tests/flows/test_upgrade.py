@@ -86,5 +86,5 @@ def test_a_run_fits_an_outdated_model_again_and_later_runs_keep_the_past_too(old
     (old.out / "_onsets.txt").write_text(str(old.onsets))
     firstsight.trends.run(old.sources, out=old.out, backtest=False)
     check_renewed(old)
-    firstsight.trends.run(old.sources, old.onsets, out=old.out, backtest=False, history=16, references=12)
+    firstsight.trends.run(old.sources, old.onsets, out=old.out, backtest=False, history=16, references=24)
     check_renewed(old)
