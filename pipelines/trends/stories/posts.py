@@ -73,7 +73,7 @@ class Posts:
     def on(self, topic: str, first: int, last: int) -> Ints:
         """The posts from bucket `first` to `last` that have this topic."""
         ends = self._codes[topic] << 32 | self.bucket.searchsorted(np.array([first, last + 1], np.int32))
-        return self._by_topic[slice(*self._by_topic.searchsorted(ends))] & 0xFFFFFFFF
+        return np.asarray(self._by_topic[slice(*self._by_topic.searchsorted(ends))] & 0xFFFFFFFF)
 
     def matches(self, topics: Iterable[str], first: int, last: int) -> tuple[Ints, Ints]:
         """The posts in these buckets that have any of the topics, and how many of them each has."""
