@@ -147,7 +147,7 @@ def _signals_of(rule: str, config: SignalConfig) -> list[str]:
 def _judge_rules(history: History, split: Split, rules: dict[str, list[str]]) -> dict[str, DetectorResult]:
     """Each rule is a threshold on one signal, at the span and warm-up that do best outside each fold."""
     config, names = history.config, [name for own in rules.values() for name in own]
-    sampler = history.sampler(_every_window, partial(_measure, config, names), config.look_back)
+    sampler = history.sampler(Cells.between, partial(_measure, config, names), config.look_back)
     labels = WindowLabels(history, replace(sampler, authors=config.authors).take(history.counts, MAX_WINDOWS))
     trainings = [training for training, _ in split.folds]
 
@@ -171,12 +171,7 @@ def _judge_rules(history: History, split: Split, rules: dict[str, list[str]]) ->
     return {rule: judge(own) for rule, own in rules.items()}
 
 
-def _every_window(cells: Cells, start: int, stop: int) -> tuple[Keys, Keys]:
-    return (keys := cells.between(start, stop)), keys[:0]
-
-
 def _measure(config: SignalConfig, names: list[str], cells: Cells, keys: Keys) -> dict[str, NDArray[Any]]:
-    signals = config.signals(cells, keys)
-    return {name: signals[config.names.index(name)].copy() for name in names} | {
-        "age": config.ages(cells, keys)
-    }
+    rows = [config.names.index(name) for name in names]
+    signals = config.signals(cells, keys, rows)[rows]
+    return dict(zip(names, signals, strict=True), age=config.ages(cells, keys))

@@ -63,9 +63,11 @@ class Auto:
 
     def __init__(self, history: History) -> None:
         config, horizon = history.config, history.horizon
-        select, measure = partial(_select, config), partial(_measure, config, horizon)
-        sampler = history.sampler(select, measure, config.look_back)
-        sample = replace(sampler, ahead=horizon, authors=config.authors).take(history.counts, MAX_WINDOWS)
+        sampler = history.sampler(Cells.between, partial(_measure, config, horizon), config.look_back)
+        sampler = replace(
+            sampler, ahead=horizon, authors=config.authors, is_notable=partial(_is_notable, config)
+        )
+        sample = sampler.take(history.counts, MAX_WINDOWS)
         self.labels = WindowLabels(history, sample, log_odds=True)
         self.labels.examples(history.whole)  # refuses a history that teaches nothing, with the reason
         self.training = shared(partial(TrainingFold, self.labels))
@@ -219,10 +221,8 @@ def _votes(scorer: Scorer, labels: WindowLabels, windows: Indices) -> NDArray[np
     return scorer.votes(labels.sample["signals"], windows, *labels.identify(windows))
 
 
-def _select(config: SignalConfig, cells: Cells, start: int, stop: int) -> tuple[Keys, Keys]:
-    keys = cells.between(start, stop)
-    notable = is_notable(config.evidence(cells, keys))
-    return keys[notable], keys[~notable]
+def _is_notable(config: SignalConfig, cells: Cells, keys: Keys) -> NDArray[np.bool_]:
+    return is_notable(config.evidence(cells, keys))
 
 
 def _measure(config: SignalConfig, horizon: int, cells: Cells, keys: Keys) -> dict[str, NDArray[Any]]:

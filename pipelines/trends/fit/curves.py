@@ -229,4 +229,5 @@ class AlertCurve:
         return self.quiet_days * DAY / history.counts.clock.seconds / history.horizon
 
     def alerted_stretches(self, threshold: float) -> int:
-        return len(np.unique(self.labels.stretch_of(self.false_alerts(threshold))))
+        stretches = np.sort(self.labels.stretch_of(self.false_alerts(threshold)))
+        return int(np.count_nonzero(np.diff(stretches, prepend=-1)))  # several times as fast as np.unique

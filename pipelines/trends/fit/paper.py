@@ -180,8 +180,8 @@ class Paper:
         return np.asarray(self.labels.sample["silence"][self.labels.within(subset)] < lengths.window)
 
 
-def _select(reach: int, cells: Cells, start: int, stop: int) -> tuple[Keys, Keys]:
-    return (keys := active_windows(cells, reach, start, stop)), keys[:0]
+def _select(reach: int, cells: Cells, start: int, stop: int) -> Keys:
+    return active_windows(cells, reach, start, stop)
 
 
 def _measure(config: SignalConfig, cells: Cells, keys: Keys) -> dict[str, NDArray[Any]]:

@@ -64,7 +64,10 @@ def fit(
 def _learn(predecessor: DatasetLike | None, history: History) -> xr.Dataset:
     if earlier := None if predecessor is None else read_earlier(predecessor, history):
         history = replace(history, horizon=earlier.model.horizon)
-    counts, onsets, auto = history.counts, history.onsets, Auto(history)
+    counts, onsets = history.counts, history.onsets
+    if not onsets.given:
+        log.info("No onsets given: found %s by %s", f"{len(onsets):,}", onsets.source)
+    auto = Auto(history)
     if history.settings.method == "paper":
         tuned = Paper(history).tune(history.whole)
         parts = {"scorer": auto.training(history.whole).scorer(False), **tuned.parts()}

@@ -137,7 +137,6 @@ def derive_onsets(counts: Counts, settings: TrendFitSettings, config: SignalConf
     find = partial(_first_reached, measure, level, pause)
     found = counts.visit(find, "Finding trends", config.look_back + span + pause, authors=config.authors)
     onsets = in_order(*np.divmod(np.concatenate([np.empty(0, int), *found]), TOPIC_STRIDE), outcome)
-    log.info("No onsets given: found %s by %s", f"{len(onsets):,}", outcome)
     return replace(onsets, warm_up=warm_up)
 
 

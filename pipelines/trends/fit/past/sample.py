@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ from firstsight.storage.errors import InputError
 log = logging.getLogger(__name__)
 
 Keys = NDArray[np.int64]
+Band = tuple[int, bytes, bytes]
+"""Names the windows that a task handles at once, by their number, their first and their last."""
 
 _STRETCH = 1024  # steps of a topic that are drawn or left together, so that few bursts are cut; a judgement
 _ORDINARY_WINDOWS = 2_000  # are kept as examples of no trend, for a history in which nothing else stands out
@@ -53,19 +55,32 @@ class Sample:
         return self.flat_index % TOPIC_STRIDE
 
 
+class _Survey(NamedTuple):
+    """How many windows of a band are notable and how many are not, with a bit for each that says which."""
+
+    band: Band
+    windows: int
+    ordinary: int
+    notable: NDArray[np.uint8] | None
+
+
+def _band(keys: Keys) -> Band:
+    return len(keys), keys[:1].tobytes(), keys[-1:].tobytes()
+
+
 @dataclass(frozen=True)
 class WindowSampler:
     """Draws windows in two passes over the counts: one counts them, and one takes as many as fit.
 
     Attributes:
-        select: Gives the flat indices of the windows from one step to another, and of the ordinary ones among
-            those that it leaves out.
+        select: Gives the flat indices of the windows from one step to another.
+        is_notable: If given, it picks the windows to keep among those. Only a few of the others are kept.
         measure: Gives the `Sample.arrays` of some windows.
-        margin, ahead, authors: What those two need of the counts, as in `Counts.visit`.
+        margin, ahead, authors: What those functions need of the counts, as in `Counts.visit`.
         onsets: Flat indices, in order. The windows within `around` buckets of one are all taken.
     """
 
-    select: Callable[[Cells, int, int], tuple[Keys, Keys]]
+    select: Callable[[Cells, int, int], Keys]
     measure: Callable[[Cells, Keys], Mapping[str, NDArray[Any]]]
     margin: int
     onsets: Keys
@@ -73,30 +88,45 @@ class WindowSampler:
     seed: int
     ahead: int = 0
     authors: bool = False
+    is_notable: Callable[[Cells, Keys], NDArray[np.bool_]] | None = None
 
     def take(self, counts: Counts, most: int) -> Sample:
         """About `most` windows at random, or all there are, and those near onsets."""
         visit = partial(counts.visit, margin=self.margin, ahead=self.ahead, authors=self.authors)
-        windows, ordinary = sum(visit(self._count, "Surveying"), np.zeros(2, int)).tolist()
+        surveys = list(visit(self._survey, "Surveying"))
+        windows, ordinary = sum(one.windows for one in surveys), sum(one.ordinary for one in surveys)
         share = most / max(windows, most)
         if share < 1:
             log.debug("Using the windows near onsets, and a random %.2g%% of the others", 100 * share)
-        take = partial(self._take, share, _ORDINARY_WINDOWS / max(ordinary * share, _ORDINARY_WINDOWS))
+        ordinary_share = _ORDINARY_WINDOWS / max(ordinary * share, _ORDINARY_WINDOWS)
+        take = partial(self._take, share, ordinary_share, {one.band: one.notable for one in surveys})
         if not (parts := [part for part in visit(take, "Sampling") if len(part)]):
             raise InputError(f"{counts.name} holds no posts in this period: there is nothing to learn from")
         return _joined(parts)
 
-    def _count(self, tile: Tile, cells: Cells) -> NDArray[Any]:
-        return np.array([len(keys) for keys in self.select(cells, tile.start, tile.stop)])
+    def _survey(self, tile: Tile, cells: Cells) -> _Survey:
+        keys = self.select(cells, tile.start, tile.stop)
+        notable = self.is_notable(cells, keys) if self.is_notable else np.ones(len(keys), bool)
+        count = int(np.count_nonzero(notable))
+        return _Survey(
+            _band(keys), count, len(keys) - count, np.packbits(notable) if self.is_notable else None
+        )
 
-    def _take(self, share: float, ordinary_share: float, tile: Tile, cells: Cells) -> Sample:
-        if share < 1:  # selecting is the costly part, so topics with nothing to take are dropped first
+    def _take(
+        self, share: float, ordinary_share: float, surveyed: Mapping[Band, Any], tile: Tile, cells: Cells
+    ) -> Sample:
+        if share < 1 and not self.is_notable:  # topics with nothing to take are dropped before selecting
             topics = np.unique(cells.topic)
             steps = np.append(np.arange(tile.start, tile.stop, _STRETCH), tile.stop - 1)
             drawn = self._is_drawn(topics[:, None] * TOPIC_STRIDE + steps, share).any(axis=1)
             cells = cells.of_topics(topics[drawn | np.isin(topics, self.onsets // TOPIC_STRIDE)])
-        keys, ordinary = self.select(cells, tile.start, tile.stop)
-        keys = np.sort(np.concatenate([keys, ordinary[self._lots(ordinary) < ordinary_share]]))
+        keys = self.select(cells, tile.start, tile.stop)
+        if self.is_notable:
+            bits = surveyed.get(_band(keys))  # an update of the counts may have come between the passes
+            notable = (
+                self.is_notable(cells, keys) if bits is None else np.unpackbits(bits, count=len(keys)) > 0
+            )
+            keys = keys[notable | (self._lots(keys) < ordinary_share)]
         drawn = self._is_drawn(keys, share)
         first, last = self.onsets.searchsorted([keys - self.around + 1, keys + self.around + 1])
         kept = drawn | (first < last)
