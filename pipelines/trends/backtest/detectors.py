@@ -150,15 +150,14 @@ def _judge_rules(history: History, split: Split, rules: dict[str, list[str]]) ->
     sampler = history.sampler(Cells.between, partial(_measure, config, names), config.look_back)
     labels = WindowLabels(history, replace(sampler, authors=config.authors).take(history.counts, MAX_WINDOWS))
     trainings = [training for training, _ in split.folds]
+    warm_ups = sorted({history.warm_up(buckets) for buckets in _RULE_WARM_UPS})
 
     def try_setting(setting: tuple[str, int]) -> tuple[AlertCurve, list[float]]:
-        curve = AlertRule(1, history.warm_up(setting[1])).curve(
-            labels, labels.sample[setting[0]], history.whole
-        )
+        curve = AlertRule(1, setting[1]).curve(labels, labels.sample[setting[0]], history.whole)
         return curve, utilities(curve, trainings)
 
     def judge(own: list[str]) -> DetectorResult:
-        sweep, worth = zip(*side_by_side(try_setting, itertools.product(own, _RULE_WARM_UPS)), strict=True)
+        sweep, worth = zip(*side_by_side(try_setting, itertools.product(own, warm_ups)), strict=True)
         chosen = [
             sweep[best].within(held_out).measured_from(final_threshold(sweep[best].within(training)))
             for best, (training, held_out) in zip(np.argmax(worth, axis=0), split.folds, strict=True)

@@ -138,10 +138,11 @@ class AlertCurve:
 
     @property
     def days(self) -> float:
-        """The days covered, times the share of topics sampled."""
+        """The days covered, times the share of all topics that the subset holds and that was sampled."""
         history = self.labels.history
         buckets = history.covered(self.subset.start, self.subset.stop)
-        return float(buckets * history.counts.clock.seconds / DAY * self.labels.sample.share)
+        share = self.subset.topics.mean() * self.labels.sample.share
+        return float(buckets * history.counts.clock.seconds / DAY * share)
 
     @property
     def budget(self) -> float:

@@ -132,14 +132,10 @@ class TrendModel:
     ) -> NDArray[Any]:
         """A window near a reference of its own topic is voted on again, without that reference."""
         assert self.paper
-        votes, (row, step) = (
-            self.paper.scores(cells, keys, self.config),
-            np.divmod(keys, TOPIC_STRIDE),
-        )
-        own, ends = (
-            pd.Index(topics).get_indexer(pd.Index(self.references.topics)),
-            clock.steps(self.references.ends),
-        )
+        votes = self.paper.scores(cells, keys, self.config)
+        row, step = np.divmod(keys, TOPIC_STRIDE)
+        own = pd.Index(topics).get_indexer(pd.Index(self.references.topics))
+        ends = clock.steps(self.references.ends)
         for topic in np.intersect1d(own, row):
             at, references = np.flatnonzero(row == topic), np.flatnonzero(own == topic)
             since = step[at, None] - ends[references]
@@ -153,11 +149,9 @@ class TrendModel:
 
     def dataset(self, **values: Any) -> xr.Dataset:
         """The model, with more variables for people to read."""
-        (prior, metric, library), references = vars(self.scorer).values(), self.references
-        names, starts = (
-            np.array(self.config.names, object),
-            references.ends - self._curve_span(self.history, self.bin_seconds),
-        )
+        prior, metric, library = self.scorer.prior, self.scorer.metric, self.scorer.library
+        names, references = np.array(self.config.names, object), self.references
+        starts = references.ends - self._curve_span(self.history, self.bin_seconds)
         values |= {
             "label": np.int8(~np.isnat(references.onsets)),
             "topic": references.topics,
@@ -240,10 +234,8 @@ class TrendModel:
             shares_clock=facts["shares_clock"],
         )
         prior = AdditiveModel(terms, values["knot_position"], values["knot_value"])
-        ends, paper = (
-            values["reference_start"] + cls._curve_span(attrs["history"], attrs["bin_seconds"]),
-            None,
-        )
+        ends = values["reference_start"] + cls._curve_span(attrs["history"], attrs["bin_seconds"])
+        paper = None
         if attrs["method"] == "paper":
             settings = PaperSettings(**{name: attrs[name] for name in PaperSettings.__dataclass_fields__})
             paper = PaperVoter(settings, values["reference"][:, 0], values["label"])

@@ -45,6 +45,14 @@ def test_a_backtests_fold_is_validated_on_the_other_folds(history):
         assert all(part.topics[40:].sum() > 30 for part in inner)
 
 
+def test_a_budget_over_all_topics_is_shared_among_folds_by_topic():
+    result = backtest(*examples(), detectors="z-score", alerts_per_day=150).sel(
+        bound="value", detector="z-score"
+    )
+    assert result.attrs["folds"] == "by topic"
+    assert result["false_alerts_per_day"] / (1 - result["precision"]) == pytest.approx(150, rel=0.12)
+
+
 def test_votes_that_are_skipped_inside_a_burst_change_nothing(monkeypatch):
     def run(settle):
         monkeypatch.setattr(auto, "_is_settled", settle)
