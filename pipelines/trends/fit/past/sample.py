@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pandas.util import hash_array
 
 from firstsight.pipelines.trends.counts import Counts
+from firstsight.pipelines.trends.fit.sharing import side_by_side
 from firstsight.pipelines.trends.model.paper import lead_ups
 from firstsight.pipelines.trends.tiles import TOPIC_STRIDE, Cells, Tile
 from firstsight.storage.errors import InputError
@@ -147,11 +148,14 @@ def _joined(parts: list[Sample]) -> Sample:
         name: np.empty((*a.shape[:-1], len(flat_index)), a.dtype) for name, a in parts[0].arrays.items()
     }
     whole = replace(parts[0], flat_index=flat_index, drawn=np.empty(len(flat_index), bool), arrays=arrays)
-    while parts:
+
+    def copy_one(_: int) -> None:
         at = flat_index.searchsorted((part := parts.pop()).flat_index)
         whole.drawn[at] = part.drawn
         for name, array in arrays.items():
             array[..., at] = part[name]
+
+    side_by_side(copy_one, range(len(parts)))
     return whole
 
 
