@@ -19,6 +19,7 @@ from firstsight.storage.files.contents import Content, LocalCopy, bring, measure
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.listing import find_files
 from firstsight.storage.files.locations import Location, PathLike, is_own_fault
+from firstsight.storage.store.dropped import DroppedDumps
 from firstsight.storage.store.manifest import (
     UNMEASURED,
     Dump,
@@ -85,9 +86,10 @@ class Listing:
                 problems.append(Problem(str(source), "bad file", str(error)))
         return cls(list(dict.fromkeys(files)) or find_files(paths), set(named), problems)
 
-    def with_files_of(self, manifest: Manifest[Dump]) -> Self:
+    def with_files_of(self, manifest: Manifest[Dump], dropped: Iterable[str] = ()) -> Self:
         """With the files that a store has read from elsewhere, as far as they are still there."""
-        others = {dump.file for dump in manifest.files if dump.stamp} - set(self.files)
+        others = {*(dump.file for dump in manifest.files if dump.stamp), *map(Location, dropped)}
+        others -= set(self.files)
         return replace(self, files=[*self.files, *filter(Location.exists, sorted(others))])
 
     def without(self, is_left_out: Callable[[Location], bool]) -> Self:
@@ -109,18 +111,24 @@ def take_in(
     keep_going: bool = False,
     read_again: bool = False,
     afresh: bool = False,
+    dropped: DroppedDumps | None = None,
 ) -> Intake:
     """Read the files that the `old` manifest lacks.
 
     Args:
         keep_going: Put off any file that cannot be used, in place of raising its error.
-        read_again: Read the files that the store has too, unless it has dropped their rows.
+        read_again: Read the files that the store has too.
         afresh: As `read_again`, and keep no other dumps.
+        dropped: The dumps whose rows have all gone. They are never read again.
     """
     now, again = stamps(listing.files), read_again or afresh
-    known = _measured(old.files, now)
-    held = set() if afresh else {(d.path, d.stamp) for d in known if not again or reader.is_dropped(d)}
-    changed = {file: stamp for file, stamp in now.items() if (file.url, stamp) not in held}
+    known, dropped = _measured(old.files, now), dropped or DroppedDumps()
+    held = set() if again else {(dump.path, dump.stamp) for dump in known}
+    changed = {
+        file: stamp
+        for file, stamp in now.items()
+        if dropped.stamps.get(file.url, "") != stamp and (file.url, stamp) not in held
+    }
     strict = {file for file in changed if file in listing.named and not keep_going}
 
     # A file that gave nothing is left alone until it changes, or the way of reading it does.
@@ -128,14 +136,15 @@ def take_in(
     attempts = {file: _attempt(file, stamp, reader) for file, stamp in changed.items() if failed}
     problems = {file: failed[key] for file, key in attempts.items() if key in failed and file not in strict}
     unread = {file: stamp for file, stamp in changed.items() if file not in problems}
-    reusable = {} if again else {dump.digest: dump for dump in known if not reader.scope(dump)}
+    reusable = dict.fromkeys(dropped.digests.values(), reader.dropped_facts())
+    reusable |= {} if again else {dump.digest: dump.facts for dump in known if not reader.scope(dump)}
 
     arrived = []
     for file, result in zip(unread, _read_all(unread, strict, reusable, reader, keep_going), strict=True):
         if isinstance(result, Problem):
             problems[file] = result
         else:
-            arrived.append(result if result.facts else replace(result, facts=reusable[result.digest].facts))
+            arrived.append(result if result.facts else replace(result, facts=reusable[result.digest]))
 
     lineage = Lineage(reader, now)
     dumps, lost = lineage.merge(known, arrived), []

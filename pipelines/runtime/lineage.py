@@ -37,9 +37,9 @@ class DumpReader:
         """How many of a dump's rows were set aside."""
         return 0
 
-    def is_dropped(self, dump: Dump) -> bool:
-        """Whether the store has let go of all of a dump's rows."""
-        return False
+    def dropped_facts(self) -> dict[str, Any]:
+        """The `Dump.facts` of a file whose rows the store has all dropped."""
+        return {}
 
     def opening(self, dump: Dump) -> Hashable:
         """Something cheap to compare that a dump shares with any that `repeats` it."""

@@ -12,8 +12,7 @@ DIGEST_LENGTH = 24  # hex digits: 96 bits
 
 def fingerprint(*values: Any) -> str:
     """A digest of JSON values, arrays and datasets, the same in every process."""
-    text = json.dumps(values, sort_keys=True, default=_as_json)
-    return hashlib.sha256(text.encode()).hexdigest()[:DIGEST_LENGTH]
+    return hashlib.sha256(_ENCODER.encode(values).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
 def _as_json(value: Any) -> Any:
@@ -27,3 +26,6 @@ def _as_json(value: Any) -> Any:
     if array.dtype.kind in "Mm":
         array = array.astype(f"{array.dtype.kind}8[ns]")
     return [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+
+
+_ENCODER = json.JSONEncoder(sort_keys=True, default=_as_json)

@@ -44,7 +44,7 @@ def find_files(sources: PathLike | Iterable[PathLike], on_error: OnError | None 
         skipped.clear()
         matches = expand(source, _is_marker, skip)
         found = [
-            url for match, info in matches.items() for url in sorted(walk(match, info, _is_marker, skip))
+            url for match, info in matches.items() for url in sorted(_urls(match, info, _is_marker, skip))
         ]
         if not (found or skipped):
             if source in matches:
@@ -118,8 +118,7 @@ def walk(
     Zarr stores are left out, and so is each file or folder below `top` whose name `is_hidden`.
     """
     if top.is_local:
-        paths = _walk_disk(top.url, is_hidden, on_error, ()) if os.path.isdir(top.url) else [top.url]
-        return {path: _stat(path) for path in paths}
+        return {path: _stat(path) for path in _urls(top, info, is_hidden, on_error)}
     if info["type"] == "file":
         return {top.url: info}
     listed = {f"/{path}": found for path, found in top.files().items()}
@@ -130,6 +129,15 @@ def walk(
         for path, found in listed.items()
         if not (any(map(is_hidden, path[1:].split("/"))) or path.startswith(stores))
     }
+
+
+def _urls(
+    top: Location, info: FileInfo, is_hidden: Callable[[str], bool], on_error: OnError | None
+) -> Iterable[str]:
+    """The files of `walk`. On a disk, their names are far cheaper than their metadata."""
+    if not top.is_local:
+        return walk(top, info, is_hidden, on_error)
+    return _walk_disk(top.url, is_hidden, on_error, ()) if os.path.isdir(top.url) else [top.url]
 
 
 def _walk_disk(

@@ -4,6 +4,7 @@ import errno
 import glob
 import os
 import re
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -72,6 +73,14 @@ def is_own_fault(error: OSError) -> bool:
     return isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
 
 
+def _disk_info(path: str) -> FileInfo:
+    """As fsspec gives it, in a third of the time. An update looks at every dump, and there may be 100,000."""
+    status = os.stat(path)
+    kind = {stat.S_IFDIR: "directory", stat.S_IFREG: "file"}.get(stat.S_IFMT(status.st_mode), "other")
+    created = getattr(status, "st_birthtime", status.st_ctime)
+    return {"name": path, "type": kind, "size": status.st_size, "mtime": status.st_mtime, "created": created}
+
+
 @dataclass(frozen=True, order=True)
 class Location:
     """An absolute local path or a URL. It holds no connection, so workers can be sent one.
@@ -130,9 +139,13 @@ class Location:
 
     def info(self) -> FileInfo | None:
         """The metadata of the file or folder, or None if it is missing."""
-        with suppress(FileNotFoundError, NotADirectoryError), self.explaining():
-            return dict(self.fs.info(self.url))
-        return None
+        try:
+            if self.is_local:
+                return _disk_info(self.url)
+            with self.explaining():
+                return dict(self.fs.info(self.url))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
     def exists(self) -> bool:
         return self.info() is not None

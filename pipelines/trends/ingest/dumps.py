@@ -14,7 +14,7 @@ from firstsight.pipelines.runtime.cluster import run_tasks
 from firstsight.pipelines.runtime.lineage import DumpReader
 from firstsight.pipelines.trends.ingest.autumn import SECOND_PASS, settle_passes
 from firstsight.pipelines.trends.ingest.axis import build_axis
-from firstsight.pipelines.trends.ingest.retention import Retention, is_dropped
+from firstsight.pipelines.trends.ingest.retention import Retention, dropped_facts
 from firstsight.pipelines.trends.ingest.sources import Source, as_source, place_sources
 from firstsight.pipelines.trends.ingest.strays import middle
 from firstsight.pipelines.trends.ingest.workspace import workspace
@@ -75,8 +75,8 @@ class TrendReader(DumpReader):
     def bad_rows(self, dump: Dump) -> int:
         return int(dump.facts["part"]["set_aside"])
 
-    def is_dropped(self, dump: Dump) -> bool:
-        return is_dropped(dump)
+    def dropped_facts(self) -> dict[str, Any]:
+        return dropped_facts()
 
     def opening(self, dump: Dump) -> Hashable:
         return dump.facts["part"]["kind"] == "counts", dump.facts["part"]["first"]

@@ -20,7 +20,8 @@ from firstsight.pipelines.trends.ingest.workspace import workspace
 from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
-from firstsight.storage.store.manifest import Dump, stamps, without_file
+from firstsight.storage.store.dropped import DroppedDumps
+from firstsight.storage.store.manifest import Dump, without_file
 from firstsight.storage.trends.stored.parts import DumpSummary
 from firstsight.storage.trends.stored.steps import DAY
 from firstsight.storage.trends.stored.stretches import find_stretches
@@ -88,24 +89,14 @@ class Retention:
             )
 
     def drop(self, dumps: Sequence[Dump], folder: Location) -> list[Dump]:
-        """The dumps without their rows before `since`.
-
-        One that has none left is remembered for as long as its file is there, so that it is not read again.
-        It stands alone, since the dump that it was a copy of may be forgotten first.
-        """
+        """The dumps without their rows before `since`."""
         parts = {dump.facts["name"]: dump.facts for dump in dumps if dump.facts["name"]}
         tasks = {name: (self.cut, (facts, folder)) for name, facts in parts.items() if self._splits(facts)}
         cut = dict(zip(tasks, run_tasks(list(tasks.values()), "Dropping"), strict=True))
         for name, facts in parts.items():
             if name not in cut:
-                cut[name] = self.cut(facts, folder) if facts["part"]["rows"] else _emptied(as_summary(facts))
-        dumps = [replace(dump, facts=cut.get(dump.facts["name"], dump.facts)) for dump in dumps]
-        now = stamps([dump.file for dump in dumps if is_dropped(dump) and dump.stamp])
-        return [
-            replace(dump, marks=[], within="", is_copy=False) if is_dropped(dump) else dump
-            for dump in dumps
-            if not is_dropped(dump) or now.get(dump.file) == dump.stamp
-        ]
+                cut[name] = self.cut(facts, folder) if facts["part"]["rows"] else dropped_facts()
+        return [replace(dump, facts=cut.get(dump.facts["name"], dump.facts)) for dump in dumps]
 
     def cut(self, facts: Facts, folder: Location) -> Facts:
         """A dump's facts without its rows before `since`. A part that loses some gets a new name."""
@@ -113,7 +104,7 @@ class Retention:
             return facts
         part, start = as_summary(facts), self._start(facts)
         if part.rows and part.last + part.repeat < start:
-            return _emptied(part)
+            return dropped_facts()
         if not self._splits(facts):
             return facts
         name, kept = fingerprint(facts["name"], start), f"(FROM part WHERE time >= {start})"
@@ -138,10 +129,12 @@ class Retention:
         return bool(part.rows and not part.repeat and part.first < self._start(facts) <= part.last)
 
 
-def _emptied(part: DumpSummary) -> Facts:
-    return {"name": "", "part": asdict(DumpSummary(part.kind, 0, 0, 0, topic=part.topic))}
+def dropped_facts() -> Facts:
+    """Those of a dump that has no row left, and so no part."""
+    return {"name": "", "part": asdict(DumpSummary("posts", 0, 0, 0))}
 
 
-def is_dropped(dump: Dump) -> bool:
-    """Whether the store keeps nothing of a dump but its digest."""
-    return not dump.facts["name"]
+def set_apart(dumps: Sequence[Dump], dropped: DroppedDumps) -> tuple[list[Dump], DroppedDumps]:
+    """The dumps that have a part, and the `dropped` ones together with those that have none."""
+    kept = [dump for dump in dumps if dump.facts["name"]]
+    return kept, dropped.plus(dump for dump in dumps if not dump.facts["name"])

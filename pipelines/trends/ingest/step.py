@@ -38,7 +38,7 @@ from firstsight.pipelines.trends.ingest.dumps import (
     write_set_aside,
 )
 from firstsight.pipelines.trends.ingest.report import report, report_drop
-from firstsight.pipelines.trends.ingest.retention import Retention, is_dropped
+from firstsight.pipelines.trends.ingest.retention import Retention, set_apart
 from firstsight.pipelines.trends.ingest.sources import Source, as_source, format_time, place_sources
 from firstsight.pipelines.trends.ingest.workspace import read_parquet, write_parquet
 from firstsight.pipelines.trends.settings import TrendIngestSettings
@@ -46,6 +46,7 @@ from firstsight.storage.errors import InputError, format_list
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas.trends import AUTHOR_SPANS, COUNTS
+from firstsight.storage.store.dropped import DroppedDumps
 from firstsight.storage.store.manifest import Dump, Manifest, Problem, mark_new, refuse_loss, sweep_parts
 from firstsight.storage.store.outputs import Output, open_output
 from firstsight.storage.store.plans import Plan
@@ -85,7 +86,7 @@ def ingest_files(listing: Listing, out: PathLike | None, settings: TrendIngestSe
         choices, old = merge_settings(settings, output), Manifest.of(output, Dump)
         before, earlier = set(output.parts.children()), choose_retention(settings, output)
         try:
-            intake = _take_in(listing, old, output, choices, earlier, settings)
+            intake, dropped = _take_in(listing, old, output, choices, earlier, settings)
             sources, strays = place_sources(intake.counted, choices.bin)
             if (retention := earlier.advanced(sources, intake.counted, choices.bin)) != earlier:
                 if retention.is_shortened and not settings.allow_loss:
@@ -96,21 +97,22 @@ def ingest_files(listing: Listing, out: PathLike | None, settings: TrendIngestSe
                 files = format_list([str(dump.file) for dump in intake.dumps])
                 raise InputError(f"no posts or counts are in {files or 'the sources'}")
             problems = [*intake.problems, *([] if aside else _bad_rows(intake, output.parts)), *strays]
-            manifest = Manifest(intake.dumps, mark_new(problems, old.problems))
+            dumps, dropped = set_apart(intake.dumps, dropped)
+            records = Manifest(dumps, mark_new(problems, old.problems)).as_records()
+            if retention.since is not None:
+                records |= (dropped if retention == earlier else dropped.still_there()).as_records()
             plan, state = _plan(output, settle_passes(sources), choices, retention)
         except InputError:
             sweep_parts(output, before)
             raise
         # `merge_settings` has checked the settings.
-        plan = replace(plan, records={**plan.records, **manifest.as_records()})
+        plan = replace(plan, records={**plan.records, **records})
         counts = write(replace(output, overwrite=True), plan, "Writing")
         if aside:
             write_set_aside(aside, [as_source(dump) for dump in intake.counted], output.parts)
-        sweep_parts(
-            output,
-            {*state.files(), *(d.facts["name"] + end for d in intake.dumps for end in ("", SECOND_PASS))},
-        )
-    kept = {dump.file for dump in intake.counted if not is_dropped(dump)} - set(listing.files)
+        parts = {dump.facts["name"] + end for dump in dumps for end in ("", SECOND_PASS)}
+        sweep_parts(output, state.files() | parts)
+    kept = {dump.file for dump in dumps if not dump.is_copy}.difference(listing.files)
     report(output.store, counts, [as_source(dump) for dump in intake.new], kept, aside)
     if retention != earlier:
         report_drop(counts)
@@ -125,23 +127,29 @@ def _take_in(
     choices: Choices,
     retention: Retention,
     settings: TrendIngestSettings,
-) -> Intake:
-    """Read the new files, or all of them if the store starts afresh or is to read them in another way."""
+) -> tuple[Intake, DroppedDumps]:
+    """Read the new files, or all of them if the store starts afresh or is to read them in another way.
+
+    Also gives the dumps that were left unread, as earlier runs have dropped their rows.
+    """
     reading = choices.read_options(settings.encoding, store_key(output.store))
     sets_aside = bool(settings.set_aside) or settings.keep_going
     reader = TrendReader(output.parts, reading, sets_aside, choices.bin, retention, bool(settings.set_aside))
-    if choices.reads_again:
-        listing = listing.with_files_of(old)
-    afresh = settings.overwrite or choices.outdates_parts
-    dumps = [] if afresh and settings.allow_loss else with_stretches(old.files, output.parts)
-    intake = take_in(
-        listing, replace(old, files=dumps), reader, settings.keep_going, choices.reads_again, afresh
+    # An older store lists its dropped dumps in the manifest.
+    dumps, dropped = set_apart(
+        old.files, DroppedDumps() if retention.since is None else DroppedDumps.of(output)
     )
+    if choices.reads_again:
+        listing = listing.with_files_of(old, dropped.stamps if choices.outdates_parts else ())
+    if afresh := settings.overwrite or choices.outdates_parts:
+        dropped = DroppedDumps()
+    old = replace(old, files=[] if afresh and settings.allow_loss else with_stretches(dumps, output.parts))
+    intake = take_in(listing, old, reader, settings.keep_going, choices.reads_again, afresh, dropped)
     lost = [dump for dump in intake.lost if dump.facts["part"]["rows"]]
     if parts := [as_source(dump).part for dump in lost]:
         first, last = format_time(min(p.first for p in parts)), format_time(max(p.last for p in parts))
         refuse_loss(output.store, lost, f"{sum(p.rows for p in parts):,} rows dated {first} to {last}")
-    return intake
+    return intake, dropped
 
 
 def _bad_rows(intake: Intake, folder: Location) -> list[Problem]:

@@ -1,7 +1,9 @@
 """`keep` drops what is old, and leaves the rest as it would be in a store that keeps everything."""
 
 import logging
+import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import xarray as xr
 
 from firstsight.pipelines.trends.ingest import dumps
 from firstsight.pipelines.trends.ingest.counting import blocks
+from firstsight.pipelines.trends.ingest.retention import dropped_facts
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location
 from firstsight.storage.store.manifest import Dump, Manifest, read_problems
@@ -55,6 +58,13 @@ def counted(posts, since):
         for tag in text.split()
         if minute >= since
     )
+
+
+def listed():
+    """The names of the dumps in the manifest, and of those that are known to be dropped."""
+    kept = [dump.file.name for dump in Manifest.read(Location.of("out"), Dump).files]
+    dropped = pq.read_table("out/_firstsight/records/dropped.parquet")["path"].to_pylist()
+    return sorted(kept), sorted(Path(os.fsdecode(path)).name for path in dropped)
 
 
 def stored_times(out="out"):
@@ -223,8 +233,44 @@ def test_a_late_dump_from_the_dropped_time_is_named_and_deleted_dumps_are_forgot
         Path(f"in/{day}").unlink()
     save_posts(Path("in/4"), day_of_posts(4))
     update()
-    assert [dump.file.name for dump in Manifest.read(Location.of("out"), Dump).files] == ["2", "4"]
+    assert listed() == (["4"], ["2"])
     update(overwrite=True)  # it has the only copy of nothing
+
+
+def test_dropped_dumps_stay_out_of_the_manifest_and_are_read_only_if_they_change(parsed):
+    names = ["0", os.fsdecode(b"1\xff"), "2", "3"]
+    for day, name in enumerate(names):
+        save_posts(Path("in", name), day_of_posts(day))
+    update(keep="1d", min_count=1)
+    parsed.clear()
+    Path("in/0").touch()
+    save_posts(Path("in/2"), late := [(3 * DAY + 5, "#late", "x")])
+    assert cells(update()) == counted([*day_of_posts(3), *late], 0)
+    assert (parsed, listed()) == (["2"], (["2", "3"], names[:3]))
+
+
+def test_dropped_dumps_move_out_of_the_manifest_of_an_older_store(parsed):
+    for day in range(3):
+        save_posts(Path(f"in/{day}"), day_of_posts(day))
+    update("whole", min_count=1)
+    before, manifest = cells(update(keep="1d", min_count=1)), Manifest.read(Location.of("out"), Dump)
+    read = Manifest.read(Location.of("whole"), Dump).files
+    manifest.files[:0] = [replace(dump, marks=[], facts=dropped_facts()) for dump in read[:2]]
+    Path("out/_firstsight/records/dropped.parquet").unlink()
+    Path("out/_firstsight/records/manifest.parquet").write_bytes(*manifest.as_records().values())
+    parsed.clear()
+    assert cells(update()) == cells(update()) == before
+    assert (parsed, listed()) == ([], (["2"], ["0", "1"]))
+
+
+def test_a_rebuild_in_another_time_zone_finds_rows_in_dumps_that_were_dropped():
+    for day in range(3):
+        rows = [{"time": str(at(day * DAY + minute)), "text": "#a"} for minute in range(0, DAY, 20)]
+        save_json(Path(f"{'old' if day < 2 else 'in'}/{day}"), rows[: 36 if day == 2 else None])
+    ingest(["old", "in"], "out", workers=1, bin="1h", keep="1d")
+    save_json(Path("in/3"), [{"time": f"{at(3 * DAY - 1)}Z", "text": "#a"}])
+    assert update()["count"].sum() == 37
+    assert update(timezone="America/New_York", rebuild=True)["count"].sum() == 37 + 4 * 3
 
 
 def test_a_watched_topic_keeps_its_row_and_a_new_one_is_sought_only_in_the_dumps_that_are_kept(parsed):
