@@ -188,8 +188,10 @@ def _rearranged(old: Input, plan: Plan, scanner: Scanner, output: Output) -> Pla
 
 
 def _positions(dataset: xr.Dataset, topics: Any, times: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Where each topic and each time is on the dataset's axes, or -1."""
-    own, wanted = (pd.Index(np.asarray(names).tolist()) for names in (dataset["topic"].values, topics))
+    """Where each topic and each time is on the dataset's axes, or -1. A store has its topics as text."""
+    own, wanted = (
+        pd.Index(list(map(str, np.asarray(names, object)))) for names in (dataset["topic"].values, topics)
+    )
     return own.get_indexer(wanted), dataset.indexes["time"].get_indexer(times)
 
 

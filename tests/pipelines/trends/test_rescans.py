@@ -156,6 +156,15 @@ def test_the_past_stays_when_the_store_is_rearranged(change, model, paper_model,
     assert len(trends.alerts(out)) == found["alert"].sum()
 
 
+def test_the_past_stays_for_topics_that_are_numbers(model, paper_model, tmp_path):
+    counts, out = world(1, topics=3, steps=1200, trends=3)[0], tmp_path / "scores.zarr"
+    counts = counts.assign_coords(topic=[7, 8, 9])
+    before = trends.scan(counts, paper_model, out).load().isel(time=slice(-1))
+    found = trends.scan(counts.isel(topic=[2, 1, 0]), model, out, keep_past=True)
+    xr.testing.assert_equal(found.sel(topic=before["topic"], time=before["time"]), before)
+    assert len(trends.alerts(out)) >= before["alert"].sum() > 0
+
+
 def test_a_handover_that_a_stray_time_put_in_the_future_moves_back(model, paper_model, store, tmp_path):
     counts, out = world(1, topics=12, steps=1200, trends=12)[0], tmp_path / "scores.zarr"
     stretched = store(counts.assign(count=counts["count"] * (np.arange(1200) < 500)), 5, 400)

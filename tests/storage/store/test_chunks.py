@@ -5,8 +5,14 @@ import pytest
 import zarr
 
 from firstsight.storage.files.locations import Location
-from firstsight.storage.store.chunks import encode_chunk, first_chunk_key, is_in_one_chunk, read_chunk
-from firstsight.storage.store.generations import chunk_format
+from firstsight.storage.store.chunks import (
+    encode_chunk,
+    encode_sparse_chunk,
+    first_chunk_key,
+    is_in_one_chunk,
+    read_chunk,
+)
+from firstsight.storage.store.generations import GENERATIONS, chunk_format
 
 RANDOM = np.random.default_rng(0)
 VALUES = {
@@ -35,6 +41,23 @@ def test_zarr_and_we_read_each_others_chunks(tmp_path, values, fill, generation)
     for region in np.s_[5:7, 1:], np.s_[-2:, :], np.s_[:3, :]:
         found = read_chunk(Location.of(tmp_path / "theirs"), theirs.metadata, region)
         np.testing.assert_array_equal(found.astype(values.dtype), expected[:7][region])
+
+
+def test_a_sparse_chunk_is_read_in_its_own_generation_and_in_no_other(tmp_path):
+    values, fill = VALUES["floats"]
+    arrays = [create(tmp_path / str(n), values, fill, n, rows=7) for n in range(GENERATIONS)]
+    for n, array in enumerate(arrays):
+        folder, at, whole = Location.of(tmp_path / str(n)), np.diag_indices(1 + n % 3), np.s_[:, :]
+        (folder / first_chunk_key(array.metadata, whole)).write(
+            encode_sparse_chunk(array.metadata, at, values[at])
+        )
+        expected = np.full_like(values, fill)
+        expected[at] = values[at]
+        np.testing.assert_array_equal(array[:], expected)
+        np.testing.assert_array_equal(read_chunk(folder, array.metadata, whole), expected)
+        for other in arrays[n % 2 : n : 2] + arrays[n + 2 :: 2]:  # the others look for another key
+            with pytest.raises((RuntimeError, ValueError, OSError)):
+                read_chunk(folder, other.metadata, whole)
 
 
 def test_only_a_plain_region_of_one_chunk_is_read_without_zarr(tmp_path):
