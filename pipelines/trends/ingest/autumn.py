@@ -6,10 +6,13 @@ would overlap an earlier one in the first pass belongs in the second.
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
-from firstsight.pipelines.trends.ingest.sources import Source
+from firstsight.pipelines.trends.ingest.counting.state import counted_parts
+from firstsight.pipelines.trends.ingest.sources import Source, as_source
 from firstsight.storage.errors import InputError
+from firstsight.storage.files.locations import Location
+from firstsight.storage.store.manifest import Dump
 
 SECOND_PASS = "-second"
 """Ends the name of the copy of a part that has its times in the second pass."""
@@ -33,6 +36,19 @@ def settle_passes(sources: Sequence[Source]) -> list[Source]:
                     f"{rival.file} has them too: write times with their offset, or in UTC"
                 )
     return [settled.get(source.name, source) for source in sources]
+
+
+def as_counted(dumps: Sequence[Dump], store: Location) -> list[Dump]:
+    """A store's dumps, each with the part and the times of the pass in which ingest counted it."""
+    if not any(dump.facts["part"].get("repeat") for dump in dumps):
+        return list(dumps)
+
+    def moved(dump: Dump) -> Dump:
+        source = _second_pass(as_source(dump))
+        return replace(dump, facts={"name": source.name, "part": asdict(source.part)})
+
+    counted = counted_parts(store)
+    return [moved(dump) if dump.facts["name"] + SECOND_PASS in counted else dump for dump in dumps]
 
 
 def _second_pass(source: Source) -> Source:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from firstsight.pipelines.runtime.cluster import run_tasks, thread_count
 from firstsight.pipelines.trends.counts import Counts
+from firstsight.pipelines.trends.ingest.autumn import as_counted
 from firstsight.pipelines.trends.ingest.choices import Choices
 from firstsight.pipelines.trends.ingest.sources import as_source
 from firstsight.pipelines.trends.ingest.workspace import workspace
@@ -41,7 +42,7 @@ class Archive:
     def __init__(self, counts: Counts) -> None:
         self.clock, self.stop, self._input = counts.clock, counts.stop, counts.input
         self._origin, store = int(counts.clock.origin.astype("M8[s]").astype(np.int64)), counts.input.store
-        dumps = Manifest.read(store, Dump).files if store else []
+        dumps = as_counted(Manifest.read(store, Dump).files, store) if store else []
         dumps = [dump for dump in dumps if not dump.is_copy and dump.facts["part"]["kind"] != "counts"]
         dumps = sorted(dumps, key=lambda dump: (dump.facts["part"]["first"], dump.digest))
         self._dumps = [dump for dump in dumps if dump.facts["part"]["rows"]]

@@ -214,6 +214,16 @@ def test_every_story_is_whole_and_apart_also_where_other_posts_are_sampled(run, 
     assert grouped(run / "counts.zarr", alerted) == sorted(map(sorted, words))
 
 
+def test_posts_of_the_hour_that_clocks_repeat_are_found_in_the_buckets_that_count_them(tmp_path):
+    (tmp_path / "in").mkdir()
+    for number, hour in enumerate([1, 2, 2, 3]):
+        times = pd.date_range(f"2024-10-27 {hour}:05", periods=4, freq="15min")
+        pd.DataFrame({"time": times, "text": f"#tag{number}"}).to_csv(tmp_path / f"in/{number}", index=False)
+    ingest(tmp_path / "in", tmp_path / "counts", timezone="Europe/Berlin", bin="1h", min_count=1, workers=1)
+    posts = open_archive(tmp_path / "counts").posts(0, 3, [f"tag{number}" for number in range(4)])
+    assert [len(posts.on(f"tag{number}", number, number)) for number in range(4)] == [4] * 4
+
+
 def test_a_common_word_does_not_chain_stories(tmp_path):
     texts = {0: ["brady announces retirement"] * 6, 1: ["bank announces rates"] * 3 + ["bank rates rise"] * 3}
     rows = [(START + step * BUCKET, text) for step in texts for text in texts[step]]

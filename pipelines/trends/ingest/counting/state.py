@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from firstsight.pipelines.trends.ingest.workspace import Range
+from firstsight.storage.files.locations import Location
+from firstsight.storage.store.ledger import read_record
 from firstsight.storage.store.outputs import Output
 from firstsight.storage.trends.stored.cells import COUNTS_RECORD
 
@@ -73,3 +75,9 @@ class IngestState:
             self.readings,
         ]
         return {self.topics, self.totals, *(file.name for file in named if file)}
+
+
+def counted_parts(store: Location) -> set[str]:
+    """The names of the parts from which a store's counts come."""
+    sources = json.loads(read_record(store, COUNTS_RECORD) or "{}").get("sources", ())
+    return {key.partition(" ")[0] for key in sources}
