@@ -110,7 +110,11 @@ def _by_name(first: Any, references: Any, labels: Any = (), is_series: bool = Tr
 
         first, references = matched(first, references, is_series)
         labels = labels_for(references, labels)
-    return first, references, np.asarray(labels)
+    if (array := np.asarray(labels)).dtype.kind in "OUS":  # the kernels check numbers, without pandas
+        from firstsight.storage.matrices.class_names import every_label
+
+        array = every_label(labels)
+    return first, references, array
 
 
 def _run(module: str, name: str, first: Any, references: Any, *args: Any) -> Any:

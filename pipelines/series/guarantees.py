@@ -10,6 +10,7 @@ from firstsight.kernels.checks import as_classes, as_floats
 from firstsight.kernels.distances.shifted import shifted_distances
 from firstsight.pipelines.series.latent import every_window
 from firstsight.storage.errors import InputError
+from firstsight.storage.matrices.class_names import every_label
 
 _TILE_VALUES = 1 << 22  # values of windows, or distances, at a time, to bound memory; a judgement
 
@@ -23,7 +24,7 @@ def gap(references: ArrayLike, labels: ArrayLike, window: int, max_shift: int = 
     10.0
     """
     series = as_floats(references, "references")
-    names, classes = as_classes(labels, len(series))
+    names, classes = as_classes(every_label(labels), len(series))
     if len(names) < 2:
         raise InputError("a gap lies between classes, and there is one: give references of two or more")
     if window < 1 or not 0 <= 2 * max_shift <= series.shape[-1] - window:

@@ -42,8 +42,12 @@ class TrainingSeries:
             )
 
     def padded(self, steps: int, max_shift: int) -> Array:
-        """Steps ``-max_shift`` to ``steps + max_shift``, with each series' end values repeated beyond it."""
-        padded = self.series.take(np.arange(-max_shift, steps + max_shift), axis=2, mode="clip")
+        """Steps ``-max_shift`` to ``steps + max_shift``, with each series' end values repeated beyond it.
+
+        A longer shift than the series' length would only repeat a window, so the padding stops there.
+        """
+        reach = min(max_shift, max(steps, self.series.shape[2]))
+        padded = self.series.take(np.arange(-reach, steps + reach), axis=2, mode="clip")
         if self.lengths.min() < self.series.shape[2]:
             last = self.series[np.arange(len(self.series)), :, self.lengths - 1]
             np.copyto(padded, last[:, :, None], where=np.isnan(padded))
@@ -98,6 +102,7 @@ class SeriesVoter:
             distances = shifted_distances(queries, references)
             if k:
                 indices[rows], least[rows], shifts[rows] = closest(queries, references, distances, columns, k)
+                shifts[rows] -= (references.shape[2] - steps) // 2
             if nearest:
                 votes[rows, training.classes[columns[indices[rows, 0]]]] = 0
             else:
@@ -106,7 +111,7 @@ class SeriesVoter:
                 shares = (1 - self.plain_share) * self.view_vote.shares(queries, distances)
                 shares += self.plain_share * probabilities(votes[rows], 1.0)
                 votes[rows] = np.log(np.maximum(shares, np.finfo(float).tiny))
-        return VoteResult(votes, indices, least, shifts - self.max_shift)
+        return VoteResult(votes, indices, least, shifts)
 
 
 def probabilities(votes: Array, theta: float) -> Array:

@@ -46,6 +46,13 @@ def as_array(values: Any) -> NDArray[Any]:
     return np.array(values, object) if is_text else np.asarray(values)
 
 
+def every_label(labels: Any) -> NDArray[Any]:
+    """The labels as an array, if none is missing. NumPy would turn a NaN among texts into the text nan."""
+    if (missing := pd.isna(np.asarray(labels, object).ravel())).any():
+        raise ValueError(f"reference {missing.argmax()} has no label")
+    return np.asarray(labels)
+
+
 def as_text(values: NDArray[Any], where: object) -> NDArray[Any]:
     """Labels or ids of any type as text. A missing one is empty, and 3.0 becomes ``3``."""
     if values.dtype.kind in "UTiub":

@@ -144,3 +144,9 @@ def test_the_archive_gives_its_published_errors(data):
         assert plain == pytest.approx(float(row["euclidean_error"]), abs=5.1e-5), row["name"]
         errors.append(tuned)
     assert np.mean(errors) <= 0.18
+
+
+def test_a_shift_far_beyond_the_series_is_the_same_as_their_length():
+    far, whole = (ShiftVotingClassifier(max_shift=n).fit(TRAIN, LABELS) for n in (10**12, 12))
+    np.testing.assert_array_equal(far.predict_proba(TEST), whole.predict_proba(TEST))
+    np.testing.assert_array_equal(far.neighbors(TEST, k=3), whole.neighbors(TEST, k=3))
