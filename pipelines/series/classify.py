@@ -85,7 +85,7 @@ def _training_labels(known: SeriesSet, given: Any, train: Any) -> Array:
     """Each training series' label: from `given`, a file or an array, or else from the series' own file."""
     where = train if isinstance(train, str | os.PathLike) else "the training array"
     if isinstance(given, str | os.PathLike):
-        ids, labels = read_labels(Location.of(given), None, None)
+        ids, labels = read_labels(Location.of(given), None, None, known.shape[0])
         if ids is not None:
             table = pd.DataFrame({"id": ids.tolist(), "label": labels.tolist()}).drop_duplicates()
             if len(twice := table["id"][table["id"].duplicated()]):

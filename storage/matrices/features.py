@@ -149,6 +149,7 @@ def _array_rows(arrays: Arrays, file: Location, options: ColumnOptions) -> Itera
 
 
 def _table_rows(table: Table, options: ColumnOptions) -> Iterator[Rows]:
+    reader.refuse_skipped_row(table, "a row of features", "mend or delete the line")
     if None in options.find(table.columns, table.file):  # JSON may leave a key out of its first objects
         table.declare_all_keys()
     ids, labels = options.find(table.columns, table.file)

@@ -68,11 +68,11 @@ def read_benchmark(file: Location | None, splits: Sequence[str]) -> Benchmark | 
 
 
 def read_labels(
-    file: Location, id_column: str | None, label_column: str | None
+    file: Location, id_column: str | None, label_column: str | None, count: int | None = None
 ) -> tuple[NDArray[Any] | None, NDArray[Any]]:
-    """The ids, if the file has any, and the labels."""
+    """The ids, if the file has any, and the labels. `count` is how many are expected, if that is known."""
     id_names = [id_column] if id_column else IDS
-    return _read_column(file, LABELS, label_column, "--label-column", id_names)
+    return _read_column(file, LABELS, label_column, "--label-column", id_names, count)
 
 
 def read_ids(file: Location, id_column: str | None) -> NDArray[Any]:
@@ -100,7 +100,12 @@ def has_column(file: Location, names: Sequence[str]) -> bool:
 
 
 def _read_column(
-    file: Location, usual: Sequence[str], given: str | None, option: str, id_names: Sequence[str] = ()
+    file: Location,
+    usual: Sequence[str],
+    given: str | None,
+    option: str,
+    id_names: Sequence[str] = (),
+    count: int | None = None,
 ) -> tuple[NDArray[Any] | None, NDArray[Any]]:
     """Any ids under one of `id_names`, and the wanted column, which may be a bare list with no name."""
     if holds_arrays(file):
@@ -123,6 +128,9 @@ def _read_column(
         cells = table.rows.select(", ".join(map(identifier, {name, ids or name}))).to_arrow_table()
         if usual is not LABELS:
             return None, column_text(cells, name, file)
+        is_one_short = table.dialect and table.has_header and names == [name] and len(cells) + 1 == count
+        if is_one_short and name in table.sample(name):
+            return None  # what passed for a header is the first label, as in a list of y and n
         labels = named_labels(column_text(cells, name, file, as_names), label_names(table, name), file)
         return column_text(cells, ids, file) if ids else None, labels
 

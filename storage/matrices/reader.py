@@ -4,8 +4,11 @@ Its callers say which array or columns hold the numbers, and check them by their
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,7 +21,8 @@ from firstsight.storage.files.locations import Location
 from firstsight.storage.matrices.arrays import Arrays, StoredArray, holds_arrays, open_arrays
 from firstsight.storage.matrices.class_names import TEXT, as_text, tidy_labels
 from firstsight.storage.matrices.hugging_face import label_names, named_labels
-from firstsight.storage.tables.numbers import read_numbers
+from firstsight.storage.tables.dialects import is_plainly_header
+from firstsight.storage.tables.numbers import MarksSoFar, read_numbers
 from firstsight.storage.tables.table import Table, scan_table
 from firstsight.storage.tables.text import as_names
 
@@ -31,6 +35,7 @@ BATCH_ROWS = 2048  # from a table: DuckDB's vector size
 BATCH_NUMBERS = 1 << 21  # from an array: 16 MB of float64, a judgement
 _MAX_PADDED_BYTES = 128  # a judgement: longer text would waste too much memory on padding
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
+_CELL = re.compile(r"(?i)[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?|nan?|#?n/a|null|none|\?")  # perhaps missing
 
 
 class Rows(NamedTuple):
@@ -75,11 +80,12 @@ def table_rows(
 ) -> Iterator[Rows]:
     """The numbers in `columns` of a table's Arrow batches, with the columns named `ids` and `labels`."""
     start, rows, classes = 0, None, label_names(table, labels)
+    marks = MarksSoFar(table.has_semicolons)
     for batch in batches:
         place = partial(table.place, start=start)
         names = column_text(batch, labels, table.file, as_names) if labels else None
         rows = Rows(
-            read_numbers(batch, columns, place, rows.values.shape[1] if rows else None, table.has_semicolons),
+            read_numbers(batch, columns, place, rows.values.shape[1] if rows else None, marks),
             column_text(batch, ids, table.file) if ids else None,
             None if names is None else named_labels(names, classes, table.file),
             place,
@@ -98,6 +104,27 @@ def refuse_summary_row(names: NDArray[Any] | None, place: Callable[[int], str]) 
         raise InputError(
             f'{place(len(names) - 1)}: "{names[-1]}" reads as a summary: delete or rename the row'
         )
+
+
+def refuse_skipped_row(table: Table, noun: str, cure: str) -> None:
+    """Refuse a row of numbers, perhaps after a label, that was taken for a title or a header.
+
+    It may be a short series, or features that were cut. Above a true header, only a row of nothing but
+    numbers is doubted.
+    """
+    if not (dialect := table.dialect):
+        return
+    # With no names, the header is not left out as a repeat of itself.
+    every_line = table.records(replace(dialect, header=("",) * len(dialect.header), skip=-table.has_header))
+    for record in takewhile(lambda record: record.line <= dialect.skip + table.has_header, every_line):
+        cells, is_title = [cell.strip() for cell in record.cells if cell.strip()], record.line <= dialect.skip
+        may_have_label = len(cells) > 1 and not (is_title and table.has_header)
+        cells = cells if len(cells) > 1 else "".join(cells).split()
+        are_numbers = len(cells) > 1 and all(map(_CELL.fullmatch, cells[may_have_label:]))
+        if are_numbers and (is_title or not is_plainly_header(cells)):
+            raise InputError(
+                f"{table.file} line {record.line} may be a header or {noun} shorter than the rest: {cure}"
+            )
 
 
 def value_columns(table: Table, ids: str | None, labels: str | None) -> tuple[str | None, list[str]]:

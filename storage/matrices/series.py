@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,7 +19,6 @@ from firstsight.storage.matrices.reader import BATCH_ROWS, LABELS, Rows
 from firstsight.storage.matrices.ts_files import is_ts_file, ts_rows
 from firstsight.storage.tables.columns import find_column, require_column
 from firstsight.storage.tables.decimal_marks import as_numbers
-from firstsight.storage.tables.dialects import is_plainly_header
 from firstsight.storage.tables.sql import identifier
 from firstsight.storage.tables.table import Table
 
@@ -29,7 +27,6 @@ T = TypeVar("T")
 _VALUES = ("series", "values", "x", "data")
 _IDS = ("id", "ids", "name", "series_id", "topic", "key")
 _UCR = re.compile(r"_(TRAIN|TEST)\.", re.IGNORECASE)
-_CELL = re.compile(r"(?i)[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?|nan?|#?n/a|null|none|\?")  # a step, perhaps missing
 _STEP = re.compile(r"(\D*)(?<!-)(\d+)")  # not t-2, t-1, which may count either way
 
 
@@ -76,7 +73,8 @@ def _array_rows(arrays: Arrays, file: Location) -> Iterator[Rows]:
 
 
 def _table_rows(table: Table, hints: LabelHints) -> Iterator[Rows]:
-    _check_no_series_is_skipped(table)
+    cure = "put a header such as label,t1,t2 above it, and pad short series with empty cells"
+    reader.refuse_skipped_row(table, "a series", cure)
     file, header, labels = table.file, table.has_header, table.find(LABELS)
     ids, columns = reader.value_columns(table, table.find(_IDS), labels)
     if len(lists := [column for column in columns if table.types[column].endswith("]")]) == 1:
@@ -129,27 +127,6 @@ def _check_order(columns: list[str], file: Location) -> None:
                     f'{file}: "{first[0]}" comes before "{second[0]}": '
                     "put the columns in the order of time, numbered upwards"
                 )
-
-
-def _check_no_series_is_skipped(table: Table) -> None:
-    """Refuse a row of numbers, perhaps after a label, that was taken for a title or a header.
-
-    It may be a short series. Above a true header, only a row of nothing but numbers is doubted.
-    """
-    if not (dialect := table.dialect):
-        return
-    # With no names, the header is not left out as a repeat of itself.
-    every_line = table.records(replace(dialect, header=("",) * len(dialect.header), skip=-table.has_header))
-    for record in takewhile(lambda record: record.line <= dialect.skip + table.has_header, every_line):
-        cells, is_title = [cell.strip() for cell in record.cells if cell.strip()], record.line <= dialect.skip
-        may_have_label = len(cells) > 1 and not (is_title and table.has_header)
-        cells = cells if len(cells) > 1 else "".join(cells).split()
-        are_steps = len(cells) > 1 and all(map(_CELL.fullmatch, cells[may_have_label:]))
-        if are_steps and (is_title or not is_plainly_header(cells)):
-            raise InputError(
-                f"{table.file} line {record.line} may be a header or a series shorter than the rest: "
-                "put a header such as label,t1,t2 above it, and pad short series with empty cells"
-            )
 
 
 def stack_series(series: Sequence[ArrayLike]) -> NDArray[Any]:

@@ -16,7 +16,7 @@ _MARKS: dict[DecimalMark, tuple[str, str]] = {"point": (".", ","), "comma": (","
 def as_numbers(cells: pa.Array, decimal: DecimalMark) -> pa.Array:
     """Doubles from text; null where a cell is not a number with this decimal mark."""
     mark, thousands = _MARKS[decimal]
-    if not _may_contain(cells, thousands):
+    if not may_contain(cells, thousands):
         with suppress(pa.ArrowInvalid):
             return (cells if mark == "." else pc.replace_substring(cells, mark, ".")).cast(pa.float64())
     text = _tidy(cells)
@@ -36,7 +36,7 @@ class DecimalMarkStats:
     largest_unmarked: float = 0
 
     def add(self, cells: pa.Array) -> None:
-        has_points, has_commas = _may_contain(cells, "."), _may_contain(cells, ",")
+        has_points, has_commas = may_contain(cells, "."), may_contain(cells, ",")
         if (self.points and not has_commas) or (self.commas and not has_points):  # these cells agree
             self.points += has_points and len(cells)
             self.commas += has_commas and len(cells)
@@ -80,7 +80,7 @@ def is_ambiguous(cells: pa.Array) -> pa.Array:
     )
 
 
-def _may_contain(cells: pa.Array, mark: str) -> bool:
+def may_contain(cells: pa.Array, mark: str) -> bool:
     """Whether the array's buffer has the mark. That one search is far quicker than one in each cell."""
     content = cells.buffers()[2]
     return content is not None and mark.encode() in content.to_pybytes()

@@ -35,10 +35,9 @@ def apply_side_tables(
         shards = {shard: read_ids(shard, settings.id_column) for shard in _shards(settings.ids)}
         ids |= _in_order(shards, "ids", Location.of(settings.ids), sizes)
     if settings.labels and gives_labels(settings):
-        side = Location.of(settings.labels)
-        read = {
-            s: read_labels(s, settings.id_column, settings.label_column) for s in _shards(settings.labels)
-        }
+        side, files = Location.of(settings.labels), _shards(settings.labels)
+        count = sum(sizes.values()) if len(files) == 1 else None
+        read = {file: read_labels(file, settings.id_column, settings.label_column, count) for file in files}
         side_ids = {shard: own for shard, (own, _) in read.items() if own is not None}
         side_labels, has_ids = {shard: own for shard, (_, own) in read.items()}, len(side_ids) == len(read)
         without = [str(file) for file, own in ids.items() if own is None]

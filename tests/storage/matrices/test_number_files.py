@@ -9,6 +9,7 @@ from firstsight.storage.images.word_files import word_entries
 from firstsight.storage.matrices.feature_parts import make_part
 from firstsight.storage.matrices.features import ColumnOptions, scan_features
 from firstsight.storage.matrices.labels import read_labels
+from firstsight.storage.matrices.reader import BATCH_ROWS
 from firstsight.storage.matrices.series import LabelHints, scan_series
 
 NAN = np.nan
@@ -30,6 +31,8 @@ def saved(tmp_path):
         ("s.tsv", "up\t1234,5\tNaN\nco\u0302te\u0301\t-0,25\t2\n"),
         ("s.csv", "Run 1;;\nlabel;t1;t2\nup;1.234,5;\nc\u00f4t\u00e9;\u22120,25;2\n"),
         ("s.csv", 'label,t1,t2\nup,"1,234.5",\nc\u00f4t\u00e9, -0.25,2\n'),
+        ("s.csv", '"","label","V1","V2"\n"1","up",1234.5,NA\n"2","c\u00f4t\u00e9",-0.25,2\n'),
+        ("s.csv", "up;1234,5;#N/A\nc\u00f4t\u00e9;-0,25;2\n"),
         ("s.ts", "@classLabel true up c\u00f4t\u00e9\n@data\n1234.5,?:up\n-0.25, 2:c\u00f4t\u00e9\n"),
     ],
 )
@@ -125,6 +128,36 @@ def test_a_column_of_lists_is_the_series_whatever_stands_beside_it(saved):
 
 def test_a_bare_list_of_labels_may_start_with_a_sign(saved):
     assert read_labels(saved("y.txt", "+\n-\n+\n"), None, None)[1].tolist() == ["+", "-", "+"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "count", "labels"), [("y n y", 3, "y n y"), ("y n y", 2, "n y"), ("y a b", 3, "a b")]
+)
+def test_a_first_label_that_comes_again_is_no_header_if_it_is_needed(saved, lines, count, labels):
+    assert (
+        read_labels(saved("y.txt", lines.replace(" ", "\n")), None, None, count)[1].tolist() == labels.split()
+    )
+
+
+@pytest.mark.parametrize("first", ["0.5,0.2", "cat.jpg,0.5", "0.5,0.2,,,,"])
+def test_a_first_row_of_features_that_was_cut_is_not_lost_as_a_title(saved, first):
+    with pytest.raises(InputError, match="line 1 may be a header or a row of features"):
+        scan_features(saved("x.csv", first + "\n0.1,0.2,0.3,0.4,0.5,0.6" * 3), ColumnOptions(), list)
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "value"), [("0,5", "1.234", 1234), ("0,5", "1,234", 1.234), ("0.5", "1.234", 1.234)]
+)
+def test_the_decimal_mark_of_the_first_rows_holds_for_the_whole_table(saved, first, last, value):
+    text = f"label;t1;t2\na;{first};2\n" + "a;1;2\n" * BATCH_ROWS + f"a;{last};2\n"
+    assert scan_series(saved("s.csv", text), LabelHints(), list)[-1].values[-1, 0, 0] == value
+
+
+@pytest.mark.parametrize(("first", "last"), [("1.234", "0,5"), ("0,5", "0.5")])
+def test_a_decimal_mark_that_changes_far_down_a_table_is_refused(saved, first, last):
+    text = f"label\tt1\tt2\na\t{first}\t2\n" + "a\t1\t2\n" * BATCH_ROWS + f"a\t{last}\t2\n"
+    with pytest.raises(InputError, match=f'line {BATCH_ROWS + 3}: "{last}".*earlier rows'):
+        scan_series(saved("s.tsv", text), LabelHints(), list)
 
 
 def test_a_part_whose_features_were_cut_short_is_made_again(saved, tmp_path):
