@@ -229,6 +229,7 @@ def test_an_update_with_a_model_from_elsewhere_can_be_told_of_the_onsets(fitted,
     assert found == pd.read_parquet(dumps / "past.parquet")["count"].sum()
 
 
+@pytest.mark.slow
 def test_the_demo_needs_no_server_and_names_the_stories_of_the_new_day(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
     environment["PREFECT_HOME"] = str(tmp_path / "prefect")

@@ -51,6 +51,7 @@ def begin_run(client, deployment):
     return run.id, state.name
 
 
+@pytest.mark.slow
 def test_a_killed_server_keeps_the_alerts_it_confirmed_and_its_deployments_resume(tmp_path, site_env):
     alerts = [events.make_event("alert", "run", {}, f"a{number}") for number in range(63)]
     with killed_afterwards(tmp_path / "server", site_env) as client:

@@ -23,6 +23,7 @@ def test_the_file_of_deployments_is_the_one_that_serve_declares():
     assert (DEPLOY / "prefect.yaml").read_text() == as_yaml()
 
 
+@pytest.mark.slow
 def test_serve_starts_a_server_on_which_an_update_sends_alerts_and_secrets_are_refused(
     fitted, out, tmp_path, site_env, own_address
 ):
