@@ -5,15 +5,17 @@ and converts all text twice. A block is one chunk of each variable, so it needs 
 """
 
 import threading
+from functools import partial
 from typing import Any
 
 import numcodecs
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from zarr.codecs import BloscCodec
+from zarr.codecs import BloscCodec, ZstdCodec
 
 from firstsight.storage.files.locations import Location
+from firstsight.storage.files.threads import thread_map
 
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 # Judgements. A large chunk is left uncompressed if a sample of its rows would keep this share of its size.
@@ -96,17 +98,30 @@ def read_chunk(folder: Location, metadata: Any, index: tuple[slice, ...]) -> NDA
     if content is None:
         chunk[...] = metadata.fill_value
     else:
-        blosc, *wrappers = _compressors(metadata)
+        first, *wrappers = _compressors(metadata)
         for wrapper in reversed(wrappers):
             content = wrapper.decode(content)
         if chunk.dtype.kind == "O":
-            chunk = numcodecs.VLenUTF8().decode(blosc.decode(content)).reshape(chunk.shape)
+            chunk = numcodecs.VLenUTF8().decode(first.decode(content)).reshape(chunk.shape)
         else:
-            blosc.decode(content, chunk.ravel())
+            first.decode(content, chunk.ravel())
             if int.from_bytes(content[4:8], "little") != chunk.nbytes:  # the size in Blosc's header
                 raise RuntimeError(f"{folder} has a chunk of another size: open the store again")
     starts = [span.start % size for span, size in zip(spans, metadata.chunks, strict=True)]
     return chunk[tuple(slice(start, start + len(span)) for start, span in zip(starts, spans, strict=True))]
+
+
+def is_long_text(metadata: Any) -> bool:
+    """Whether the array is text in several chunks, such as a million ids, which `read_long_text` can read."""
+    is_known = any(isinstance(codec, BloscCodec | ZstdCodec) for codec in metadata.codecs[1:2])
+    is_text = len(metadata.shape) == 1 and metadata.dtype.to_native_dtype().kind == "T"
+    return bool(is_known and is_text and metadata.shape > metadata.chunks)
+
+
+def read_long_text(folder: Location, metadata: Any) -> NDArray[Any]:
+    [size], [step] = metadata.shape, metadata.chunks
+    regions = [(slice(start, start + step),) for start in range(0, size, step)]
+    return np.concatenate(list(thread_map(partial(read_chunk, folder, metadata), regions)))
 
 
 def region_spans(metadata: Any, index: tuple[slice, ...]) -> list[range]:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 import zarr
 from numpy.typing import NDArray
@@ -14,7 +15,13 @@ from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location, PathLike
 from firstsight.storage.schemas import Kind
 from firstsight.storage.store.attributes import decode_attrs, decoded, portable
-from firstsight.storage.store.chunks import as_chunk_type, is_in_one_chunk, read_chunk
+from firstsight.storage.store.chunks import (
+    as_chunk_type,
+    is_in_one_chunk,
+    is_long_text,
+    read_chunk,
+    read_long_text,
+)
 from firstsight.storage.store.drafts import read_attrs
 from firstsight.storage.store.generations import Snapshot
 from firstsight.storage.store.ledger import PRIVATE, SUCCESSOR, Ledger
@@ -38,6 +45,8 @@ def open_store(
         if inside := [name for name in store.children() if name.endswith(".zarr")]:
             raise InputError(f"{store} is a folder of stores: name one of them, {format_list(inside, 8)}")
         raise InputError(f"{store} is not a firstsight store: make one with `ingest` first")
+    snapshot = Snapshot.read(store) if indexed and group is None else Snapshot(store, {}, {})
+    long = _long_indexes(snapshot)
     dataset: xr.Dataset = xr.open_dataset(
         store.zarr_store(),  # type: ignore[arg-type]
         engine="zarr",
@@ -45,13 +54,29 @@ def open_store(
         chunks={} if lazy else None,
         cache=False,
         create_default_indexes=indexed,
+        drop_variables=list(map(str, long)),
     )
+    if long:
+        if dataset.attrs.get("fingerprint") != snapshot.attrs.get("fingerprint"):  # a run has just changed it
+            return open_store(store, group, lazy, indexed)
+        dataset = dataset.assign_coords(long)
     if lazy:
         for variable in dataset.variables.values():
             if variable.dtype == bool and variable.ndim == 1:
                 variable.load()  # a byte a row; `where(flags, drop=True)` takes no Dask array
     dataset.encoding["source"] = store.url
     return portable(dataset)
+
+
+def _long_indexes(snapshot: Snapshot) -> xr.Coordinates:
+    """The text labels of long dimensions. xarray and Zarr would take four times as long to read them."""
+    found = xr.Coordinates()
+    for name, node in snapshot.arrays.items():
+        if node.get("dimension_names") == [name] and is_long_text((array := snapshot.open(name)).metadata):
+            labels = pd.Index(read_long_text(snapshot.store / name, array.metadata), dtype=object)
+            found.update(xr.Coordinates.from_xindex(xr.indexes.PandasIndex(labels, name, array.dtype)))
+            found.variables[name].attrs = array.metadata.attributes
+    return found
 
 
 def open_any(given: DatasetLike) -> xr.Dataset:

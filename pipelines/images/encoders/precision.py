@@ -12,7 +12,8 @@ from firstsight.pipelines.images.arrays import Array, unit
 
 log = logging.getLogger(__name__)
 
-# Features must keep a cosine of 0.999 to float32. The worst CIFAR picture has three times the probes' error.
+# Features should keep a cosine of 0.999 to float32. At 224 pixels, the worst of 300 CIFAR pictures has about
+# three times the probes' error.
 _MIN_PROBE_COSINE = 0.9997
 
 # A GPU runs one pass at a time anyway. Without this, it would need the memory of one for each core.

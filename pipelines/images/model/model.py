@@ -123,8 +123,9 @@ class ImageModel:
         names, parts = [name for name in wanted if name != "embedding"], []
         for rows in (slice(start, start + step) for start in range(0, len(features), step)):
             scores = self._score(features[rows], embedding[rows] if len(embedding) else None)
-            gate = gates(scores.novelty, places[rows]) if gates else (None, None)
-            found = Decisions(scores, thresholds[places[rows]], self.sharpness, *gate, self.label_calibration)
+            level, probability = gates(scores.novelty, places[rows]) if gates else (None, None)
+            threshold = thresholds[places[rows]]
+            found = Decisions(scores, threshold, self.sharpness, level, probability, self.label_calibration)
             parts.append([getattr(found, name) for name in names])
         results = dict(zip(names, concat_columns(parts), strict=True)) | {"embedding": embedding}
         return {name: results[name] for name in wanted}

@@ -61,7 +61,7 @@ def predict(
     """
     settings = PredictSettings.parse(options)
     with use_cluster(settings):
-        source, stored = Input(features, FEATURES, indexed=False), Input(model, IMAGE_MODEL)
+        source, stored = Input(features, FEATURES), Input(model, IMAGE_MODEL)
         check_visible(source.store)
         check_comparable(source, stored)
         verdicts = Verdicts.of(read_reviews(settings.reviews, model, source))
@@ -94,7 +94,7 @@ def _plan(
             (shared, estimates, labels, batch_slab(source, rows), *feature_args(source, rows)),
         )
     frame = {
-        "image": pd.Index(read_texts(source.slab("image"), source.name), dtype=object),
+        "image": pd.Index(read_texts(source.dataset.get_index("image"), source.name), dtype=object),
         **{name: getattr(model, name) for name in _FROM_MODEL},
     }
     attrs: dict[str, Any] = origins(stored.dataset) | ({"features": source.store.url} if source.store else {})

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 
+from firstsight.pipelines.runtime.blocks import deliver
 from firstsight.storage.files.locations import Location
+from firstsight.storage.schemas.images import FEATURES
 from firstsight.storage.store.chunks import (
     encode_chunk,
     encode_sparse_chunk,
@@ -13,6 +16,8 @@ from firstsight.storage.store.chunks import (
     read_chunk,
 )
 from firstsight.storage.store.generations import GENERATIONS, chunk_format
+from firstsight.storage.store.inputs import Input
+from firstsight.storage.store.plans import Plan
 
 RANDOM = np.random.default_rng(0)
 VALUES = {
@@ -80,3 +85,13 @@ def test_a_large_chunk_of_noise_is_compressed_only_if_it_is_partly_empty(tmp_pat
     assert len(tenth) < noise.nbytes / 8 < noise.nbytes <= len(whole)
     (Location.of(tmp_path) / "c/0/0").write(whole)
     np.testing.assert_array_equal(array[:], noise)
+
+
+def test_a_store_with_many_ids_opens_as_in_plain_xarray(tmp_path):
+    ids = [f"é/{number}" for number in range(70_000)]
+    frame = FEATURES.dataset({"image": np.array(ids, object), "feature": np.zeros((len(ids), 1))})
+    found = deliver(Plan(FEATURES, {}, frame), tmp_path / "out", False, "Writing")
+    plain = xr.open_zarr(tmp_path / "out")
+    assert plain["image"].values.tolist() == ids
+    xr.testing.assert_identical(found["feature"], plain["feature"])
+    assert (found["image"].dtype, Input(found, FEATURES).store.name) == (plain["image"].dtype, "out")
