@@ -93,7 +93,7 @@ def table_rows(
         yield rows
         start += batch.num_rows
     if rows and table.dialect:
-        refuse_summary_row(rows.ids, rows.place)
+        refuse_summary_row(rows.ids if ids else rows.labels, rows.place)
 
 
 def refuse_summary_row(names: NDArray[Any] | None, place: Callable[[int], str]) -> None:

@@ -160,6 +160,11 @@ def test_a_decimal_mark_that_changes_far_down_a_table_is_refused(saved, first, l
         scan_series(saved("s.tsv", text), LabelHints(), list)
 
 
+def test_a_total_below_features_with_labels_alone_is_no_image(saved):
+    with pytest.raises(InputError, match='line 4: "Total" reads as a summary'):
+        scan_features(saved("x.csv", "label,f0,f1\na,1.5,2\nb,2.5,3\nTotal,4,5\n"), ColumnOptions(), list)
+
+
 def test_a_part_whose_features_were_cut_short_is_made_again(saved, tmp_path):
     file, parts = saved("x.csv", "f0,f1\n1.5,2\n2.5,3\n"), Location.of(tmp_path / "parts")
     part = make_part(file, "digest", ColumnOptions(), None, parts)
