@@ -44,12 +44,12 @@ def test_each_way_to_name_a_server_is_noticed(blank, tmp_path, monkeypatch, vari
     assert _has_prefect_settings()
 
 
-def test_with_no_server_neither_a_step_nor_a_run_imports_prefect(blank, trend_run):
+def test_with_no_server_neither_a_step_nor_a_run_imports_prefect_or_other_slow_libraries(blank, trend_run):
     script = (
         "import sys, firstsight.cli.trends, firstsight.cli.images; from firstsight import images, trends\n"
         "trends.ingest, trends.fit, trends.scan, trends.backtest, trends.report, images.run\n"
         "assert trends.run(sys.argv[1], model=sys.argv[2], out='run')['alert'].any()\n"
-        "assert 'prefect' not in sys.modules"
+        "assert not {'prefect', 'scipy.stats', 'sklearn'} & set(sys.modules)"
     )
     environment = os.environ | {"PREFECT_API_URL": ""}
     subprocess.run(

@@ -69,12 +69,16 @@ def _padded(curves: NDArray[Any]) -> NDArray[Any]:
 
 
 def _silhouette(distances: NDArray[Any], labels: NDArray[np.intp]) -> float:
-    """scikit-learn refuses a single cluster, which we rank last, and a cluster for each curve."""
-    from sklearn.metrics import silhouette_score
-
-    if (clusters := labels.max() + 1) in (1, len(labels)):
-        return -1.0 if clusters == 1 else 0.0
-    return float(silhouette_score(distances, labels, metric="precomputed"))
+    """The mean silhouette, or -1 for a single cluster. scikit-learn's is too slow to import for a run."""
+    members = labels[:, None] == np.unique(labels)
+    if len(sizes := members.sum(axis=0)) == 1:
+        return -1.0
+    sums, companions = distances.astype(float) @ members, members @ sizes - 1
+    own = sums[members] / np.maximum(companions, 1)
+    nearest = np.where(members, np.inf, sums / sizes).min(axis=1)
+    larger = np.maximum(own, nearest)
+    counts = (companions > 0) & (larger > 0)  # the other curves score 0
+    return float(((nearest - own)[counts] / larger[counts]).sum() / len(labels))
 
 
 def _smoothed(counts: NDArray[Any]) -> NDArray[Any]:
