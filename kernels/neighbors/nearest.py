@@ -91,7 +91,7 @@ class NeighborIndex:
             return rows, np.arange(len(rows))
         rotated = (rows - self._rotation[0]) @ self._rotation[1]
         order = tree_order(np.ascontiguousarray(rotated[:, :_TREE_DIMS]), leaf)
-        return as_floats(rotated[order], "rows"), order
+        return as_floats(rotated.take(order, 0), "rows"), order
 
 
 def _principal_axes(references: Floats) -> tuple[Floats, Floats, Indices]:
