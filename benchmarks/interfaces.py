@@ -1,7 +1,7 @@
 """Time every feature through every interface, on a tiny input, a usual one and ten times that.
 
 A function or an estimator is timed in a process that has already called it once. A command or a flow is timed
-from the start of its process to the end, with its Prefect server. Kernels are compiled beforehand.
+from the start of its process to the end, with no Prefect server. Kernels are compiled beforehand.
 Memory is the peak of the largest process. interface_inputs.py says what the inputs are.
 """
 
