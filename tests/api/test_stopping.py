@@ -16,6 +16,7 @@ import xarray as xr
 
 import firstsight
 
+from support.prefect_api import trigger
 from support.servers import PYTHON, free_ports, wait_for
 
 COMMAND = [*PYTHON, "firstsight"]
@@ -148,11 +149,9 @@ def test_serve_stops_with_its_server_and_with_a_run_on_a_local_cluster(tmp_path)
         signal_when((tmp_path / "prefect/prefect.db").exists, process)
         check_stopped(process, tmp_path)
 
-    def deployment():
-        with suppress(httpx.TransportError, KeyError):
-            return httpx.get(f"{api}/deployments/name/firstsight-series-distances/series-distances").json()[
-                "id"
-            ]
+    def is_up(client):
+        with suppress(httpx.TransportError):
+            return client.get("health").is_success
 
     np.save(values := tmp_path / "values.npy", np.random.default_rng(0).random((6000, 700), np.float32))
     np.save(queries := tmp_path / "queries.npy", np.load(values)[:, :100])
@@ -163,9 +162,9 @@ def test_serve_stops_with_its_server_and_with_a_run_on_a_local_cluster(tmp_path)
         "out": str(tmp_path / "out.zarr"),
         "cluster": {"name": "distributed.LocalCluster", "options": local},
     }
-    with started(command, tmp_path) as process:
-        run = f"{api}/deployments/{wait_for(deployment)}/create_flow_run"
-        httpx.post(run, json={"parameters": parameters}, timeout=60).raise_for_status()
+    with started(command, tmp_path) as process, httpx.Client(base_url=api, timeout=60) as client:
+        wait_for(lambda: is_up(client))
+        trigger(client, "series-distances", **parameters).raise_for_status()
         signal_when((tmp_path / "out.zarr/distance").exists, process)
         check_stopped(process, tmp_path)
         assert len(process.family) >= 3

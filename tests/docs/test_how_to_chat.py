@@ -67,9 +67,12 @@ def test_a_collectors_dumps_become_stories_in_a_channel(tmp_path):
             posted = story_ids(channel.texts)
             assert len(posted) == len(set(posted) - past)
             assert all(any(f"lace{number}" in text for text in channel.texts) for number in (22, 23))
-            assert posted[0] in enter(show, mark.replace("STORY_ID", posted[0]))
+            listed = enter(show)  # which has room only for the largest
+            assert all(f"lace{number}" in listed for number in (22, 23))
+            marked, *_ = (story for story in posted if story in listed)
+            enter(mark.replace("STORY_ID", marked))
             assert "Accepted" in finish(api, trigger(api, "trends-refit"))
             served = api.post("deployments/filter").json()
             assert [entry["schedules"][0]["active"] for entry in served] == [True, True]
-    assert set(pd.read_csv(tmp_path / "run/verdicts.csv", dtype=str)["story"]) == {posted[0]}
+    assert set(pd.read_csv(tmp_path / "run/verdicts.csv", dtype=str)["story"]) == {marked}
     assert xr.open_zarr(tmp_path / "run/counts.zarr").attrs["keep"] == "30d"
