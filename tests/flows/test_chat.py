@@ -209,6 +209,21 @@ def test_a_backlog_outlasts_an_outage_and_stories_that_are_always_refused_hold_b
     assert [(run.messages, bool(run.fault)) for run in runs] == [(0, True), (0, False)]
 
 
+def test_a_webhook_that_is_put_back_after_a_month_is_sent_only_the_last_week(out, channel, monkeypatch):
+    use_model(str(out), None)
+    scores = firstsight.trends.scan(out / "counts.zarr", out / "model.zarr", out / "scores.zarr")
+    chat.mark_history(str(out))
+    last, record = scores.indexes["time"][-1], chat._Record.read(file := chat._file(RunFolder(out)))
+    record.start = record.checked = (last - pd.Timedelta(days=30)).isoformat()
+    record.write(file)
+    times = {f"days{days}": last - pd.Timedelta(days=days) for days in (25, 10, 5)}
+    rows = pd.DataFrame(STORY | {"id": n, "topics": n, "time": t, "last_alert": t} for n, t in times.items())
+    monkeypatch.setattr(chat, "stories", lambda _, since: rows[rows["last_alert"] >= since])
+    chat.mark_history(str(out))
+    chat.post_new_stories(str(out), Webhook("CHAT"), UpdateSettings())
+    assert story_ids(channel.texts) == ["days5"]
+
+
 def test_a_story_is_remembered_for_as_long_as_an_alert_may_join_it(out, channel, monkeypatch):
     use_model(str(out), None)
     scores = firstsight.trends.scan(out / "counts.zarr", out / "model.zarr", out / "scores.zarr")

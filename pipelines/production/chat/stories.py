@@ -95,7 +95,10 @@ class _Record:
         elif self.failing_since is None:
             self.failing_since = last.isoformat()
         elif last - pd.Timestamp(self.failing_since) > _GIVE_UP:
-            self.checked = max(self.checked, (last - _GIVE_UP).isoformat())
+            self.give_up_on_old(last)
+
+    def give_up_on_old(self, last: pd.Timestamp) -> None:
+        self.checked = max(self.checked, (last - _GIVE_UP).isoformat())
 
 
 @dataclass(frozen=True)
@@ -107,26 +110,36 @@ class Posted:
 
 
 def mark_history(out: str) -> None:
-    """When a folder first has both scores and a webhook, take its stories for history, never to be posted."""
+    """Before a scan, take the folder's stories for history, never to be posted.
+
+    That is all of them when the webhook is new. When runs went on without it, it is those of over a week ago.
+    """
     folder = RunFolder(out)
-    if _file(folder).exists() or read_attrs(Location(store := folder.store("scores"))) is None:
+    if read_attrs(Location(store := folder.store("scores"))) is None:
         return
+    with _one_at_a_time(folder):
+        record = _Record.read(_file(folder)) or _first_record(store)
+        if record.failing_since is None:
+            record.give_up_on_old(open_any(store).indexes["time"][-1])
+        record.write(_file(folder))
+
+
+def _first_record(store: str) -> _Record:
     keep_story_ids(store)
     scores = open_any(store)
     last = scores.indexes["time"][-1]
     known = [
         _Known.of(story, was_posted=False) for story in stories(store, since=last - STILL_NEWS).itertuples()
     ]
-    _Record(last.isoformat(), last.isoformat(), scores.attrs["settings"]["model"], known).write(_file(folder))
+    return _Record(last.isoformat(), last.isoformat(), scores.attrs["settings"]["model"], known)
 
 
 def post_new_stories(out: str, webhook: Webhook, settings: ShortList) -> Posted:
     """Post the stories that are new, or far past their forecast. What fails is left for the next run."""
     folder = RunFolder(out)
     with _one_at_a_time(folder) as lease:
-        mark_history(out)
-        record, scores = _Record.read(file := _file(folder)), open_any(store := folder.store("scores"))
-        assert record
+        scores = open_any(store := folder.store("scores"))
+        record = _Record.read(file := _file(folder)) or _first_record(store)
         keep_story_ids(store)
         bucket, last = pd.Timedelta(seconds=scores.attrs["bin_seconds"]), scores.indexes["time"][-1]
         horizon = open_any(folder.store("model")).attrs["horizon"] * bucket
