@@ -18,6 +18,7 @@ _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 _YOUNG_OBJECTS = (
     1_000_000  # more than the imports make, so the collector does not walk those during the start
 )
+_SWITCH_SECONDS = 2e-4  # Python's own 5 ms keeps a thread waiting for the GIL after each kernel or file
 
 
 def command_name(args: Sequence[str]) -> str | None:
@@ -40,6 +41,7 @@ def own_process(grace_seconds: float, as_sigterm: bool = False) -> Iterator[None
     With `as_sigterm`, Ctrl-C goes to the handler that the command has set for SIGTERM, once it has one.
     """
     gc.set_threshold(_YOUNG_OBJECTS)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     scratch = tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="firstsight-")
     received: list[int] = []
 

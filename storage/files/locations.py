@@ -1,12 +1,10 @@
 """Files and folders on any fsspec URL."""
 
-import errno
 import glob
 import os
 import re
 import stat
-import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -15,6 +13,7 @@ import fsspec
 from botocore.exceptions import BotoCoreError, ClientError
 
 from firstsight.storage.errors import InputError
+from firstsight.storage.files.disk import replace_files, sync_path
 from firstsight.storage.files.threads import thread_map
 
 if TYPE_CHECKING:
@@ -26,6 +25,10 @@ FileInfo = dict[str, Any]
 
 # Other processes write these folders, so a remembered listing would be wrong.
 _OPTIONS = {"use_listings_cache": False}
+
+_GROUP = (
+    12  # local files that one thread writes. A judgement: threads cost time, but a network disk needs some
+)
 
 STORAGE_FAULTS = (OSError, BotoCoreError)
 """What reading or writing may raise: s3fs passes on a lost connection as botocore's own error."""
@@ -196,24 +199,27 @@ class Location:
             return bytes(self.fs.cat_file(self.url) if size is None else self.fs.head(self.url, size))
         return None
 
+    def read_inside(self, paths: Sequence[str]) -> list[bytes | None]:
+        """Read files by their paths in this folder. Threads would only slow that down on a disk."""
+        files = [self / path for path in paths]
+        return list(map(Location.read, files) if self.is_local else thread_map(Location.read, files))
+
     def write(self, data: bytes) -> None:
         """Replace the file in one step. An object store does that by itself; a disk needs a rename."""
-        if not self.is_local:
+        if self.is_local:
+            replace_files({self.url: data})
+        else:
             with self.explaining():
                 self.fs.pipe_file(self.url, data)
-            return
-        os.makedirs(folder := os.path.dirname(self.url), exist_ok=True)
-        partial = f"{folder}/.{uuid.uuid4().hex}.partial"  # readers of a folder skip it
-        try:
-            with open(partial, "wb") as stream:
-                stream.write(data)
-            if data:  # or a power cut could leave the new name on an empty file
-                Location(partial).sync()
-            os.replace(partial, self.url)
-        except OSError:  # a full disk gets its space back
-            with suppress(OSError):
-                os.remove(partial)
-            raise
+
+    def write_inside(self, files: Mapping[str, bytes]) -> None:
+        """Write files by their paths in this folder, in any order. It is quicker than one at a time."""
+        if self.is_local:
+            contents = [((self / path).url, data) for path, data in files.items()]
+            groups = [dict(contents[at : at + _GROUP]) for at in range(0, len(contents), _GROUP)]
+            list(thread_map(replace_files, groups) if len(groups) > 1 else map(replace_files, groups))
+        else:
+            list(thread_map(lambda path: (self / path).write(files[path]), files))
 
     def write_if_changed(self, data: bytes) -> None:
         if self.read() != data:
@@ -221,16 +227,8 @@ class Location:
 
     def sync(self) -> None:
         """Wait until a local file's bytes, or the names in a local folder, would survive a power cut."""
-        if not self.is_local:
-            return
-        descriptor = os.open(self.url, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot
-                raise
-        finally:
-            os.close(descriptor)
+        if self.is_local:
+            sync_path(self.url)
 
     def remove(self) -> None:
         """Delete the file or folder, if it is there."""

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.fingerprints import fingerprint
 from firstsight.storage.files.locations import Location
-from firstsight.storage.files.threads import thread_map
 from firstsight.storage.store.attributes import decode_attrs
 from firstsight.storage.store.chunks import (
     as_chunk_type,
@@ -57,14 +56,14 @@ def read_attrs(store: Location) -> dict[str, Any] | None:
         return None
 
 
-def write_files(paths: Collection[str], write: Callable[[str], None]) -> None:
+def in_writing_order(paths: Collection[str]) -> list[list[str]]:
     """Chunks go before the metadata that announces them, for readers that ignore the root's copy of it."""
-    for is_metadata in (False, True):
-        list(thread_map(write, [path for path in paths if path.endswith(ROOT) == is_metadata]))
+    return [[path for path in paths if path.endswith(ROOT) == is_metadata] for is_metadata in (False, True)]
 
 
 def _put(store: Location, files: Mapping[str, bytes]) -> None:
-    write_files(files, lambda path: (store / path).write(files[path]))
+    for paths in in_writing_order(files):
+        store.write_inside({path: files[path] for path in paths})
 
 
 def _clear(store: Location) -> None:

@@ -84,14 +84,14 @@ class Ledger:
         if not reports:
             return
         done = {key: digest for key, _, digest in reports.values()}
-        new: dict[str, list[Location]] = {page: [] for page in map(_page, done) if page in self.pages}
+        new: dict[str, list[str]] = {page: [] for page in map(_page, done) if page in self.pages}
         for name in reports:
             if markers[name]["size"]:
-                new.setdefault(_page(reports[name][0]), []).append(folder / name)
+                new.setdefault(_page(reports[name][0]), []).append(name)
         replaced = pa.array(list(done))
 
         def renew(page: str) -> tuple[str, str]:
-            old, *added = thread_map(_read_table, [_page_file(store, page), *new[page]])
+            old, added = _read_table(_page_file(store, page)), map(_decode, folder.read_inside(new[page]))
             rows = _join([old.filter(pc.invert(pc.is_in(old["block"], replaced))), *added]).combine_chunks()
             _page_file(store, page).write(to_parquet(rows))
             digest = fingerprint(pd.util.hash_pandas_object(rows.to_pandas(), index=False).sum())

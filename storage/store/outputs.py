@@ -8,8 +8,9 @@ from typing import Any
 
 from firstsight.storage.errors import InputError
 from firstsight.storage.files.locations import Location, PathLike
+from firstsight.storage.files.threads import thread_map
 from firstsight.storage.schemas import Kind
-from firstsight.storage.store.drafts import DATASET_FOLDERS, Draft, read_attrs, write_files
+from firstsight.storage.store.drafts import DATASET_FOLDERS, Draft, in_writing_order, read_attrs
 from firstsight.storage.store.generations import (
     EMPTY_GROUP,
     GENERATIONS,
@@ -125,7 +126,8 @@ def _promote_successor(store: Location) -> None:
         cleared.write(b"")
     for name in DATASET_FOLDERS:
         (successor / name).move(store / name)
-    write_files(files, lambda path: (successor / path).put_at(store / path))
+    for paths in in_writing_order(files):
+        list(thread_map(lambda path: (successor / path).put_at(store / path), paths))
     disown(old, new)
     (store / ROOT).write(root)
     ledger = Ledger.read(successor)

@@ -1,5 +1,6 @@
 """The smallest step that uses all of the Zarr engine, and ways to check and to crash it."""
 
+import os
 from contextlib import suppress
 
 import numpy as np
@@ -80,12 +81,15 @@ def crashes(writes, run):
     class Crash(BaseException):
         pass
 
+    def count(path):
+        nonlocal writes
+        if not path.endswith("lease.json") and (writes := writes - 1) < 0:
+            raise Crash
+
     def crashing(original):
         def call(location, *args):
-            nonlocal writes
-            writes -= location.name != "lease.json"
-            if writes < 0 and location.name != "lease.json":
-                raise Crash
+            if original.__name__ == "remove" or not location.is_local:  # on a disk the others are renames
+                count(location.url)
             return original(location, *args)
 
         return call
@@ -93,5 +97,6 @@ def crashes(writes, run):
     with pytest.MonkeyPatch.context() as patch, suppress(Crash):
         for name in ("write", "remove", "move", "put_at"):
             patch.setattr(Location, name, crashing(getattr(Location, name)))
+        patch.setattr(os, "replace", lambda old, new, rename=os.replace: count(str(new)) or rename(old, new))
         run()
     return writes < 0

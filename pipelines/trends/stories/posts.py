@@ -45,18 +45,19 @@ class Posts:
         self._names = names.to_numpy(zero_copy_only=False)
         self._codes = {name: code for code, name in enumerate(self._names)}
         vocabulary, none = names, np.empty(0, np.int64)
-        tables, lists, cells, buckets = [POST_COLUMNS.empty_table()], [], [none], [none]
+        tables, used, lengths, cells, buckets = [POST_COLUMNS.empty_table()], [none], [none], [none], [none]
         for batch in (_needed(batch, names) for batch in batches):
             vocabulary, topic = _encode(batch["topics"].flatten().cast(pa.string()), vocabulary)
             post, bucket = np.asarray(pc.list_parent_indices(batch["topics"])), batch["bucket"].to_numpy()
             is_sampled = batch["is_sampled"].to_numpy(zero_copy_only=False)
             cells.append((topic << 32 | bucket[post])[is_sampled[post]])
             buckets.append(bucket[is_sampled])
-            kept = np.flatnonzero(np.bincount(post[topic < len(names)]))
-            columns = batch.select(POST_COLUMNS.names).take(kept)
+            is_kept = np.zeros(len(batch), bool)
+            is_kept[post[topic < len(names)]] = True
+            columns = batch.select(POST_COLUMNS.names).filter(is_kept)
             tables.append(pa.Table.from_batches([columns]).cast(POST_COLUMNS))
-            starts = np.append(0, np.bincount(post, minlength=len(batch)).cumsum())
-            lists.append(pa.ListArray.from_arrays(starts, topic).take(kept))
+            used.append(topic[is_kept[post]])
+            lengths.append(np.asarray(pc.list_value_length(batch["topics"]))[is_kept])
 
         table = pa.concat_tables(tables)
         order = pc.sort_indices(table, [(name, "ascending") for name in ("time", "part", "row")])
@@ -64,10 +65,11 @@ class Posts:
             table[name].take(order).fill_null(-1 if name == "row" else 0).to_numpy()
             for name in table.column_names
         )
-        topics = pa.chunked_array(lists, pa.list_(pa.int64())).take(order).combine_chunks()
-        self._offsets, self._topics = topics.offsets.to_numpy(), topics.values.to_numpy()
-        owners = np.repeat(np.arange(len(table)), np.diff(self._offsets))
-        self._by_topic = np.sort((self._topics << 32 | owners)[self._topics < len(names)])
+        # The topics stay in the order in which their posts came.
+        self._topics, sizes, order = np.concatenate(used), np.concatenate(lengths), order.to_numpy()
+        self._starts, self._sizes = (sizes.cumsum() - sizes)[order], sizes[order]
+        at, owners = np.flatnonzero(self._topics < len(names)), np.repeat(np.argsort(order), sizes)
+        self._by_topic = np.sort(self._topics[at] << 32 | owners[at])
         self._sampled_uses, self._sampled = np.sort(np.concatenate(cells)), np.sort(np.concatenate(buckets))
 
     def on(self, topic: str, first: int, last: int) -> Ints:
@@ -83,9 +85,9 @@ class Posts:
 
     def uses(self, posts: Ints) -> tuple[Ints, Ints]:
         """For each topic of each of the posts: the post's position in `posts`, and the topic's number."""
-        sizes = self._offsets[posts + 1] - self._offsets[posts]
+        sizes = self._sizes[posts]
         position = np.repeat(np.arange(len(posts)), sizes)
-        starts = self._offsets[posts] - (sizes.cumsum() - sizes)
+        starts = self._starts[posts] - (sizes.cumsum() - sizes)
         return position, self._topics[starts[position] + np.arange(len(position))]
 
     def wanted_in(self, posts: Ints) -> set[str]:

@@ -1,12 +1,13 @@
 """A folder of pictures that is still being filled, and a store of pictures whose encoder changes."""
 
+import os
+
 import numpy as np
 import pytest
 
 from firstsight import InputError, images
 from firstsight.pipelines.images import rows
 from firstsight.pipelines.images.ingest import encoding
-from firstsight.storage.files.locations import Location
 from firstsight.storage.store.manifest import read_problems
 
 from support.picture_folders import Colours, paint
@@ -58,12 +59,12 @@ def test_a_store_holds_its_features_once_and_loses_none_whatever_changes_or_fail
     """Pictures are added, repainted, copied, moved and deleted, and half the runs fail at a random write."""
     monkeypatch.setattr(rows, "block_rows", lambda _: 4)
     monkeypatch.setattr(encoding, "_PER_TASK", 3)
-    random, write, reds, cut_short = np.random.default_rng(0), Location.write, {}, 0
+    random, replace, reds, cut_short = np.random.default_rng(0), os.replace, {}, 0
 
-    def failing_write(file, data):
-        if "lease" not in file.name and next(writes_left, None) is None:
+    def failing_write(old, new):
+        if "lease" not in os.path.basename(new) and next(writes_left, None) is None:
             raise ZeroDivisionError
-        write(file, data)
+        replace(old, new)
 
     def add(name, red):
         reds[name] = red
@@ -76,7 +77,7 @@ def test_a_store_holds_its_features_once_and_loses_none_whatever_changes_or_fail
             writes_left, before = iter(range(random.integers(22))), reds[one]
             add(one, 100 + step)
             with monkeypatch.context() as patch:
-                patch.setattr(Location, "write", failing_write)
+                patch.setattr(os, "replace", failing_write)
                 try:
                     images.ingest("in", "out", workers=1)
                 except ZeroDivisionError:

@@ -1,5 +1,7 @@
 """An update scores only what changed, and ends as one scan of everything would."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,6 @@ import xarray as xr
 from firstsight import InputError, trends
 from firstsight.pipelines.trends.scan import run as scan_run
 from firstsight.pipelines.trends.scan import scanner
-from firstsight.storage.files.locations import Location
 from firstsight.storage.store import encoding
 from firstsight.storage.trends.stored.cells import CellSlab
 
@@ -90,10 +91,10 @@ def test_dumps_in_any_order_with_gaps_end_as_one_scan(site, fitted):
 def test_a_checkpoint_that_a_crash_parted_from_its_scores_is_not_trusted(
     lost, site, fitted, tmp_path, monkeypatch
 ):
-    write = Location.write
+    replace = os.replace
     site.update(between(fitted.counts, 0, 2))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(Location, "write", lambda file, data: 1 / 0 if lost in file.url else write(file, data))
+        patch.setattr(os, "replace", lambda old, new: 1 / 0 if lost in new else replace(old, new))
         (tmp_path / "late.parquet").write_bytes(posts("topic1", 1300, [20, 40, 80, 120, 200]))
         trends.scan(trends.ingest(tmp_path / "late.parquet", site.counts), site.model, site.scores)
     trends.scan(site.counts, site.model, site.scores)

@@ -1,5 +1,6 @@
 """Object stores as they are: odd names, folder markers, and error replies."""
 
+import errno
 import os
 
 import pytest
@@ -123,6 +124,20 @@ def test_a_file_is_on_the_disk_before_it_has_its_name(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_size, target.exists())))
     (target := Location.of(tmp_path / "file")).write(b"four")
     assert synced == [(4, False)]
+
+
+def test_files_written_together_all_arrive_and_a_full_disk_keeps_no_part_of_them(tmp_path, monkeypatch):
+    files, folder = {f"{n % 3}/{n}": bytes(n) for n in range(40)}, Location.of(tmp_path)
+    folder.write_inside(files)
+    assert folder.read_inside([*files, "missing"]) == [*files.values(), None]
+
+    def refuse(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", refuse)
+    with pytest.raises(OSError, match="No space"):
+        folder.write_inside(dict.fromkeys(files, b"new"))
+    assert {name: (folder / name).read() for name in folder.files()} == files
 
 
 @pytest.mark.parametrize(
