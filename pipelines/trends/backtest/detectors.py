@@ -39,6 +39,7 @@ _RULE_WARM_UPS = (1, 16, 64)
 _BOOSTING = {"max_iter": 100, "learning_rate": 0.08, "min_samples_leaf": 60}
 _BOOSTING_RIDGE = 1 / 300  # for each window of a trend; without it, boosting lost a tenth of its lead there
 _BOOSTING_WINDOWS = 60_000  # that lead to no trend; half are the likeliest by the prior, and half at random
+_BOOSTING_BINS = 255  # the most that scikit-learn takes
 _OWN_OPTIONS = ("window", "history", "gamma", "persistence", "references", "warm_up", "theta", "vote_weight")
 
 
@@ -126,18 +127,31 @@ def tune_boosting(auto: Auto, subset: Subset) -> Tuned:
             early_stopping=False,
             random_state=seed,
         )
+        edges = [_bin_edges(channel, weights) for channel in signals[rows, windows]]
         with threadpool_limits(1, "openmp"):  # its limit is per thread, and it crawls on busy cores
-            return model.fit(signals[rows, windows].T, labels.event[windows] != NO_TREND, weights)
+            return model.fit(binned(edges, windows), labels.event[windows] != NO_TREND, weights), edges
 
-    def score(model: Any, windows: NDArray[np.intp]) -> NDArray[Any]:
+    def binned(edges: list[NDArray[Any]], windows: NDArray[np.intp]) -> NDArray[np.intp]:
+        return np.stack(list(map(np.searchsorted, edges, signals[rows, windows])), axis=1)
+
+    def score(fitted: Any, windows: NDArray[np.intp]) -> NDArray[Any]:
+        model, edges = fitted
         with threadpool_limits(1, "openmp"):
-            return np.asarray(model.decision_function(signals[rows, windows].T) if len(windows) else windows)
+            return np.asarray(model.decision_function(binned(edges, windows)) if len(windows) else windows)
 
     folds, final = Folds(labels, subset, learn), learn(subset)
     rule = AlertRule(1, labels.history.warm_up())
     curve = rule.curve(labels, folds.scores(score), folds.split.judged)
     threshold = final_threshold(curve)
     return Tuned(rule, threshold, curve, folds.split, lambda part: [score(final, labels.within(part))])
+
+
+def _bin_edges(values: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
+    """The bins that scikit-learn would choose. With weights, it is slower at them than at its trees."""
+    if len(distinct := np.unique(values)) <= _BOOSTING_BINS:
+        return np.asarray((distinct[1:] + distinct[:-1]) / 2)
+    shares = np.arange(1, _BOOSTING_BINS) / _BOOSTING_BINS
+    return np.asarray(np.quantile(values, shares, weights=weights, method="inverted_cdf"))
 
 
 def _signals_of(rule: str, config: SignalConfig) -> list[str]:
