@@ -8,6 +8,9 @@ import pytest
 import xarray as xr
 
 from firstsight import InputError, images, trends
+from firstsight.pipelines.images.ingest import encoding
+
+from support.picture_folders import Colours, paint
 
 
 @pytest.fixture
@@ -27,6 +30,22 @@ def test_features_that_have_moved_keep_their_ids(old):
     before = xr.open_zarr(old / "features.zarr")["image"].values.tolist()
     moved = (old / "images.npz").rename(old / "moved.npz")
     assert images.ingest(moved, old / "features.zarr")["image"].values.tolist() == before
+
+
+def test_pictures_that_have_moved_keep_their_features_and_are_not_encoded_again(tmp_path, monkeypatch):
+    """The archive has four pictures of plain reds, and the store that 0.1.0 made of them with `Colours`."""
+    shutil.unpack_archive(Path(__file__).with_name("v1-pictures.zip"), tmp_path)
+    monkeypatch.setattr(encoding, "picture_encoder", Colours)
+    monkeypatch.setattr(Colours, "encoded", 0)
+    before = xr.open_zarr(tmp_path / "features.zarr").load()
+    paint(tmp_path / "pets/dog/new.png", (50, 0, 0))
+    after = images.ingest(tmp_path / "pets", tmp_path / "features.zarr")
+    kept = after.drop_sel(image="pets/dog/new.png")
+    for name in ("image", "label", "batch", "feature"):
+        assert kept[name].values.tolist() == before[name].values.tolist()
+    assert after["feature"].sel(image="pets/dog/new.png")[0] == 50
+    assert all(Path(path).is_file() for path in after["path"].values)
+    assert Colours.encoded == 1
 
 
 def test_counts_whose_dump_is_gone_can_be_rebuilt_but_not_erased(old):
