@@ -107,7 +107,7 @@ def deliver_with_parts(
 
 
 def part_values(part: Any) -> Any:
-    return np.load(io.BytesIO(part.fs.cat_file(part.url))) if isinstance(part, Location) else part
+    return np.load(io.BytesIO(part.content())) if isinstance(part, Location) else part
 
 
 def _as_numbers(given: Any, name: str) -> Any:

@@ -26,9 +26,8 @@ FileInfo = dict[str, Any]
 # Other processes write these folders, so a remembered listing would be wrong.
 _OPTIONS = {"use_listings_cache": False}
 
-_GROUP = (
-    12  # local files that one thread writes. A judgement: threads cost time, but a network disk needs some
-)
+# Local files that one thread writes. A judgement: threads cost time, but a network disk needs some.
+_GROUP = 12
 
 STORAGE_FAULTS = (OSError, BotoCoreError)
 """What reading or writing may raise: s3fs passes on a lost connection as botocore's own error."""
@@ -116,17 +115,27 @@ class Location:
 
     @property
     def fs(self) -> Any:
+        return self._file_system(_OPTIONS)
+
+    @property
+    def _reading_options(self) -> dict[str, Any]:
+        """s3fs asks for a file's size before each read, unless it is told not to read large ones in parts."""
+        return _OPTIONS | ({"max_concurrency": 1} if self.url.startswith("s3://") else {})
+
+    def _file_system(self, options: Mapping[str, Any]) -> Any:
         if self.is_local:
             return fsspec.filesystem("file", auto_mkdir=True)
         try:
-            return fsspec.url_to_fs(self.url, **_OPTIONS)[0]
+            return fsspec.url_to_fs(self.url, **options)[0]
         except (ImportError, ValueError) as error:
             raise InputError(f"{self}: {error}") from error
 
     def zarr_store(self) -> "Store":
         from zarr.storage import FsspecStore, LocalStore
 
-        return LocalStore(self.url) if self.is_local else FsspecStore.from_url(self.url, _OPTIONS)
+        if self.is_local:
+            return LocalStore(self.url)
+        return FsspecStore.from_url(self.url, self._reading_options)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -193,10 +202,18 @@ class Location:
         start = len(self.fs._strip_protocol(self.url).rstrip("/"))
         return {path[start:].strip("/"): info for path, info in listing.items()}
 
+    def content(self) -> bytes:
+        """The bytes of a file that has to be there."""
+        with self.explaining():
+            return bytes(self._file_system(self._reading_options).cat_file(self.url))
+
     def read(self, size: int | None = None) -> bytes | None:
         """The file's bytes, or its first `size`; None if it is missing."""
-        with suppress(FileNotFoundError, NotADirectoryError), self.explaining():
-            return bytes(self.fs.cat_file(self.url) if size is None else self.fs.head(self.url, size))
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if size is None:
+                return self.content()
+            with self.explaining():
+                return bytes(self.fs.head(self.url, size))
         return None
 
     def read_inside(self, paths: Sequence[str]) -> list[bytes | None]:

@@ -107,4 +107,4 @@ def _entries(table: Any) -> list[Entry]:
 
 
 def _read(file: Location) -> Any:
-    return from_parquet(file.fs.cat_file(file.url))
+    return from_parquet(file.content())

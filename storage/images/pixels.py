@@ -35,8 +35,7 @@ def read_bytes(file: Location, size: int = 0) -> bytes:
     if size > MAX_BYTES:
         raise UnreadableError(f"it is larger than {MAX_BYTES >> 20} MB")
     try:
-        with file.explaining():
-            content = bytes(file.fs.cat_file(file.url))
+        content = file.content()
     except OSError as error:
         if not is_own_fault(error):
             raise

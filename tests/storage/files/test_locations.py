@@ -65,6 +65,14 @@ def test_no_look_takes_an_error_for_absence(look, bucket, faults):
         look(Location(f"{bucket}/file"))
 
 
+def test_a_chunk_is_read_with_one_request(bucket, faults):
+    stored = Copier()(VALUES[:2], f"{bucket}/out")
+    (file := Location(f"{bucket}/file")).write(b"x")
+    faults.append(Fault("HEAD", "AccessDenied"))
+    assert (file.read(), Location(f"{bucket}/missing").read()) == (b"x", None)
+    assert (stored["value"].values == VALUES[:2]).all()
+
+
 def test_a_delete_that_fails_is_an_error(bucket, faults):
     folder = Location(f"{bucket}/folder")
     for name in "ab":
