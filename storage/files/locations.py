@@ -261,6 +261,18 @@ class Location:
                 paths = list(self._find())
             list(thread_map(self._remove_key, paths))
 
+    def remove_inside(self, names: Sequence[str]) -> None:
+        """Delete files and folders by their names in this one. On S3, a file takes one request."""
+        entries = self.entries() if names and not self.is_local else {}
+
+        def remove(name: str) -> None:
+            if entries.get(name, {}).get("type") == "file":
+                self._remove_key(entries[name]["name"])
+            else:
+                (self / name).remove()
+
+        list(thread_map(remove, names))
+
     def _remove_key(self, path: str) -> None:
         with suppress(FileNotFoundError), self.explaining():
             self.fs.rm_file(path)

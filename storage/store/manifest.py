@@ -205,8 +205,7 @@ def sweep_parts(output: Output, keep: Collection[str]) -> None:
     ]
     # A JSON file marks the other files of its name as complete, so it is deleted first.
     for is_json in (True, False):
-        files = [output.parts / name for name in stale if name.endswith(".json") == is_json]
-        list(thread_map(Location.remove, files))
+        output.parts.remove_inside([name for name in stale if name.endswith(".json") == is_json])
 
 
 def _is_there(record: FileRecord) -> bool:

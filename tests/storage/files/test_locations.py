@@ -73,6 +73,13 @@ def test_a_chunk_is_read_with_one_request(bucket, faults):
     assert (stored["value"].values == VALUES[:2]).all()
 
 
+def test_only_the_named_files_and_folders_are_removed(bucket):
+    folder = Location(f"{bucket}/folder")
+    folder.write_inside(dict.fromkeys(["a[1]", "a1", "b/c", "b/d", "bb"], b"x"))
+    folder.remove_inside(["a[1]", "b", "missing"])
+    assert sorted(folder.files()) == ["a1", "bb"]
+
+
 def test_a_delete_that_fails_is_an_error(bucket, faults):
     folder = Location(f"{bucket}/folder")
     for name in "ab":
