@@ -24,7 +24,7 @@ def replace_files(contents: Mapping[str, bytes]) -> None:
                 sync_path(partial)
         for path, partial in partials.items():
             os.replace(partial, path)
-    except OSError:  # a full disk gets its space back
+    except BaseException:  # a full disk gets its space back, and Ctrl-C leaves nothing behind
         for partial in partials.values():
             with suppress(OSError):
                 os.remove(partial)

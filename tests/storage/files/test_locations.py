@@ -80,6 +80,16 @@ def test_only_the_named_files_and_folders_are_removed(bucket):
     assert sorted(folder.files()) == ["a1", "bb"]
 
 
+def test_an_interrupted_write_leaves_no_file_behind(tmp_path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        Location.of(tmp_path).write_inside({"a": b"x", "b": b"y"})
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_delete_that_fails_is_an_error(bucket, faults):
     folder = Location(f"{bucket}/folder")
     for name in "ab":
