@@ -7,7 +7,12 @@ import xarray as xr
 
 from firstsight.flows.steps import rebuilding, run_flow, run_ingest, run_step
 from firstsight.pipelines.production.chat.notices import report_staleness, reporting_failure
-from firstsight.pipelines.production.chat.stories import Posted, mark_history, post_new_stories
+from firstsight.pipelines.production.chat.stories import (
+    Posted,
+    mark_history,
+    pass_over_old_stories,
+    post_new_stories,
+)
 from firstsight.pipelines.production.chat.webhook import Webhook
 from firstsight.pipelines.production.health import input_freshness
 from firstsight.pipelines.production.upgrade import inherited
@@ -114,6 +119,7 @@ def update_scores(counts: str, folder: RunFolder, settings: DeliverySettings, ke
 def post_to_chat(folder: RunFolder, settings: DeliverySettings, is_live: bool) -> Posted | None:
     """Post new stories, and a notice if the input is stale, to the webhook if there is one."""
     if not settings.webhook:
+        run_step("pass over old stories", pass_over_old_stories, folder.path)
         return None
     webhook, out = Webhook(settings.webhook), str(folder.path)
     posted = run_step("post stories", post_new_stories, out, webhook, settings)

@@ -15,6 +15,7 @@ from prefect import get_client
 
 import firstsight
 from firstsight.flows import deployed_trends
+from firstsight.flows.trends import post_to_chat
 from firstsight.pipelines.production.chat import stories as chat
 from firstsight.pipelines.production.chat import webhook
 from firstsight.pipelines.production.chat.messages import story_message
@@ -209,19 +210,34 @@ def test_a_backlog_outlasts_an_outage_and_stories_that_are_always_refused_hold_b
     assert [(run.messages, bool(run.fault)) for run in runs] == [(0, True), (0, False)]
 
 
-def test_a_webhook_that_is_put_back_after_a_month_is_sent_only_the_last_week(out, channel, monkeypatch):
+@pytest.fixture
+def month_behind(out, monkeypatch):
+    """The record of a webhook that was last sent anything a month ago, and stories of that month."""
     use_model(str(out), None)
     scores = firstsight.trends.scan(out / "counts.zarr", out / "model.zarr", out / "scores.zarr")
     chat.mark_history(str(out))
     last, record = scores.indexes["time"][-1], chat._Record.read(file := chat._file(RunFolder(out)))
     record.start = record.checked = (last - pd.Timedelta(days=30)).isoformat()
     record.write(file)
-    times = {f"days{days}": last - pd.Timedelta(days=days) for days in (25, 10, 5)}
+    times = {f"hours{hours}": last - pd.Timedelta(hours=hours) for hours in (600, 180, 120)}
     rows = pd.DataFrame(STORY | {"id": n, "topics": n, "time": t, "last_alert": t} for n, t in times.items())
     monkeypatch.setattr(chat, "stories", lambda _, since: rows[rows["last_alert"] >= since])
+    return record
+
+
+@pytest.mark.parametrize("was_failing", [False, True])
+def test_a_webhook_that_is_put_back_is_sent_only_the_last_week(was_failing, month_behind, out, channel):
+    month_behind.failing_since = month_behind.checked if was_failing else None
+    month_behind.write(chat._file(RunFolder(out)))
+    post_to_chat(RunFolder(out), UpdateSettings(), is_live=False)
+    chat.post_new_stories(str(out), Webhook("CHAT"), UpdateSettings())
+    assert story_ids(channel.texts) == ["hours120"]
+
+
+def test_a_run_that_is_killed_before_it_posts_a_backlog_loses_none_of_it(month_behind, out, channel):
     chat.mark_history(str(out))
     chat.post_new_stories(str(out), Webhook("CHAT"), UpdateSettings())
-    assert story_ids(channel.texts) == ["days5"]
+    assert story_ids(channel.texts) == ["hours600", "hours180", "hours120"]
 
 
 def test_a_story_is_remembered_for_as_long_as_an_alert_may_join_it(out, channel, monkeypatch):

@@ -98,7 +98,8 @@ class _Record:
             self.give_up_on_old(last)
 
     def give_up_on_old(self, last: pd.Timestamp) -> None:
-        self.checked = max(self.checked, (last - _GIVE_UP).isoformat())
+        oldest = (last - _GIVE_UP).isoformat()
+        self.start, self.checked = max(self.start, oldest), max(self.checked, oldest)
 
 
 @dataclass(frozen=True)
@@ -110,18 +111,23 @@ class Posted:
 
 
 def mark_history(out: str) -> None:
-    """Before a scan, take the folder's stories for history, never to be posted.
-
-    That is all of them when the webhook is new. When runs went on without it, it is those of over a week ago.
-    """
+    """Before the first scan with a webhook, take the folder's stories for history, never to be posted."""
     folder = RunFolder(out)
-    if read_attrs(Location(store := folder.store("scores"))) is None:
+    if _file(folder).exists() or read_attrs(Location(store := folder.store("scores"))) is None:
         return
     with _one_at_a_time(folder):
-        record = _Record.read(_file(folder)) or _first_record(store)
-        if record.failing_since is None:
-            record.give_up_on_old(open_any(store).indexes["time"][-1])
-        record.write(_file(folder))
+        (_Record.read(_file(folder)) or _first_record(store)).write(_file(folder))
+
+
+def pass_over_old_stories(out: str) -> None:
+    """After a run with no webhook, see that one which is put back gets only the last week's stories."""
+    folder = RunFolder(out)
+    if not _file(folder).exists():
+        return
+    with _one_at_a_time(folder):
+        if record := _Record.read(_file(folder)):
+            record.give_up_on_old(open_any(folder.store("scores")).indexes["time"][-1])
+            record.write(_file(folder))
 
 
 def _first_record(store: str) -> _Record:
