@@ -69,7 +69,7 @@ def _alive(process):
 
 
 def signal_when(ready, process, number=signal.SIGINT):
-    wait_for(lambda: process.poll() is not None or ready())
+    wait_for(lambda: process.poll() is not None or ready(), pause=0.01)  # the work must not end first
     assert process.poll() is None, process.stderr.read()
     process.family |= set(psutil.Process(process.pid).children(recursive=True))
     os.killpg(process.pid, number)
@@ -101,7 +101,7 @@ def test_work_that_will_not_stop_is_ended_by_the_deadline_or_a_second_press(tmp_
 
 @pytest.mark.parametrize("where", ["threads", pytest.param("cluster", marks=pytest.mark.slow)])
 def test_a_step_stops_with_no_store_to_misread_and_then_resumes(tmp_path, request, where):
-    values = np.random.default_rng(0).random((2100, 700), np.float32)
+    values = np.random.default_rng(0).random((2100, 2000), np.float32)
     np.save(tmp_path / "q.npy", values[:, :100])
     np.save(tmp_path / "r.npy", values)
     options = (

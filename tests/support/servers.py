@@ -24,12 +24,12 @@ def free_ports(count):
         ]
 
 
-def wait_for(check, seconds=180):
+def wait_for(check, seconds=180, pause=0.2):
     """The first true result of `check`."""
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {check}"
-        time.sleep(0.2)
+        time.sleep(pause)
     return result
 
 
