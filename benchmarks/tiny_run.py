@@ -15,11 +15,11 @@ from pathlib import Path
 import interface_inputs
 import timing
 
-ARGUMENTS = ["trends", "run", "posts.csv", "--onsets", "onsets.csv", "--no-backtest", "--out"]
+ARGUMENTS = ["trends", "run", "posts.csv", "--onsets", "onsets.csv", "--out"]
 
 
-def run(program, home):
-    command = [*program, *ARGUMENTS, tempfile.mkdtemp(dir=".")]
+def run(program, home, flags):
+    command = [*program, *ARGUMENTS, tempfile.mkdtemp(dir="."), *flags]
     env = os.environ | {"PREFECT_HOME": os.path.abspath(home), "PREFECT_API_URL": ""}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     result = subprocess.run(command, env=env, capture_output=True, text=True)
@@ -33,13 +33,18 @@ def main():
     options = parser.parse_args()
     ours = partial(run, [sys.executable, "-m", "firstsight"], "ours")
     peer = partial(run, [options.peer.absolute()], "peer")
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         interface_inputs.trends(scale=0)
-        ours(), peer()
-        new, old = timing.race(ours, peer, budget=0, rounds=options.rounds)
-    row = ["`trends run --no-backtest`", f"{new:.1f}", f"{old:.1f}", f"{old / new:.2f}x"]
-    timing.table("A tiny run", ["Command", "Seconds", "Peer's seconds", "Speed-up"], [row])
+        for flags in ([], ["--no-backtest"]):
+            ours(flags), peer(flags)
+            new, old = timing.race(
+                partial(ours, flags), partial(peer, flags), budget=0, rounds=options.rounds
+            )
+            command = " ".join(["trends run", *flags])
+            rows.append([f"`{command}`", f"{new:.1f}", f"{old:.1f}", f"{old / new:.2f}x"])
+    timing.table("A tiny run", ["Command", "Seconds", "Peer's seconds", "Speed-up"], rows)
 
 
 if __name__ == "__main__":
